@@ -1,0 +1,142 @@
+"""How far a result is from the right answer, in units of eps·Σ|x||k|."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.fft
+from numpy.lib.stride_tricks import sliding_window_view
+
+BOUND = 1000.0
+CHUNK = 1 << 15  # outputs compared at a time, so that the temporaries stay in cache
+SAMPLED_PRODUCTS = 1 << 20
+# A float64 FFT's error stayed under 5 eps of max|x|·Σ|k| on photographs, spikes and sinusoids.
+FFT_SLACK = 32 * np.finfo(np.float64).eps
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The worst output's error, against its own window sum and against the largest one."""
+
+    own: float
+    largest: float
+    fault: str = ""  # what is wrong, where a number cannot say it
+
+    @classmethod
+    def faulty(cls, fault: str) -> "Accuracy":
+        return cls(math.inf, math.inf, fault)
+
+    def complaint(self, ours: bool = True, tolerance: float = BOUND) -> str:
+        """Why the result is wrong, or "" if it is right. Ours meet the stricter measure."""
+        error, basis = (self.own, "its own") if ours else (self.largest, "the largest")
+        if self.fault or error <= tolerance:
+            return self.fault
+        return f"an output is off by {error:.3g} eps of {basis} window sum; {tolerance:g} allowed"
+
+
+Check = Callable[[Any], Accuracy]
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A check of every output against `values`, which are NaN where it must not be finite."""
+
+    values: np.ndarray
+    sums: np.ndarray  # Σ|x||k| of each output
+    dtype: str  # of the result; an integer result may also be rounded
+    slack: float = 0.0  # the error of `values` and `sums` themselves
+
+    def __call__(self, result: Any) -> Accuracy:
+        result = np.asarray(result)
+        if result.shape != self.values.shape:
+            return Accuracy.faulty(f"the result has shape {result.shape}, not {self.values.shape}")
+        if result.dtype.kind not in "iufc":
+            return Accuracy.faulty(f"the result has dtype {result.dtype}, not {self.dtype}")
+        rounded = np.dtype(self.dtype).kind in "iu"
+        eps = float(np.finfo(np.float32 if rounded else self.dtype).eps)
+        flat = result.ravel(), self.values.ravel(), self.sums.ravel()
+        own = worst = 0.0
+        for start in range(0, result.size, CHUNK):
+            got, right, sums = (array[start : start + CHUNK] for array in flat)
+            error = np.abs(got - right)
+            if not np.isfinite(error.max()):
+                if (np.isfinite(got) == np.isnan(right)).any():
+                    return Accuracy.faulty("NaN or Inf is in the wrong outputs")
+                error[np.isnan(right)] = 0
+            error -= self.slack + 0.5 * rounded
+            worst = max(worst, float(error.max()))
+            with np.errstate(over="ignore"):
+                own = max(own, float((error / (sums + max(self.slack, 1e-300))).max()))
+        return Accuracy(own / eps, worst / eps / max(float(self.sums.max()), 1e-300))
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """Every output against an FFT, and a sample against long sums, which have no FFT noise."""
+
+    whole: Expected
+    sample: Expected
+    where: tuple[np.ndarray, ...]
+
+    def __call__(self, result: Any) -> Accuracy:
+        whole = self.whole(result)
+        if whole.fault:
+            return whole
+        sample = self.sample(np.asarray(result)[self.where])
+        return Accuracy(max(whole.own, sample.own), max(whole.largest, sample.largest))
+
+
+def expect_correlation(
+    x: np.ndarray,
+    kernel: np.ndarray,
+    padding: Sequence[tuple[int, int]],
+    pad_mode: Any = "constant",
+) -> Correlation:
+    """The check for an N-D correlation of real `x`, extended as `np.pad` does, in `x`'s dtype."""
+    padded = np.pad(x, padding, pad_mode).astype(np.float64)
+    kernel = kernel.astype(np.float64)
+    invalid = ~np.isfinite(padded)
+    padded[invalid] = 0
+    magnitudes = np.abs(padded)
+    values = _fft_correlate(padded, kernel)
+    sums = np.maximum(_fft_correlate(magnitudes, np.abs(kernel)), 0)
+
+    where = _sample(values.shape, int(np.clip(SAMPLED_PRODUCTS // kernel.size, 64, 4096)))
+    # The largest window joins the sample, so that both checks mean the same by "largest".
+    where = tuple(map(np.append, where, np.unravel_index(sums.argmax(), sums.shape)))
+    windows = sliding_window_view(padded, kernel.shape)[where].reshape(-1, kernel.size)
+    products = windows.astype(np.longdouble) * kernel.ravel()
+    exact, exact_sums = products.sum(axis=1), np.abs(products).sum(axis=1)
+    if invalid.any():
+        values[_fft_correlate(invalid.astype(np.float64), np.ones_like(kernel)) > 0.5] = np.nan
+        exact[np.isnan(values[where])] = np.nan
+    if x.dtype.kind in "iu":
+        limits = np.iinfo(x.dtype)
+        values, exact = (np.clip(v, limits.min, limits.max) for v in (values, exact))
+
+    slack = float(FFT_SLACK * magnitudes.max() * np.abs(kernel).sum())
+    return Correlation(
+        Expected(values, sums, x.dtype.name, slack),
+        Expected(exact, exact_sums, x.dtype.name),
+        where,
+    )
+
+
+def _sample(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, ...]:
+    """Seeded output positions. Clipping puts about a third of them on an edge or a corner."""
+    rng = np.random.default_rng(0)
+    return tuple(np.clip(rng.uniform(-0.1, 1.1, count) * n, 0, n - 1).astype(int) for n in shape)
+
+
+def _fft_correlate(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """Valid-mode correlation. Only the axes that the kernel spans are transformed."""
+    axes = [axis for axis, length in enumerate(kernel.shape) if length > 1] or [0]
+    lengths = [scipy.fft.next_fast_len(x.shape[axis], real=True) for axis in axes]
+    with scipy.fft.set_workers(-1):
+        spectrum = scipy.fft.rfftn(x, lengths, axes)
+        spectrum *= scipy.fft.rfftn(np.flip(kernel), lengths, axes)
+        circular = scipy.fft.irfftn(spectrum, lengths, axes, overwrite_x=True)
+    valid = tuple(slice(k - 1, n) for n, k in zip(x.shape, kernel.shape, strict=True))
+    return np.ascontiguousarray(circular[valid])

@@ -1,0 +1,141 @@
+"""Other libraries' ways to correlate `inputs["x"]` with `inputs["kernel"]`, zeros outside.
+
+Each takes the padding of every axis, and avoids a padded copy wherever its library allows.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .case import Case
+from .grid import Padding
+from .operation import Backend, Call, Inputs, Unsupported
+
+
+def correlators(padding: Callable[[Case], Padding]) -> list[Backend]:
+    """The general-purpose peers, for an operation whose cases have this padding."""
+
+    def backend(name: str, way: Callable[..., Call], note: str) -> Backend:
+        def prepare(case: Case, inputs: Inputs) -> Call:
+            return way(inputs["x"], inputs["kernel"], padding(case), case.workers)
+
+        return Backend(name, prepare, note)
+
+    fft_note = "scipy.fft has every thread, and the kernel is flipped beforehand."
+    return [
+        backend("scipy.ndimage", _ndimage, "One thread. It sums in float64, which is more work."),
+        backend("scipy.fftconvolve", partial(_fourier, "fftconvolve"), fft_note),
+        backend("scipy.oaconvolve", partial(_fourier, "oaconvolve"), fft_note),
+        backend("opencv", _opencv, "filter2D, which turns to an FFT for large kernels."),
+        backend("torch", _torch, "conv1d, conv2d or conv3d, on tensors made beforehand."),
+    ]
+
+
+def opencv(workers: int | None) -> Any:
+    import cv2
+
+    cv2.setNumThreads(workers or -1)
+    return cv2
+
+
+def torch(workers: int | None) -> Any:
+    import torch
+
+    torch.set_num_threads(workers or torch.get_num_threads())
+    torch.set_grad_enabled(False)
+    return torch
+
+
+def _same_size(
+    run: Callable[[np.ndarray, list[int]], np.ndarray],
+    x: np.ndarray,
+    kernel: np.ndarray,
+    padding: Padding,
+) -> Call:
+    """Any mode from a filter that keeps the size: `run(x, anchor)`, padded before or cropped."""
+    spare = [k - 1 - sum(pad) for k, pad in zip(kernel.shape, padding, strict=True)]
+    anchor = [before for before, _ in padding]
+    if min(spare) < 0:
+        extra = [(0, -amount) for amount in spare]
+        return Call(lambda: run(np.pad(x, extra), anchor))
+    if max(spare) > 0:
+        crop = tuple(slice(n - amount) for n, amount in zip(x.shape, spare, strict=False))
+        return Call(lambda: run(x, anchor)[crop])
+    return Call(partial(run, x, anchor))
+
+
+def _ndimage(x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | None) -> Call:
+    from scipy import ndimage
+
+    _floats_only(x, "ndimage truncates and wraps integers")
+
+    def run(x: np.ndarray, anchor: list[int]) -> np.ndarray:
+        origin = [a - k // 2 for a, k in zip(anchor, kernel.shape, strict=True)]
+        if x.ndim == 1:
+            return ndimage.correlate1d(x, kernel, mode="constant", origin=origin[0])
+        axes = range(kernel.ndim)
+        return ndimage.correlate(x, kernel, mode="constant", origin=origin, axes=axes)
+
+    return _same_size(run, x, kernel, padding)
+
+
+def _opencv(x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | None) -> Call:
+    cv2 = opencv(workers)
+    if kernel.ndim > 2:
+        raise Unsupported("filter2D has no volumes")
+    if kernel.ndim == 1:
+        row = _opencv(x[None], kernel[None], [(0, 0), *padding], workers)
+        return Call(row.run, collect=np.ravel)
+
+    def run(x: np.ndarray, anchor: list[int]) -> np.ndarray:
+        return cv2.filter2D(x, -1, kernel, None, anchor[::-1], 0, cv2.BORDER_CONSTANT)
+
+    return _same_size(run, x, kernel, padding)
+
+
+def _fourier(
+    name: str, x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | None
+) -> Call:
+    from scipy import fft, signal
+
+    _floats_only(x, "it returns float64")
+    convolve = getattr(signal, name)
+    flipped = np.flip(kernel).reshape(kernel.shape + (1,) * (x.ndim - kernel.ndim)).copy()
+    crop = tuple(
+        slice(k - 1 - before, n + after)
+        for n, k, (before, after) in zip(x.shape, kernel.shape, padding, strict=False)
+    )
+
+    def run() -> np.ndarray:
+        with fft.set_workers(workers or -1):
+            return convolve(x, flipped, "full", axes=range(kernel.ndim))[crop]
+
+    return Call(run)
+
+
+def _torch(x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | None) -> Call:
+    library = torch(workers)
+    _floats_only(x, "its convolutions take floats")
+    convolve = getattr(library.nn.functional, f"conv{kernel.ndim}d")
+    colour = x.ndim > kernel.ndim
+    image = library.from_numpy(x if colour else x[..., None])[None].movedim(-1, 1)
+    groups = image.shape[1]
+    weight = library.from_numpy(kernel).expand(groups, 1, *kernel.shape).contiguous()
+    # Its padding is the same on both sides, so an even kernel gives one output too many.
+    even = [max(pad) for pad in padding]
+    crop = tuple(
+        slice(pad - before, (after - pad) or None)
+        for pad, (before, after) in zip(even, padding, strict=True)
+    )
+
+    def collect(y: Any) -> np.ndarray:
+        return (y[0].movedim(0, -1) if colour else y[0, 0]).numpy()[crop]
+
+    return Call(partial(convolve, image, weight, padding=even, groups=groups), collect)
+
+
+def _floats_only(x: np.ndarray, reason: str) -> None:
+    if x.dtype.kind != "f":
+        raise Unsupported(reason)

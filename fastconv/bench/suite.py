@@ -1,0 +1,106 @@
+"""Suite files: TOML tables in which every list is one axis of a grid of cases."""
+
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from .case import BenchError, Case, Key, choice, integer, spell
+from .operations import operations
+
+SUITES = Path(__file__).parent / "suites"
+MOST_CASES = 10_000  # in one table; about a day of timing
+
+
+def suite_names() -> list[str]:
+    return sorted(path.stem for path in SUITES.glob("*.toml"))
+
+
+def load_suite(
+    suite: str | Path,
+    overrides: Mapping[str, Sequence[Any]] | None = None,
+    image: Path | None = None,
+) -> list[Case]:
+    """The cases of a built-in suite or a file. `overrides` replace the values of its keys."""
+    path = SUITES / f"{suite}.toml" if suite in suite_names() else Path(suite)
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        known = ", ".join(suite_names())
+        raise BenchError(f"{suite} is neither a file nor a built-in suite ({known})") from None
+    except (OSError, ValueError) as error:
+        raise BenchError(f"cannot read {path} as UTF-8 TOML: {error}") from error
+
+    _refuse_unknown(str(path), document, ["description", "cases"])
+    tables = document.get("cases")
+    if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
+        raise BenchError(f"{path}: key 'cases': expected one or more [[cases]] tables")
+    cases: dict[str, Case] = {}
+    for number, table in enumerate(tables, 1):
+        place = f"{path.name}, [[cases]] {number}"
+        for case in _expand(place, table, overrides or {}, path.stem, image):
+            cases.setdefault(case.name, case)
+    return list(cases.values())
+
+
+def _expand(
+    place: str,
+    table: dict[str, Any],
+    overrides: Mapping[str, Sequence[Any]],
+    suite: str,
+    image: Path | None,
+) -> Iterator[Case]:
+    names = choice(*operations())
+    backends = table.get("backends", [])
+    if not (isinstance(backends, list) and all(isinstance(name, str) for name in backends)):
+        raise BenchError(f"{place}, key 'backends': expected a list of names, got {backends!r}")
+
+    for name in _parse(f"{place}, key 'operation'", names, table.get("operation", "correlate2d")):
+        operation = operations()[name]
+        keys = {**operation.keys, "workers": integer(default=0)}
+        _refuse_unknown(place, table, ["operation", *keys, "backends"])
+        axes = {}
+        for word, key in keys.items():
+            if word in overrides:
+                axes[word] = _parse(f"--{word}", key, list(overrides[word]))
+            elif word in table:
+                axes[word] = _parse(f"{place}, key '{word}'", key, table[word])
+            elif key.default is None:
+                raise BenchError(f"{place}: key '{word}' is missing; expected {key.expected}")
+            else:
+                axes[word] = [key.default]
+        if (count := prod(map(len, axes.values()))) > MOST_CASES:
+            raise BenchError(f"{place} makes {count:,} cases; the limit is {MOST_CASES:,}")
+
+        for values in product(*axes.values()):
+            params = dict(zip(axes, values, strict=True))
+            label = " ".join(
+                f"{word}={spell(value)}"
+                for word, value in params.items()
+                if word == "dtype" or value != keys[word].default
+            )
+            workers = params.pop("workers") or None
+            case = Case(name, params, label, suite, workers, image, tuple(backends))
+            try:
+                operation.validate(case)
+            except ValueError as error:
+                raise BenchError(f"{case.name} is impossible: {error}") from error
+            yield case
+
+
+def _parse(place: str, key: Key, given: Any) -> list[Any]:
+    values = []
+    for value in given if isinstance(given, list) and given else [given]:
+        try:
+            values.append(key.parse(value))
+        except ValueError:
+            raise BenchError(f"{place}: expected {key.expected}, got {value!r}") from None
+    return values
+
+
+def _refuse_unknown(place: str, table: dict[str, Any], known: list[str]) -> None:
+    for word in table:
+        if word not in known:
+            raise BenchError(f"{place}: unknown key {word!r}; expected one of {', '.join(known)}")
