@@ -1,6 +1,54 @@
 """Verified, side-by-side timing of fastconv and its peers.
 
-Modules here import one another relatively. `case`, `suite`, `operation`, `accuracy`, `images` and
-`operations` touch only fastconv's public names, so they can be loaded from a checkout and
-used on any installed revision.
+The suites, the operations and their checks touch only fastconv's public names, so they can be
+loaded from a checkout and used on any installed revision. This file stays light for that reason.
 """
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .results import Row
+
+TIMEOUT = 20.0
+
+
+def run(
+    *suites: str | Path,
+    input: str | Path | None = None,
+    size: Any = (),
+    kernel: Any = (),
+    dtype: Any = (),
+    workers: int | Iterable[int] | None = None,
+    only: str | Iterable[str] = (),
+    backend: str | Path | Iterable[str | Path] = (),
+    out: str | Path | None = None,
+    timeout: float = TIMEOUT,
+) -> list["Row"]:
+    """Do what `fastconv bench` does, and return one row for each case and backend.
+
+    The arguments are the command's options. Each takes one value or several; a size or kernel is
+    a number for a square, or text such as "480x640". Files are written only if `out` is given.
+    A mistake raises ValueError. Ctrl-C warns, and returns the rows measured so far.
+    """
+    from .report import write_report
+    from .session import execute, schedule
+
+    given = {"size": size, "kernel": kernel, "dtype": dtype, "workers": workers}
+    overrides = {key: _several(values) for key, values in given.items()}
+    image, folder = (None if path is None else Path(path) for path in (input, out))
+    planned = schedule(suites, overrides, image, _several(only), [*map(Path, _several(backend))])
+    results = execute(planned, folder, timeout)
+    if not results.complete:
+        warnings.warn("the benchmark was interrupted; these rows are a part", stacklevel=2)
+    if folder and results.rows:
+        write_report({"": results}, folder)
+    return results.rows
+
+
+def _several(values: Any) -> list[Any]:
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return list(values)
+    return [] if values is None else [values]

@@ -30,6 +30,10 @@ class GridOperation(Operation):
         if min(self.output_shape(case)) < 1:
             raise ValueError("in valid mode the kernel must fit inside the input")
 
+    def footprint(self, case: Case) -> int:
+        padded = prod(n + sum(pad) for n, pad in zip(case["size"], self.padding(case), strict=True))
+        return 7 * 8 * padded * case.params.get("channels", 1)  # the check's float64 arrays
+
     def work(self, case: Case) -> Work:
         pixel = np.dtype(case["dtype"]).itemsize * case.params.get("channels", 1)
         outputs = prod(self.output_shape(case))

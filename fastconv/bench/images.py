@@ -15,6 +15,7 @@ def read(path: Path | None) -> np.ndarray:
     from PIL import Image
 
     path = path or Path(get_data_path(), "sample_data", "grace_hopper.jpg")
+    pixels: np.ndarray
     try:
         if path.suffix.lower() == ".npy":
             pixels = np.lib.format.open_memmap(path, mode="r")

@@ -13,6 +13,7 @@ from .accuracy import BOUND, Check
 from .case import Case, Key
 
 Inputs = dict[str, Any]
+PAST_EVERY_CACHE = 512 << 20  # bytes; a larger test of bandwidth would only take longer
 
 
 class Unsupported(NotImplementedError):
@@ -37,6 +38,7 @@ class Call:
     # Steps to time apart, by name. Each value sets its step up and returns the function to time.
     parts: Mapping[str, Callable[[], Callable[[], Any]]] = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)  # bytes worth showing, by name
+    tolerance: float | None = None  # in place of the backend's, for this case
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,10 @@ class Operation(ABC):
     def validate(self, case: Case) -> None:  # noqa: B027
         """Raise ValueError if the case's values are impossible together."""
 
+    def footprint(self, case: Case) -> int:
+        """Bytes that making the inputs and the check takes. Too many refuses the case at once."""
+        return 4 * self.work(case).read
+
     @abstractmethod
     def work(self, case: Case) -> Work: ...
 
@@ -105,8 +111,9 @@ class Operation(ABC):
         """The device's measured bytes/s, read plus written, on a job of this size and kind."""
         from fastconv.cpu.limits import copy_speed, fill_speed
 
-        mostly_writes = work.written > 4 * work.read
-        return (fill_speed if mostly_writes else copy_speed)(work.written, workers)
+        if work.written > 4 * work.read:
+            return fill_speed(min(work.written, PAST_EVERY_CACHE), workers)
+        return copy_speed(min((work.read + work.written) // 2, PAST_EVERY_CACHE), workers)
 
     def hardware(self) -> dict[str, str]:
         """Facts about a device other than the CPU, for the report."""

@@ -7,6 +7,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from . import images
 from .case import BenchError, Case, Key, choice, integer, spell
 from .operations import operations
 
@@ -23,7 +24,10 @@ def load_suite(
     overrides: Mapping[str, Sequence[Any]] | None = None,
     image: Path | None = None,
 ) -> list[Case]:
-    """The cases of a built-in suite or a file. `overrides` replace the values of its keys."""
+    """The cases of a built-in suite or a file.
+
+    `overrides` replace the values of its keys, and an `image` also sets the size of 2-D cases.
+    """
     path = SUITES / f"{suite}.toml" if suite in suite_names() else Path(suite)
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -38,10 +42,18 @@ def load_suite(
     if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
         raise BenchError(f"{path}: key 'cases': expected one or more [[cases]] tables")
     cases: dict[str, Case] = {}
+    impossible = []
     for number, table in enumerate(tables, 1):
         place = f"{path.name}, [[cases]] {number}"
         for case in _expand(place, table, overrides or {}, path.stem, image):
-            cases.setdefault(case.name, case)
+            try:
+                operations()[case.operation].validate(case)
+                cases.setdefault(case.name, case)
+            except ValueError as error:
+                impossible.append(f"{case.name} is impossible: {error}")
+    # Overrides reach every table, so they may well make some of the combinations meaningless.
+    if impossible and not (cases and (overrides or image)):
+        raise BenchError(impossible[0])
     return list(cases.values())
 
 
@@ -56,11 +68,15 @@ def _expand(
     backends = table.get("backends", [])
     if not (isinstance(backends, list) and all(isinstance(name, str) for name in backends)):
         raise BenchError(f"{place}, key 'backends': expected a list of names, got {backends!r}")
+    if not isinstance(fixed := table.get("fixed", False), bool):
+        raise BenchError(f"{place}, key 'fixed': expected true or false, got {fixed!r}")
+    if fixed and (image or overrides.keys() & {"size", "kernel"}):
+        return
 
     for name in _parse(f"{place}, key 'operation'", names, table.get("operation", "correlate2d")):
         operation = operations()[name]
         keys = {**operation.keys, "workers": integer(default=0)}
-        _refuse_unknown(place, table, ["operation", *keys, "backends"])
+        _refuse_unknown(place, table, ["operation", *keys, "backends", "fixed"])
         axes = {}
         for word, key in keys.items():
             if word in overrides:
@@ -71,6 +87,8 @@ def _expand(
                 raise BenchError(f"{place}: key '{word}' is missing; expected {key.expected}")
             else:
                 axes[word] = [key.default]
+        if image and "size" in axes and "size" not in overrides and len(axes["size"][0]) == 2:
+            axes["size"] = [images.read(image).shape[:2]]
         if (count := prod(map(len, axes.values()))) > MOST_CASES:
             raise BenchError(f"{place} makes {count:,} cases; the limit is {MOST_CASES:,}")
 
@@ -82,12 +100,7 @@ def _expand(
                 if word == "dtype" or value != keys[word].default
             )
             workers = params.pop("workers") or None
-            case = Case(name, params, label, suite, workers, image, tuple(backends))
-            try:
-                operation.validate(case)
-            except ValueError as error:
-                raise BenchError(f"{case.name} is impossible: {error}") from error
-            yield case
+            yield Case(name, params, label, suite, workers, image, tuple(backends))
 
 
 def _parse(place: str, key: Key, given: Any) -> list[Any]:

@@ -19,3 +19,15 @@ def seconds(value: float) -> str:
 
 def nbytes(value: float) -> str:
     return _scaled(value, ("B", "kB", "MB", "GB", "TB", "PB", "EB"))
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}×" if 0.1 <= ratio < 9.995 else f"{figure(float(f'{ratio:.2g}'))}×"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.0995 else f"{share:.1%}"
+
+
+def error(eps: float) -> str:
+    return f"{eps:.1f}" if eps < 9.95 else f"{eps:.0f}" if eps < 1e5 else f"{eps:.0e}"

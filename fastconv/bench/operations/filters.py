@@ -1,0 +1,177 @@
+"""`fastconv.correlate` on signals, volumes, colour and 8-bit images, and with separable kernels."""
+
+from collections.abc import Callable
+from functools import partial
+from math import comb
+from typing import Any
+
+import numpy as np
+
+import fastconv
+
+from .. import images, peers
+from ..accuracy import Check, expect_correlation
+from ..case import Case, choice, integer, shape
+from ..grid import FLOATS, IMAGE_KEYS, GridOperation
+from ..operation import Backend, Call, Inputs, Unsupported, Work
+
+MODES = {"mode": choice("same", "valid", "full")}
+PIXELS = {"dtype": choice("float32", "float64", "uint8"), "channels": integer(default=1)}
+TWO_GREY_LEVELS = 1.5 / 255 / float(np.finfo(np.float32).eps)  # the check allows the other half
+
+
+class Filter(GridOperation):
+    """Correlation over the leading axes, with a result of the input's own dtype."""
+
+    family = "correlate"
+
+    def kernel(self, case: Case) -> np.ndarray:
+        return images.dense_kernel(case["kernel"], case["dtype"])
+
+    def inputs(self, case: Case) -> Inputs:
+        x = images.picture(case.image, case["size"], case["dtype"], case.params.get("channels", 1))
+        return {"x": x, "kernel": self.kernel(case), "mode": case["mode"]}
+
+    def check(self, case: Case, inputs: Inputs) -> Check:
+        x, kernel, padding = inputs["x"], inputs["kernel"], self.padding(case)
+        if x.ndim > kernel.ndim:
+            return expect_correlation(x, kernel[..., None], [*padding, (0, 0)])
+        return expect_correlation(x, kernel, padding)
+
+    def call(self, case: Case, inputs: Inputs, method: str) -> Call:
+        x, kernel, mode = inputs.values()
+        options: dict[str, Any] = {"workers": case.workers}
+        if x.ndim > kernel.ndim:
+            options |= {"axes": tuple(range(kernel.ndim))}
+        if x.dtype != kernel.dtype:
+            options |= {"dtype": x.dtype, "clip": True}
+        return Call(partial(fastconv.correlate, x, kernel, mode, method, **options))
+
+    def peers(self) -> list[Backend]:
+        return peers.correlators(self.padding)
+
+
+class Signal(Filter):
+    name = "correlate_signal"
+    title = "1-D correlation"
+    keys = {"size": shape(1), "kernel": shape(1), "dtype": FLOATS} | MODES
+
+    def peers(self) -> list[Backend]:
+        return [Backend("numpy", self.numpy, "numpy.correlate; one thread."), *super().peers()]
+
+    def numpy(self, case: Case, inputs: Inputs) -> Call:
+        if case["kernel"] > case["size"]:
+            raise Unsupported("numpy.correlate swaps a longer kernel with the signal")
+        return Call(partial(np.correlate, *inputs.values()))
+
+
+class Volume(Filter):
+    name = "correlate_volume"
+    title = "3-D correlation"
+    keys = {"size": shape(3), "kernel": shape(3), "dtype": FLOATS} | MODES
+
+
+class Image(Filter):
+    name = "correlate_image"
+    title = "Colour and 8-bit images"
+    keys = IMAGE_KEYS | PIXELS | MODES
+
+
+def _gaussian(taps: int) -> np.ndarray:
+    weights = np.exp(-0.5 * ((np.arange(taps) - taps // 2) / _sigma(taps)) ** 2)
+    return weights / weights.sum()
+
+
+def _sigma(taps: int) -> float:
+    return taps / 6
+
+
+def _binomial(taps: int) -> np.ndarray:
+    return np.array([comb(taps - 1, at) for at in range(taps)], np.float64)
+
+
+def _fixed_point(case: Case, run: Callable[[], np.ndarray]) -> Call:
+    return Call(run, tolerance=TWO_GREY_LEVELS if case["dtype"] == "uint8" else None)
+
+
+class Separable(Filter):
+    """Peers are given the two factors, or the filter's name; fastconv has to find them itself."""
+
+    name = "separable"
+    title = "Gaussian, box and Sobel filters"
+    keys = {"filter": choice("gaussian", "box", "sobel")} | IMAGE_KEYS | PIXELS
+    keys |= {"mode": choice("same")}
+
+    def validate(self, case: Case) -> None:
+        height, width = case["kernel"]
+        if not height % 2 == width % 2 == 1:
+            raise ValueError("these filters have odd sizes")
+        if case["filter"] == "sobel" and not 3 <= height == width <= 31:
+            raise ValueError("a Sobel kernel is a square from 3x3 to 31x31")
+
+    def work(self, case: Case) -> Work:
+        dense, (height, width) = super().work(case), case["kernel"]
+        return Work(dense.flops / (height * width) * (height + width), dense.read, dense.written)
+
+    def factors(self, case: Case) -> list[np.ndarray]:
+        """The column and the row."""
+        height, width = case["kernel"]
+        if case["filter"] == "sobel":
+            return [_binomial(height), np.convolve(_binomial(width - 1), [-1, 1])]
+        if case["filter"] == "box":
+            return [np.full(taps, 1 / taps) for taps in (height, width)]
+        return [_gaussian(height), _gaussian(width)]
+
+    def kernel(self, case: Case) -> np.ndarray:
+        return np.outer(*self.factors(case)).astype(np.result_type(case["dtype"], np.float32))
+
+    def peers(self) -> list[Backend]:
+        named = (
+            "GaussianBlur, blur or Sobel. For uint8 they work in fixed point, and may be two grey "
+            "levels off; blur keeps a running sum, which is less work and spreads a NaN."
+        )
+        return [
+            Backend("opencv", self.opencv, named),
+            Backend(
+                "opencv.separable",
+                self.opencv_separable,
+                "sepFilter2D. For uint8 it may use fixed point too.",
+            ),
+            Backend(
+                "scipy.ndimage", self.ndimage, "uniform_filter, or two correlate1d; one thread."
+            ),
+        ]
+
+    def opencv(self, case: Case, inputs: Inputs) -> Call:
+        cv2, x, size = peers.opencv(case.workers), inputs["x"], case["kernel"][::-1]
+        across, down = map(_sigma, size)
+        run = {
+            "gaussian": partial(cv2.GaussianBlur, x, size, across, sigmaY=down),
+            "box": partial(cv2.blur, x, size),
+            "sobel": partial(cv2.Sobel, x, -1, 1, 0, ksize=size[0]),
+        }[case["filter"]]
+        return _fixed_point(case, partial(run, borderType=cv2.BORDER_CONSTANT))
+
+    def opencv_separable(self, case: Case, inputs: Inputs) -> Call:
+        cv2 = peers.opencv(case.workers)
+        column, row = (factor.astype(inputs["kernel"].dtype) for factor in self.factors(case))
+        run = partial(cv2.sepFilter2D, inputs["x"], -1, row, column, borderType=cv2.BORDER_CONSTANT)
+        return _fixed_point(case, run)
+
+    def ndimage(self, case: Case, inputs: Inputs) -> Call:
+        from scipy.ndimage import correlate1d, uniform_filter
+
+        x, (column, row) = inputs["x"], self.factors(case)
+        if x.dtype.kind != "f":
+            raise Unsupported("ndimage truncates integers after each pass")
+        if case["filter"] == "box":
+            return Call(partial(uniform_filter, x, case["kernel"], mode="constant", axes=(0, 1)))
+
+        def run() -> np.ndarray:
+            y = correlate1d(x, column, 0, mode="constant")
+            return correlate1d(y, row, 1, y, mode="constant")
+
+        return Call(run)
+
+
+OPERATIONS = [Separable(), Image(), Volume(), Signal()]

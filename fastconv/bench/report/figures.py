@@ -1,0 +1,242 @@
+"""The report's figures. Each function draws one kind, for one operation of one suite."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from .. import units
+from ..accuracy import BOUND
+from ..summary import Contest, Group, by_backend, magnitude, pretty
+from .style import FAINT, INK, MUTED, canvas, colour, ink_on, legend, log_ticks, marker, short
+
+Figures = Iterator[Figure]
+MOST_LINES = 48  # of cases in one figure; the table has them all
+MOST_COLUMNS = 6
+
+
+def winners(group: Group) -> Figures:
+    """A map over the first key and the others, or a bar for each case where there is no grid."""
+    steps, series = group.options(group.varying[0]), group.series()
+    gridded = len(steps) <= MOST_COLUMNS and 2 * len(group.contests) >= len(steps) * len(series)
+    if not gridded or len(series) == 1:
+        yield _lead_bars(group)
+        return
+    series = dict(islice(series.items(), MOST_LINES))
+    figure, axes = canvas(group.title, group.setting, 0.5 + 0.46 * len(series))
+    for y, contests in enumerate(series.values()):
+        for x, contest in enumerate(map(contests.get, steps)):
+            winner = contest and contest.winner
+            fill = colour(winner.backend) if winner else FAINT
+            axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fc=fill, ec="white", lw=2))
+            if contest and winner:
+                name = short(winner.backend.removeprefix("fastconv.").removeprefix("scipy."), 11)
+                lead = units.times(contest.lead) if contest.lead else units.seconds(winner.time)
+                style = {"color": ink_on(fill), "ha": "center", "va": "center"}
+                axes.text(x, y - 0.13, lead, style, weight="bold", size=10)
+                axes.text(x, y + 0.22, name, style, size=7.5)
+    axes.set(xlim=(-0.5, len(steps) - 0.5), ylim=(len(series) - 0.5, -0.5), xlabel=group.varying[0])
+    axes.set_xticks(range(len(steps)), map(_tick, steps))
+    axes.set_yticks(
+        range(len(series)), [short(label, 40).replace(", ", "\n", 1) for label in series]
+    )
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    yield figure
+
+
+def _lead_bars(group: Group) -> Figure:
+    bars = []
+    for contest in group.contests[:MOST_LINES]:
+        if (winner := contest.winner) and contest.lead:
+            words = f"{units.times(contest.lead)} {short(winner.backend, 18)}"
+            bars.append((group.label(contest), winner.backend, contest.lead, words))
+        elif winner:
+            bars.append((group.label(contest), winner.backend, 1, short(winner.backend, 18)))
+    figure, axes = _bars(group.title, group.setting, bars, "the winner's lead over its rival")
+    axes.axvline(1, color=INK, lw=0.8)
+    return figure
+
+
+def scaling(group: Group) -> Figures:
+    """Curves along the first key where it is a size; otherwise a line of dots for each case."""
+    steps = group.options(group.varying[0])
+    curves = {
+        label: contests
+        for label, contests in group.series().items()
+        if sum(bool(contest.ranked) for contest in contests.values()) > 1
+    }
+    if not (curves and all(map(magnitude, steps))):
+        yield _dots(group)
+        return
+    for label, contests in curves.items():
+        present = [step for step in steps if step in contests]
+        subtitle = ", ".join(filter(None, [label, group.setting]))
+        yield _curves(group, subtitle, present, [contests[step] for step in present])
+
+
+def _curves(group: Group, subtitle: str, steps: list[str], contests: list[Contest]) -> Figure:
+    figure, axes = canvas(group.title, subtitle, 3.1)
+    ends: dict[str, tuple[float, float]] = {}
+    for backend, rows in by_backend([row for c in contests for row in c.ranked]).items():
+        x = [at for at, contest in enumerate(contests) for row in contest.ranked if row in rows]
+        work = np.array([row.flops or row.traffic for row in rows]) / 1e9
+        rate = work / [row.time for row in rows]
+        slow, fast = (work / [pick(r.samples or [r.time]) for r in rows] for pick in (max, min))
+        axes.fill_between(x, slow, fast, color=colour(backend), alpha=0.16, lw=0)
+        axes.plot(x, rate, **_look(backend), lw=2.2 if backend == "fastconv" else 1.2)
+        ends[backend] = x[-1], rate[-1]
+    axes.set(yscale="log", xlabel=group.varying[0], ylabel=_rate_unit(group))
+    axes.set_xticks(range(len(steps)), map(_tick, steps))
+    log_ticks(axes.yaxis, units.figure)
+    _name_in_margin(axes, ends)
+    return figure
+
+
+def _name_in_margin(axes: Axes, ends: dict[str, tuple[float, float]]) -> None:
+    """Put each name level with the end of its curve, moved just enough that none overlap."""
+    names = sorted(ends, key=lambda name: ends[name][1])
+    low, high = np.log(axes.get_ylim())
+    heights = (np.log([ends[name][1] for name in names]) - low) / (high - low)
+    gaps = min(0.055, 1 / len(names)) * np.arange(len(names))
+    heights = np.minimum(np.maximum.accumulate(heights - gaps), 1 - gaps[-1]) + gaps
+    for name, height in zip(names, heights, strict=True):
+        axes.annotate(
+            short(name, 20),
+            ends[name],
+            (1.04, height),
+            textcoords="axes fraction",
+            va="center",
+            size=8,
+            weight="bold" if name == "fastconv" else "normal",
+            arrowprops={"arrowstyle": "-", "color": colour(name), "lw": 0.7, "relpos": (0, 0.5)},
+        )
+
+
+def _dots(group: Group) -> Figure:
+    contests = [contest for contest in group.contests if contest.ranked][:MOST_LINES]
+    backends = by_backend([row for contest in contests for row in contest.ranked])
+    height = 0.7 + 0.24 * len(contests) + 0.19 * math.ceil(len(backends) / 3)
+    figure, axes = canvas(group.title, group.setting, height)
+    for backend, rows in backends.items():
+        y = [at for at, contest in enumerate(contests) for row in contest.ranked if row in rows]
+        fastest, slowest = ([pick(r.samples or [r.time]) for r in rows] for pick in (min, max))
+        axes.hlines(y, fastest, slowest, color=colour(backend), alpha=0.4, lw=2)
+        axes.plot([row.time for row in rows], y, **_look(backend), ls="", label=short(backend, 20))
+    axes.set(xscale="log", xlabel="time (less is better)", ylim=(len(contests) - 0.5, -0.5))
+    axes.set_yticks(range(len(contests)), [short(group.label(contest), 36) for contest in contests])
+    axes.grid(True)
+    log_ticks(axes.xaxis, units.seconds)
+    legend(figure)
+    return figure
+
+
+def roofline(group: Group) -> Figures:
+    rows = [row for row in group.rows if row.flops and row.share]
+    for peak in dict.fromkeys(row.peak_flops or 0 for row in rows):
+        under = [row for row in rows if row.peak_flops == peak]
+        backends = by_backend(under)
+        subtitle = f"{under[0].params.get('dtype')}, peak {units.figure(peak / 1e9)} GFLOP/s"
+        speeds = [row.bandwidth or 0 for row in under]
+        slow, fast = min(speeds), max(speeds)
+        span = "–".join(dict.fromkeys(units.figure(speed / 1e9) for speed in (slow, fast)))
+        height = 2.9 + 0.19 * math.ceil(len(backends) / 3)
+        figure, axes = canvas(group.title, f"{subtitle}, bandwidth {span} GB/s", height)
+        intensities = [row.flops / row.traffic for row in under] + [peak / fast, peak / slow]
+        x = np.geomspace(min(intensities) / 1.6, max(intensities) * 1.6, 400)
+        lower, upper = (np.minimum(peak, x * speed) / 1e9 for speed in (slow, fast))
+        axes.fill_between(x, lower, upper, color=FAINT, lw=0)
+        axes.plot(x, upper, color=INK, lw=1.2)
+        for at, (backend, own) in enumerate(backends.items()):
+            # Backends share each case's intensity; a slight sideways step keeps them all visible.
+            step = 1.03 ** (at - (len(backends) - 1) / 2)
+            points = np.array([(row.flops / row.traffic * step, row.gflops) for row in own])
+            axes.plot(*points.T, **_look(backend), ls="", label=short(backend, 20))
+        axes.set(xscale="log", yscale="log", xlim=(x[0], x[-1]), ylabel="GFLOP/s")
+        axes.set_xlabel("FLOP per byte of input and result")
+        log_ticks(axes.xaxis, units.figure)
+        log_ticks(axes.yaxis, units.figure)
+        legend(figure)
+        yield figure
+
+
+def memory(group: Group) -> Figures:
+    def size(contest: Contest) -> tuple[int, float]:
+        return len(contest.ranked), contest.rows[0].traffic + contest.rows[0].flops
+
+    contest = max(group.contests, key=size)
+    peaks = {row.backend: row.peak_bytes for row in contest.ranked if row.peak_bytes is not None}
+    if peaks:
+        result = contest.rows[0].bytes_written
+        subtitle = f"{group.label(contest)}; the result is {units.nbytes(result)} (dotted)"
+        figure, axes = _ranking(group.title, subtitle, {**peaks}, units.nbytes, "peak memory added")
+        axes.axvline(result, color=MUTED, lw=0.8, ls=":", zorder=0)
+        yield figure
+
+
+def error(group: Group) -> Figures:
+    backends = by_backend([row for row in group.rows if row.seconds and row.flops])
+    worst = {name: max(row.error or 0 for row in rows) for name, rows in backends.items()}
+    if worst:
+        subtitle = f"the worst output of any case; fastconv's bound is {BOUND:g}"
+        yield _ranking(group.title, subtitle, worst, units.error, "eps of its window's Σ|x||k|")[0]
+
+
+def first_call(group: Group) -> Figures:
+    costs = {
+        row.backend: (row.prepare_seconds or 0) + (row.first_seconds or 0)
+        for row in group.rows
+        if row.fresh and row.seconds
+    }
+    if costs:
+        subtitle = "import, preparation, any compiling, and one call"
+        yield _ranking(group.title, subtitle, costs, units.seconds, "time, in a new process")[0]
+
+
+def speed_ups(title: str, subtitle: str, ratios: dict[str, float]) -> Figure:
+    bars = [(name, name, ratio, units.times(ratio)) for name, ratio in ratios.items()]
+    figure, axes = _bars(title, subtitle, bars, "speed-up, as a geometric mean over shared cases")
+    axes.axvline(1, color=INK, lw=0.8)
+    return figure
+
+
+def _ranking(
+    title: str, subtitle: str, values: dict[str, float], show: Callable[[float], str], meaning: str
+) -> tuple[Figure, Axes]:
+    order = sorted(values.items(), key=lambda item: item[1])
+    return _bars(title, subtitle, [(name, name, v, show(v)) for name, v in order], meaning)
+
+
+def _bars(
+    title: str, subtitle: str, bars: list[tuple[str, str, float, str]], meaning: str
+) -> tuple[Figure, Axes]:
+    """Each bar is a label, the backend whose colour it takes, a length, and words at its end."""
+    labels, backends, lengths, words = zip(*bars, strict=True)
+    figure, axes = canvas(title, subtitle, 0.3 + 0.235 * len(bars))
+    drawn = axes.barh(range(len(bars)), lengths, 0.72, color=[*map(colour, backends)])
+    axes.bar_label(drawn, words, padding=3, size=8, bbox={"fc": "white", "lw": 0, "pad": 0.5})
+    axes.set_yticks(range(len(bars)), [short(label, 36) for label in labels], color=INK)
+    axes.set(xticks=[], xlim=(0, max(lengths) or 1), ylim=(len(bars) - 0.5, -0.5), xlabel=meaning)
+    axes.spines["bottom"].set_visible(False)
+    return figure, axes
+
+
+def _look(backend: str) -> dict:
+    depth = 4 if backend == "fastconv" else 3
+    return {"color": colour(backend), "marker": marker(backend), "ms": 4.2, "zorder": depth}
+
+
+def _rate_unit(group: Group) -> str:
+    return f"{'GFLOP/s' if group.rows[0].flops else 'GB/s'} (more is better)"
+
+
+def _tick(value: str) -> str:
+    """A square's side with a power, which is half as long."""
+    lengths = value.split("x")
+    if magnitude(value) and len(set(lengths)) == 1 and len(lengths) in (2, 3):
+        return lengths[0] + "²³"[len(lengths) - 2]
+    return short(pretty(value), 12).replace("×", "\n×", 1)

@@ -1,0 +1,166 @@
+"""What a run measured, and its files: versioned JSON, and CSV."""
+
+import csv
+import io
+import json
+import os
+from dataclasses import asdict, dataclass, field, fields
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from .case import BenchError
+
+FORMAT_VERSION = 1
+
+
+class Status(StrEnum):
+    OK = "ok"
+    MISSING = "missing"
+    UNSUPPORTED = "unsupported"
+    WRONG = "wrong"
+    CRASHED = "crashed"
+    OUT_OF_MEMORY = "out of memory"
+    TOO_SLOW = "too slow"
+
+
+@dataclass
+class Row:
+    """One backend on one case. Only a row whose status is "ok" has a time."""
+
+    suite: str
+    operation: str
+    title: str
+    case: str
+    params: dict[str, str]  # as a suite file spells them; figures run along the first
+    workers: int
+    flops: float
+    bytes_read: int
+    bytes_written: int
+    backend: str
+    ours: bool
+    note: str = ""
+    status: str = Status.OK
+    detail: str = ""  # the cause of any other status
+    seconds: float | None = None  # the median of `samples`
+    samples: list[float] = field(default_factory=list)
+    ratio: float | None = None  # the best peer's time over this one's
+    error: float | None = None  # in eps of the output's own window sum
+    prepare_seconds: float | None = None
+    first_seconds: float | None = None
+    fresh: bool = False  # its process's first case, so the two above include import and compiling
+    parts: dict[str, float] = field(default_factory=dict)  # seconds
+    sizes: dict[str, int] = field(default_factory=dict)  # bytes
+    peak_bytes: int | None = None
+    peak_flops: float | None = None  # the machine's, measured
+    bandwidth: float | None = None  # likewise, in bytes/s, for a job of this size
+
+    @property
+    def time(self) -> float:
+        """`seconds`, with a row that has none ranked last."""
+        return self.seconds or float("inf")
+
+    @property
+    def gflops(self) -> float | None:
+        return self.flops / self.seconds / 1e9 if self.seconds and self.flops else None
+
+    @property
+    def traffic(self) -> int:
+        return self.bytes_read + self.bytes_written
+
+    @property
+    def share(self) -> float | None:
+        """How near the time is to the least that the machine's FLOP/s and bandwidth allow."""
+        if not (self.seconds and self.peak_flops and self.bandwidth):
+            return None
+        return max(self.flops / self.peak_flops, self.traffic / self.bandwidth) / self.seconds
+
+
+@dataclass
+class Results:
+    created: str
+    input: str
+    machine: dict[str, str]
+    versions: dict[str, str]
+    complete: bool = False
+    rows: list[Row] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        document = {"format_version": FORMAT_VERSION, **vars(self), "rows": [*map(vars, self.rows)]}
+        write_atomically(path, json.dumps(document, indent=1, allow_nan=False).encode() + b"\n")
+
+    @classmethod
+    def load(cls, path: Path) -> "Results":
+        """Read a results file, or the one in a run's directory."""
+        path = path / "results.json" if path.is_dir() else path
+        try:
+            document = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise BenchError(f"cannot read {path} as JSON: {error}") from error
+        version = document.pop("format_version", None) if isinstance(document, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise BenchError(
+                f"{path} has format version {version}, newer than this fastconv's "
+                f"{FORMAT_VERSION}; upgrade fastconv to read it"
+            )
+        try:
+            if version != FORMAT_VERSION:
+                raise TypeError(f"format_version is {version!r}")
+            results = cls(**document | {"rows": [Row(**row) for row in document.get("rows")]})
+            records: list[Results | Row] = [results, *results.rows]
+            for record in records:
+                for key in fields(record):
+                    if not _fits(value := getattr(record, key.name), key.type):
+                        raise TypeError(f"{key.name} is {value!r}")
+        except TypeError as error:
+            raise BenchError(f"{path} does not hold fastconv bench's results: {error}") from error
+        return results
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (list, dict):
+        items = value.values() if isinstance(value, dict) else value
+        return isinstance(value, origin) and all(_fits(item, arguments[-1]) for item in items)
+    if arguments:
+        return any(_fits(value, option) for option in arguments)
+    if kind in (int, float):
+        return isinstance(value, int | float) and 0 <= value < float("inf")
+    return isinstance(value, kind)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A reader, or a crash, sees the whole of the old file or the whole of the new one."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def as_csv(runs: dict[str, Results]) -> bytes:
+    """A line for each row of each named run, with a column for each key, part and size."""
+    lines = []
+    for name, results in runs.items():
+        for row in results.rows:
+            line = {"run": name, **asdict(row), "gflops": row.gflops, "share": row.share}
+            line |= line.pop("params")
+            line |= {f"{part}_seconds": value for part, value in line.pop("parts").items()}
+            line |= {f"{what}_bytes": value for what, value in line.pop("sizes").items()}
+            samples = line.pop("samples") or [None]
+            lines.append(line | {"min_seconds": min(samples), "max_seconds": max(samples)})
+    columns = list(dict.fromkeys(column for line in lines for column in line))
+    text = io.StringIO()
+    table: list[list[Any]] = [
+        columns,
+        *([line.get(column) for column in columns] for line in lines),
+    ]
+    csv.writer(text).writerows(map(_inert, cells) for cells in table)
+    return text.getvalue().encode()
+
+
+def _inert(cell: Any) -> Any:
+    """A leading quote keeps a spreadsheet from running text as a formula."""
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if formula else cell

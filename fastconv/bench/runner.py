@@ -1,0 +1,153 @@
+"""Times the contenders of a case against one another, each in its own process."""
+
+import contextlib
+import pickle
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from .case import Case, spell
+from .contenders import Contender
+from .operations import operations
+from .process import Failure, Process
+from .results import Results, Row, Status
+
+ROUNDS = 9  # every contender gives one sample a round, in a new order, so that all meet one noise
+FEWEST_ROUNDS = 3
+SECONDS_EACH = 0.25  # a slow contender leaves after FEWEST_ROUNDS once its calls have taken this
+SLOW_CALL = 0.25  # seconds; a call this long averages the noise itself, and is timed once
+LIMITS_SECONDS = 120
+
+
+class Runner:
+    """Adds rows to `results`, case by case. An interruption loses no row that has a time."""
+
+    def __init__(self, results: Results, scratch: Path, timeout: float) -> None:
+        self.results, self.scratch, self.timeout = results, scratch, timeout
+        self.processes: dict[tuple[str, int, str], Process] = {}
+        self.measured_limits: dict[tuple[Any, ...], Any] = {}
+        self.order = random.Random(0)
+
+    def close(self) -> None:
+        for process in self.processes.values():
+            process.close()
+
+    def measure(self, case: Case, contenders: list[Contender]) -> None:
+        operation = operations()[case.operation]
+        inputs = operation.inputs(case)
+        for name, value in ("inputs", inputs), ("check", operation.check(case, inputs)):
+            with (self.scratch / name).open("wb") as file:
+                pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+        del inputs, value
+
+        entered: list[tuple[Row, Process]] = []
+        try:
+            for contender in contenders:
+                row, process = _blank_row(case, contender), self._process(contender.name, case)
+                with _recording_failure(row):
+                    self._refuse_if_hopeless(row)
+                    self._fill(row, process, "prepare", contender, case, self.scratch)
+                    self._fill(row, process, "first_call")
+                    self._fill(row, process, "second_call")
+                entered.append((row, process))
+            self._race(entered)
+            for row, process in entered:
+                with _recording_failure(row):
+                    if row.samples:
+                        self._fill(row, process, "parts")
+                    if process.child:
+                        process.ask("release", timeout=self.timeout)
+            self._add_limits(case, [row for row, _ in entered if row.samples])
+        finally:
+            self.results.rows += _ranked([row for row, _ in entered])
+
+    def _race(self, entered: list[tuple[Row, Process]]) -> None:
+        """Replace each second call's time, which was taken on cold memory, with real samples."""
+        racing = [pair for pair in entered if pair[0].samples and pair[0].samples[0] < SLOW_CALL]
+        for turn in range(ROUNDS):
+            self.order.shuffle(racing)
+            for row, process in racing:
+                if row.samples and (turn < FEWEST_ROUNDS or sum(row.samples) < SECONDS_EACH):
+                    with _recording_failure(row):
+                        estimate = min(row.samples)
+                        if turn == 0:  # a short call's estimate is still far too long
+                            estimate = process.ask("sample", estimate, timeout=self.timeout)
+                        sample = process.ask("sample", estimate, timeout=self.timeout)
+                        row.samples = [*row.samples, sample] if turn else [sample]
+
+    def _fill(self, row: Row, process: Process, method: str, *arguments: Any) -> None:
+        vars(row).update(process.ask(method, *arguments, timeout=self.timeout))
+
+    def _process(self, name: str, case: Case) -> Process:
+        key = name, case.workers or 1, operations()[case.operation].device
+        if key not in self.processes:
+            self.processes[key] = Process(*key[1:])
+        return self.processes[key]
+
+    def _refuse_if_hopeless(self, row: Row) -> None:
+        """Do not wait again for a backend that ran out of time on no more work than this."""
+        for old in self.results.rows:
+            if (
+                old.status == Status.TOO_SLOW
+                and (old.backend, old.operation) == (row.backend, row.operation)
+                and old.flops <= row.flops
+                and old.traffic <= row.traffic
+                and old.workers >= row.workers
+            ):
+                raise Failure(Status.TOO_SLOW, f"not tried, after it timed out on {old.case}")
+
+    def _add_limits(self, case: Case, rows: list[Row]) -> None:
+        """A machine whose limits cannot be measured still gets its times."""
+        process = self._process("", case)
+
+        def measured(method: str, *depends_on: Any) -> Any:
+            key = method, process, *depends_on
+            if key not in self.measured_limits:
+                self.measured_limits[key] = process.ask(method, case, timeout=LIMITS_SECONDS)
+            return self.measured_limits[key]
+
+        try:
+            for row in rows:
+                self.results.machine |= measured("hardware")
+                row.peak_flops = measured("peak_flops", case["dtype"])
+                row.bandwidth = measured("bandwidth", row.bytes_read, row.bytes_written)
+        except Failure as failure:
+            self.results.machine["Limits"] = f"not measured: {failure.detail}"
+
+
+def _blank_row(case: Case, contender: Contender) -> Row:
+    operation = operations()[case.operation]
+    work = operation.work(case)
+    keys = dict.fromkeys([*operation.axes, *case.params])
+    return Row(
+        suite=case.suite,
+        operation=case.operation,
+        title=operation.title,
+        case=case.label,
+        params={key: spell(case[key]) for key in keys},
+        workers=case.workers or 1,
+        flops=float(work.flops),
+        bytes_read=int(work.read),
+        bytes_written=int(work.written),
+        backend=contender.name,
+        ours=contender.ours,
+    )
+
+
+@contextlib.contextmanager
+def _recording_failure(row: Row) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        row.status, row.detail, row.samples = failure.status, failure.detail, []
+
+
+def _ranked(rows: list[Row]) -> list[Row]:
+    for row in rows:
+        row.seconds = median(row.samples) if row.samples else None
+    if peers := [row.seconds for row in rows if row.seconds and not row.ours]:
+        for row in rows:
+            row.ratio = min(peers) / row.seconds if row.seconds else None
+    return rows

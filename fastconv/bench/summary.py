@@ -1,0 +1,223 @@
+"""What the rows add up to: who wins each case, and by how much."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import geometric_mean
+
+from . import units
+from .results import Row, Status
+
+DEFAULT = "fastconv"
+# The default call runs one of the named methods, so the two differ by noise alone unless by this.
+CLEAR_LEAD = 1.1
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The rows of one case, fastest first."""
+
+    rows: list[Row]
+
+    @property
+    def values(self) -> dict[str, str]:
+        return self.rows[0].params | {"workers": str(self.rows[0].workers)}
+
+    @property
+    def ranked(self) -> list[Row]:
+        return [row for row in self.rows if row.seconds]
+
+    @property
+    def default(self) -> Row | None:
+        return next((row for row in self.ranked if row.backend == DEFAULT), None)
+
+    @property
+    def winner(self) -> Row | None:
+        best = next(iter(self.ranked), None)
+        if best and best.ours and self.default and self.default.time < CLEAR_LEAD * best.time:
+            return self.default
+        return best
+
+    def rival_of(self, entrant: Row) -> Row | None:
+        """For ours, the best peer if any ran. Otherwise the fastest of all the others."""
+        others = [row for row in self.ranked if row is not entrant]
+        return min(others, key=lambda row: entrant.ours and row.ours, default=None)
+
+    @property
+    def lead(self) -> float | None:
+        rival = self.winner and self.rival_of(self.winner)
+        return rival.time / self.winner.time if self.winner and rival else None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One backend against its rival in each case."""
+
+    backend: str
+    cases: int
+    mean: float  # geometric
+    worst: float
+    worst_case: str
+    rivals: list[str]  # the most frequent first
+
+
+@dataclass(frozen=True)
+class Group:
+    """The cases of one operation in one suite."""
+
+    contests: list[Contest]
+    varying: list[str]  # the keys that tell the cases apart; figures run along the first
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return [row for contest in self.contests for row in contest.rows]
+
+    @property
+    def title(self) -> str:
+        first = self.rows[0]
+        return first.title if first.suite == "default" else f"{first.title} ({first.suite})"
+
+    def options(self, key: str) -> list[str]:
+        """A key's values: by magnitude if they are numbers or shapes, else as they came."""
+        values = list(dict.fromkeys(contest.values.get(key, "") for contest in self.contests))
+        return sorted(values, key=magnitude) if all(map(magnitude, values)) else values
+
+    def label(self, contest: Contest, keys: list[str] | None = None) -> str:
+        keys = self.varying if keys is None else keys
+        return ", ".join(_phrase(key, contest.values.get(key, "")) for key in keys)
+
+    @property
+    def setting(self) -> str:
+        """What all the cases share."""
+        first = self.contests[0]
+        return self.label(first, [key for key in first.values if key not in self.varying])
+
+    def series(self) -> dict[str, dict[str, Contest]]:
+        """The contests by the label of their other keys, and then by their first key."""
+        table: dict[str, dict[str, Contest]] = defaultdict(dict)
+        for contest in self.contests:
+            table[self.label(contest, self.varying[1:])][contest.values[self.varying[0]]] = contest
+        return table
+
+    def wins(self) -> Counter[str]:
+        return Counter(contest.winner.backend for contest in self.contests if contest.winner)
+
+    def standing(self, backend: str) -> Standing | None:
+        """A backend against its rival in each case that it ran."""
+        entries = [
+            (rival.time / row.time, rival.backend, contest)
+            for contest in self.contests
+            for row in contest.ranked
+            if row.backend == backend and (rival := contest.rival_of(row))
+        ]
+        if not entries:
+            return None
+        ratios, rivals, contests = zip(*entries, strict=True)
+        worst_case = self.label(contests[ratios.index(min(ratios))])
+        by_frequency = [name for name, _ in Counter(rivals).most_common()]
+        return Standing(
+            backend, len(ratios), geometric_mean(ratios), min(ratios), worst_case, by_frequency
+        )
+
+    def against_peers(self) -> list[Standing]:
+        """The default call's standing, or each named method's if the default did not run."""
+        contested = [c for c in self.contests if any(not row.ours for row in c.ranked)]
+        names = dict.fromkeys(row.backend for c in contested for row in c.ranked if row.ours)
+        part = Group(contested, self.varying)
+        standings = map(part.standing, [DEFAULT] if DEFAULT in names else names)
+        return [standing for standing in standings if standing]
+
+    def notes(self) -> dict[str, str]:
+        return {
+            name: rows[0].note
+            for name, rows in by_backend([r for r in self.rows if r.note]).items()
+        }
+
+    def absent(self) -> dict[str, Row]:
+        """Backends that are missing or decline throughout, which one line can report."""
+        idle = Status.MISSING, Status.UNSUPPORTED
+        active = {row.backend for row in self.rows if row.status not in idle}
+        return {row.backend: row for row in self.rows if row.backend not in active}
+
+
+def groups(rows: list[Row]) -> list[Group]:
+    nested: dict[tuple[str, str], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        nested[row.suite, row.operation][row.case].append(row)
+    found = []
+    for cases in nested.values():
+        contests = [Contest(sorted(case, key=lambda row: row.time)) for case in cases.values()]
+        first, *others = contests[0].values
+        varying = [key for key in others if len({c.values.get(key) for c in contests}) > 1]
+        found.append(Group(contests, [first, *varying]))
+    return found
+
+
+def pooled(standings: list[Standing]) -> Standing:
+    """One backend's standing over several groups, in which every case counts alike."""
+    cases = sum(standing.cases for standing in standings)
+    mean = math.prod(standing.mean ** (standing.cases / cases) for standing in standings)
+    return replace(min(standings, key=lambda standing: standing.worst), cases=cases, mean=mean)
+
+
+def by_backend(rows: list[Row]) -> dict[str, list[Row]]:
+    """Ours first, and then by name."""
+    names = sorted({(not row.ours, row.backend) for row in rows})
+    return {name: [row for row in rows if row.backend == name] for _, name in names}
+
+
+def failures(rows: list[Row]) -> list[Row]:
+    """The rows in which fastconv itself is at fault."""
+    faults = Status.WRONG, Status.CRASHED
+    return [row for row in rows if row.ours and row.status in faults]
+
+
+def columns(rows: list[Row], costs: bool = False) -> dict[str, Callable[[Row], str]]:
+    """The measured columns that say something of these rows, each as its heading and its cell."""
+
+    def cell(get: Callable[[Row], float | None], show: Callable[[float], str]) -> Callable:
+        return lambda row: "" if (value := get(row)) is None or not row.seconds else show(value)
+
+    def part(name: str) -> Callable[[Row], str]:
+        return cell(lambda row: row.parts.get(name), units.seconds)
+
+    def size(name: str) -> Callable[[Row], str]:
+        return cell(lambda row: row.sizes.get(name), units.nbytes)
+
+    every = {
+        "time": cell(lambda row: row.seconds, units.seconds),
+        "GFLOP/s": cell(lambda row: row.gflops, units.figure),
+        "GB/s": cell(lambda row: None if row.flops else row.traffic / row.time / 1e9, units.figure),
+        "of limit": cell(lambda row: row.share, units.percent),
+        "vs peer": cell(lambda row: row.ratio, units.times),
+        **{name: part(name) for row in rows for name in row.parts},
+        **{name: size(name) for row in rows for name in row.sizes},
+        "error": cell(lambda row: row.error, units.error),
+    }
+    if costs:
+        every |= {
+            "memory": cell(lambda row: row.peak_bytes, units.nbytes),
+            "prepare": cell(lambda row: row.prepare_seconds, units.seconds),
+            "first call": cell(lambda row: row.first_seconds, units.seconds),
+        }
+    return {name: get for name, get in every.items() if name == "time" or any(map(get, rows))}
+
+
+def magnitude(value: str) -> float:
+    """A number, or the product of a shape's lengths; 0 for any other text."""
+    numeric = re.fullmatch(r"\d+(\.\d+)?(x\d+)*", value)
+    return math.prod(map(float, value.split("x"))) if numeric else 0
+
+
+def pretty(value: str) -> str:
+    return value.replace("x", "×") if magnitude(value) else value
+
+
+def _phrase(key: str, value: str) -> str:
+    if key == "workers":
+        return f"{value} thread{'s' * (value != '1')}"
+    plain = key == "size" or not re.match(r"\d", value)
+    return pretty(value) if plain else f"{key} {pretty(value)}"

@@ -1,0 +1,95 @@
+"""The results as text in a terminal."""
+
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from . import units
+from .results import Row
+from .summary import DEFAULT, Group, columns, groups, pooled, pretty
+
+STYLE: dict[str, Any] = {
+    "box": box.SIMPLE_HEAD,
+    "pad_edge": False,
+    "collapse_padding": True,
+    "show_edge": False,
+}
+
+
+def print_results(console: Console, rows: list[Row]) -> None:
+    every = groups(rows)
+    for group in every:
+        console.print(Text.assemble("\n", _text(group.title, "bold"), _text(f": {group.setting}")))
+        console.print(_measurements(group))
+        for row in group.absent().values():
+            console.print(_text(f"{row.backend} is {row.status}: {row.detail}", "dim"))
+    console.print(
+        "\nof limit: the least time that the measured FLOP/s and bandwidth allow, over the time.\n"
+        "vs peer: the best peer's time over this one's. error: in eps of the window's Σ|x||k|.",
+        style="dim",
+    )
+    for group in every:
+        if len(group.series()) > 1 and len(group.options(group.varying[0])) <= 6:
+            console.print(_text(f"\n{group.title}: the winner and its lead", "bold"))
+            console.print(_winners(group))
+    if standings := _standings(every):
+        console.print("\nSpeed as a multiple of the best peer's", style="bold")
+        console.print(standings)
+
+
+def _standings(every: list[Group]) -> Table | None:
+    lines = [(group.title, standing) for group in every for standing in group.against_peers()]
+    defaults = [standing for _, standing in lines if standing.backend == DEFAULT]
+    if len(defaults) > 1:
+        lines.append(("All", pooled(defaults)))
+    numbers = (Column(name, justify="right") for name in ("cases", "geometric mean", "worst"))
+    table = Table("", "backend", *numbers, "worst at", **STYLE)
+    for title, standing in lines:
+        ratios = map(units.times, (standing.mean, standing.worst))
+        cells = title, standing.backend, str(standing.cases), *ratios, standing.worst_case
+        table.add_row(*map(_text, cells))
+    return table if lines else None
+
+
+def _measurements(group: Group) -> Table:
+    measured, absent = columns(group.rows), group.absent()
+    numbers = (Column(_text(heading), justify="right", no_wrap=True) for heading in measured)
+    table = Table("case", Column("backend", overflow="fold"), *numbers, **STYLE)
+    for contest in group.contests:
+        label = group.label(contest)
+        for row in contest.rows:
+            if row.backend in absent:
+                continue
+            style = "bold" if row is contest.winner else "" if row.seconds else "yellow"
+            cells = [get(row) for get in measured.values()] if row.seconds else [row.status]
+            table.add_row(_text(label), *(_text(cell, style) for cell in [row.backend, *cells]))
+            label = ""
+        table.add_section()
+    causes = (
+        f"{row.backend} at {group.label(contest)} is {row.status}: {row.detail}"
+        for contest in group.contests
+        for row in contest.rows
+        if not row.seconds and row.backend not in absent
+    )
+    table.caption, table.caption_justify = Text("\n").join(map(_text, causes)), "left"
+    return table
+
+
+def _winners(group: Group) -> Table:
+    steps = group.options(group.varying[0])
+    table = Table("", *(Column(_text(pretty(step))) for step in steps), **STYLE)
+    for label, contests in group.series().items():
+        cells = []
+        for contest in map(contests.get, steps):
+            winner, lead = (contest.winner, contest.lead) if contest else (None, None)
+            cells.append(f"{winner.backend} {units.times(lead) if lead else ''}" if winner else "")
+        table.add_row(*map(_text, [label, *cells]))
+    return table
+
+
+def _text(words: str, style: str = "") -> Text:
+    """Names and messages come from users' files: neither markup nor escape codes may act."""
+    return Text("".join(c if c.isprintable() or c == "\n" else "?" for c in words), style)

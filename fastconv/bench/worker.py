@@ -1,0 +1,133 @@
+"""The far side of a backend's process: it prepares, checks and times one case at a time."""
+
+import math
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+from . import memory
+from .case import Case
+from .contenders import Contender
+from .operation import Backend, Call
+from .operations import operations
+from .process import Failure
+from .results import Status
+
+BLOCK_SECONDS = 0.008  # one sample: long beside the clock and a wake-up, short beside the noise
+
+
+class Worker:
+    """The runner calls these methods by name. Those that return a dict give fields of a Row."""
+
+    backend: Backend
+    call: Call
+    check_file: Path
+
+    def __init__(self, import_seconds: float) -> None:
+        self.import_seconds = import_seconds  # of fastconv, which its first case is charged with
+        self.fresh = True
+
+    def prepare(self, contender: Contender, case: Case, folder: Path) -> dict[str, Any]:
+        operation = operations()[case.operation]
+        inputs = pickle.loads((folder / "inputs").read_bytes())
+        self.check_file = folder / "check"
+        start = perf_counter()
+        self.backend = contender.load(operation)
+        self.call = self.backend.prepare(case, inputs)
+        seconds = perf_counter() - start + self.import_seconds * (self.fresh and contender.ours)
+        return {"note": self.backend.note, "prepare_seconds": seconds, "sizes": {**self.call.sizes}}
+
+    def first_call(self) -> dict[str, Any]:
+        result, seconds = self._clocked_call()
+        self._verify(result)
+        fresh, self.fresh = self.fresh, False
+        return {"first_seconds": seconds, "fresh": fresh}
+
+    def second_call(self) -> dict[str, Any]:
+        """Free of one-time costs. It is checked too, which catches a backend that spoils inputs."""
+        (result, seconds), peak = memory.peak_of(self._clocked_call)
+        return {"error": self._verify(result), "peak_bytes": peak, "samples": [seconds]}
+
+    def sample(self, estimate: float) -> float:
+        return self._block(self.call.run, estimate)
+
+    def parts(self) -> dict[str, Any]:
+        seconds = {}
+        for name, set_up in self.call.parts.items():
+            run = set_up()
+            first = self.call.clock(run, 1)
+            seconds[name] = median(self._block(run, first) for _ in range(1 if first > 0.1 else 5))
+        return {"parts": seconds}
+
+    def release(self) -> None:
+        vars(self).pop("call", None)
+
+    def peak_flops(self, case: Case) -> float:
+        return operations()[case.operation].peak_flops(case["dtype"], case.workers or 1)
+
+    def bandwidth(self, case: Case) -> float:
+        operation = operations()[case.operation]
+        return operation.peak_bandwidth(operation.work(case), case.workers or 1)
+
+    def hardware(self, case: Case) -> dict[str, str]:
+        return operations()[case.operation].hardware()
+
+    def _block(self, run: Callable[[], Any], estimate: float) -> float:
+        count = math.ceil(BLOCK_SECONDS / estimate)
+        if estimate < 2 * BLOCK_SECONDS:
+            # Another process has just had the cores and the caches.
+            self.call.clock(run, math.ceil(count / 4))
+        return self.call.clock(run, count) / count
+
+    def _clocked_call(self) -> tuple[Any, float]:
+        kept = []
+        seconds = self.call.clock(lambda: kept.append(self.call.run()), 1)
+        return kept.pop(), seconds
+
+    def _verify(self, result: Any) -> float:
+        with self.check_file.open("rb") as file:
+            accuracy = pickle.load(file)(self.call.collect(result))
+        ours = self.backend.method is not None
+        if complaint := accuracy.complaint(ours, self.call.tolerance or self.backend.tolerance):
+            raise Failure(Status.WRONG, complaint)
+        return min(accuracy.own, sys.float_info.max)
+
+
+def _diagnose(error: BaseException) -> tuple[Status, str]:
+    message = str(error).strip().partition("\n")[0]
+    if isinstance(error, Failure):
+        return error.status, error.detail
+    if isinstance(error, ImportError):
+        return Status.MISSING, message
+    if isinstance(error, NotImplementedError):
+        return Status.UNSUPPORTED, message
+    # PyTorch, OpenCV and ONNX Runtime raise errors of their own.
+    signs = "allocate memory", "out of memory", "insufficient memory", "bad_alloc"
+    if isinstance(error, MemoryError) or any(sign in message.lower() for sign in signs):
+        return Status.OUT_OF_MEMORY, message
+    return Status.CRASHED, f"{type(error).__name__}: {message}"
+
+
+def serve(import_seconds: float, confined: bool) -> None:
+    """Answer requests from standard input until it closes."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a backend prints or reads must not touch the conversation
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    memory.settle_allocator()
+    if confined:
+        memory.confine()
+    worker = Worker(import_seconds)
+    reply: tuple[Status, Any] = Status.OK, None
+    while True:
+        pickle.dump(reply, replies)
+        replies.flush()
+        method, arguments = pickle.load(requests)
+        try:
+            reply = Status.OK, getattr(worker, method)(*arguments)
+        except (Exception, SystemExit) as error:
+            reply = _diagnose(error)

@@ -1,0 +1,127 @@
+"""The `fastconv` command."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from fastconv.bench import TIMEOUT, table
+from fastconv.bench.case import BenchError, Case
+from fastconv.bench.results import Results
+from fastconv.bench.suite import suite_names
+from fastconv.bench.summary import failures
+
+LATEST = Path("reports/latest")
+Values = list[str] | None
+
+app = typer.Typer(
+    help="Benchmark fastconv beside its peers.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+@app.command()
+def bench(
+    suites: Annotated[
+        Values,
+        typer.Argument(metavar="[SUITE | FILE.toml]...", help=f"{', '.join(suite_names())}."),
+    ] = None,
+    input: Annotated[Path | None, _option("FILE", "An image or .npy file to work on.")] = None,
+    size: Annotated[Values, _option("SIZES", "Input sizes, as in 256,480x640.")] = None,
+    kernel: Annotated[Values, _option("SIZES", "Kernel sizes, as in 3,7,1x9.")] = None,
+    dtype: Annotated[Values, _option("NAMES", "As in float32,float64.")] = None,
+    workers: Annotated[Values, _option("N", "Threads for each backend; all by default.")] = None,
+    only: Annotated[Values, _option("NAME", "Run only these backends, as in auto,opencv.")] = None,
+    backend: Annotated[list[Path] | None, _option("FILE.py", "Add your own backend.")] = None,
+    timeout: Annotated[float, typer.Option(help="Seconds before a call is too slow.")] = TIMEOUT,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For results and the report.")] = LATEST,
+) -> None:
+    """Time and verify every backend on the cases of a suite.
+
+    Exits 1 if fastconv is wrong or crashes, 2 for a mistake in the request, and 130 on Ctrl-C.
+    """
+    from fastconv.bench import session
+    from fastconv.bench.report import write_report
+
+    given = {"size": size, "kernel": kernel, "dtype": dtype, "workers": workers}
+    overrides = {key: _split(values) for key, values in given.items()}
+    planned = session.schedule(suites or [], overrides, input, _split(only), backend or [])
+    results = session.execute(planned, out, timeout, _with_progress)
+    if results.rows:
+        # A file or a pipe has no width to fit, and its lines are better whole.
+        table.print_results(Console(width=None if sys.stdout.isatty() else 160), results.rows)
+        typer.echo(f"Report: {write_report({'': results}, out)}", err=True)
+    for row in (faults := failures(results.rows)):
+        typer.echo(
+            f"{row.backend}, {row.operation} {row.case}: {row.status}: {row.detail}", err=True
+        )
+    if not results.complete:
+        typer.echo(f"Interrupted; {len(results.rows)} rows were kept.", err=True)
+    raise typer.Exit(1 if faults else 0 if results.complete else 130)
+
+
+@app.command()
+def report(
+    results: Annotated[
+        list[Path], typer.Argument(help="results.json files, or their directories.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the report.")] = LATEST,
+) -> None:
+    """Rebuild index.html, its figures and results.csv. Several runs are set side by side."""
+    from fastconv.bench.report import run_names, write_report
+    from fastconv.bench.session import make_directory
+
+    runs = dict(zip(run_names(results), map(Results.load, results), strict=True))
+    make_directory(out)
+    typer.echo(f"Report: {write_report(runs, out)}")
+
+
+@app.command()
+def info() -> None:
+    """Show the CPU's vectors, the threads, the devices and the installed peers."""
+    from fastconv.bench import machine
+
+    facts = machine.describe() | machine.versions()
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        typer.echo(f"{name:{width}}  {value}")
+
+
+def _split(values: Values) -> list[str]:
+    return [part.strip() for value in values or [] for part in value.split(",")]
+
+
+def _with_progress(planned: list[tuple[Case, Any]]) -> Iterator[Any]:
+    # Drawn only between cases: a refreshing thread would compete with what is being timed.
+    with Progress(
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True),
+        auto_refresh=False,
+    ) as progress:
+        task = progress.add_task("", total=len(planned))
+        for done, (case, contenders) in enumerate(planned):
+            progress.update(task, completed=done, description=case.name, refresh=True)
+            yield case, contenders
+        progress.update(task, completed=len(planned), description="")
+
+
+def main() -> None:
+    try:
+        app(prog_name="fastconv")
+    except (BenchError, OSError) as error:
+        typer.echo(f"fastconv: {error}", err=True)
+        sys.exit(2)
