@@ -1,4 +1,4 @@
-"""The near side of a backend's process, which may crash or hang at any time."""
+"""A worker in a process of its own, which may crash or hang at any time."""
 
 import contextlib
 import os
@@ -11,19 +11,10 @@ import threading
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from . import memory
 from .results import Status
 
 START_SECONDS = 120
-THREAD_VARIABLES = "OMP", "OPENBLAS", "MKL", "NUMBA"
-# NumPy is everyone's; the time to import fastconv is fastconv's own.
-BOOT = """
-import numpy, time
-start = time.perf_counter()
-import fastconv
-seconds = time.perf_counter() - start
-from fastconv.bench.worker import serve
-serve(seconds, confined={confined})
-"""
 
 
 class Failure(Exception):
@@ -35,17 +26,15 @@ class Failure(Exception):
 
 
 class Process:
-    """A `Worker` in a process of its own. It starts when needed, and again after it dies.
+    """The near side. `boot` is code that calls `serve`. It runs when needed, and after a crash.
 
     Between requests it is stopped, since idle thread pools spin and would slow the next backend.
     """
 
-    def __init__(self, workers: int, device: str) -> None:
-        self.environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            **{f"{library}_NUM_THREADS": str(workers) for library in THREAD_VARIABLES},
-        }
-        self.confined = device == "cpu"  # a GPU's driver maps far more than it uses
+    def __init__(self, boot: str, environment: dict[str, str]) -> None:
+        self.boot = boot
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
+        self.environment = os.environ | {"PYTHONPATH": path} | environment
         self.child: subprocess.Popen[bytes] | None = None
         self.resources = contextlib.ExitStack()
 
@@ -71,7 +60,7 @@ class Process:
         # Its own group keeps Ctrl-C from it, and has it hung up if we die while it is stopped.
         self.child = child = self.resources.enter_context(
             subprocess.Popen(
-                [sys.executable, "-P", "-c", BOOT.format(confined=self.confined)],
+                [sys.executable, "-P", "-c", self.boot],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self.log,
@@ -131,3 +120,35 @@ def _listen(child: subprocess.Popen[bytes], replies: SimpleQueue) -> None:
         while True:
             replies.put(pickle.load(child.stdout))
     replies.put(None)
+
+
+def _diagnose(error: BaseException) -> tuple[Status, str]:
+    message = str(error).strip().partition("\n")[0]
+    if isinstance(error, Failure):
+        return error.status, error.detail
+    if isinstance(error, ImportError):
+        return Status.MISSING, message
+    if isinstance(error, NotImplementedError):
+        return Status.UNSUPPORTED, message
+    # PyTorch, OpenCV and ONNX Runtime raise errors of their own.
+    signs = "allocate memory", "out of memory", "insufficient memory", "bad_alloc"
+    if isinstance(error, MemoryError) or any(sign in message.lower() for sign in signs):
+        return Status.OUT_OF_MEMORY, message
+    return Status.CRASHED, f"{type(error).__name__}: {message}"
+
+
+def serve(worker: object) -> None:
+    """The far side: answer requests from standard input until it closes."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a backend prints or reads must not touch the conversation
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    memory.settle_allocator()
+    reply: tuple[Status, Any] = Status.OK, None
+    while True:
+        pickle.dump(reply, replies)
+        replies.flush()
+        method, arguments = pickle.load(requests)
+        try:
+            reply = Status.OK, getattr(worker, method)(*arguments)
+        except (Exception, SystemExit) as error:
+            reply = _diagnose(error)

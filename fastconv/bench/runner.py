@@ -19,6 +19,18 @@ FEWEST_ROUNDS = 3
 SECONDS_EACH = 0.25  # a slow contender leaves after FEWEST_ROUNDS once its calls have taken this
 SLOW_CALL = 0.25  # seconds; a call this long averages the noise itself, and is timed once
 LIMITS_SECONDS = 120
+THREAD_VARIABLES = "OMP", "OPENBLAS", "MKL", "NUMBA"
+# NumPy is everyone's; the time to import fastconv is fastconv's own.
+BOOT = """
+import numpy, time
+start = time.perf_counter()
+import fastconv
+seconds = time.perf_counter() - start
+from fastconv.bench import memory, process, worker
+if {confined}:
+    memory.confine()
+process.serve(worker.Worker(seconds))
+"""
 
 
 class Runner:
@@ -83,7 +95,10 @@ class Runner:
     def _process(self, name: str, case: Case) -> Process:
         key = name, case.workers or 1, operations()[case.operation].device
         if key not in self.processes:
-            self.processes[key] = Process(*key[1:])
+            _, workers, device = key
+            boot = BOOT.format(confined=device == "cpu")  # a GPU's driver maps more than it uses
+            threads = {f"{library}_NUM_THREADS": str(workers) for library in THREAD_VARIABLES}
+            self.processes[key] = Process(boot, threads)
         return self.processes[key]
 
     def _refuse_if_hopeless(self, row: Row) -> None:

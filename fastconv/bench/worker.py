@@ -1,7 +1,6 @@
 """The far side of a backend's process: it prepares, checks and times one case at a time."""
 
 import math
-import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -96,38 +95,3 @@ class Worker:
         if complaint := accuracy.complaint(ours, self.call.tolerance or self.backend.tolerance):
             raise Failure(Status.WRONG, complaint)
         return min(accuracy.own, sys.float_info.max)
-
-
-def _diagnose(error: BaseException) -> tuple[Status, str]:
-    message = str(error).strip().partition("\n")[0]
-    if isinstance(error, Failure):
-        return error.status, error.detail
-    if isinstance(error, ImportError):
-        return Status.MISSING, message
-    if isinstance(error, NotImplementedError):
-        return Status.UNSUPPORTED, message
-    # PyTorch, OpenCV and ONNX Runtime raise errors of their own.
-    signs = "allocate memory", "out of memory", "insufficient memory", "bad_alloc"
-    if isinstance(error, MemoryError) or any(sign in message.lower() for sign in signs):
-        return Status.OUT_OF_MEMORY, message
-    return Status.CRASHED, f"{type(error).__name__}: {message}"
-
-
-def serve(import_seconds: float, confined: bool) -> None:
-    """Answer requests from standard input until it closes."""
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a backend prints or reads must not touch the conversation
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    memory.settle_allocator()
-    if confined:
-        memory.confine()
-    worker = Worker(import_seconds)
-    reply: tuple[Status, Any] = Status.OK, None
-    while True:
-        pickle.dump(reply, replies)
-        replies.flush()
-        method, arguments = pickle.load(requests)
-        try:
-            reply = Status.OK, getattr(worker, method)(*arguments)
-        except (Exception, SystemExit) as error:
-            reply = _diagnose(error)
