@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -69,6 +70,38 @@ def bench(
     if not results.complete:
         typer.echo(f"Interrupted; {len(results.rows)} rows were kept.", err=True)
     raise typer.Exit(1 if faults else 0 if results.complete else 130)
+
+
+@app.command()
+def gate(
+    base: Annotated[str, typer.Argument(metavar="BASE", help="A commit, branch or tag.")],
+    head: Annotated[
+        str | None, typer.Argument(metavar="[HEAD]", help="Another; the working tree by default.")
+    ] = None,
+    suite: Annotated[Values, _option("SUITE | FILE.toml", "The cases; gate by default.")] = None,
+    only: Annotated[
+        Values, _option("PATTERN", 'Only cases with these words: "direct *=3x3".')
+    ] = None,
+    accept: Annotated[Values, _option("PATTERN", "Let these cases be slower.")] = None,
+    threshold: Annotated[float, typer.Option(metavar="PERCENT", help="The least change.")] = 3,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For gate.md and gate.json.")] = LATEST,
+) -> None:
+    """Check that HEAD is as fast as BASE, and right.
+
+    Exits 1 if a case is slower, wrong or broken, and 2 if it could not measure.
+    """
+    from fastconv.bench import machine, session
+    from fastconv.bench.gate import compare, render
+
+    session.make_directory(out)
+    render.remove_files(out)
+    tell = partial(typer.echo, err=True)
+    outcome = compare.compare(
+        base, head, suite or ["gate"], only or [], accept or [], threshold, tell
+    )
+    render.write_files(outcome, machine.describe(), out)
+    typer.echo(render.as_text(outcome))
+    raise typer.Exit(outcome.exit_code)
 
 
 @app.command()

@@ -1,0 +1,86 @@
+"""What the gate and asv follow from commit to commit: a case with one of our methods."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..case import Case
+from ..operation import Call, Inputs, Operation
+from ..operations import operations
+from ..suite import load_suite
+
+PAGE = 4096
+ALIGNMENT = 16  # what malloc promises, and so what users' arrays have
+
+
+@dataclass(frozen=True)
+class Tracked:
+    case: Case
+    method: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.case.operation} {self.method} {self.case.label}"
+
+    @property
+    def operation(self) -> Operation:
+        return operations()[self.case.operation]
+
+    def call(self, inputs: Inputs, rng: np.random.Generator) -> Call:
+        """The public call, on copies of the inputs at new places in memory.
+
+        Where an array lies changes its time by several percent for as long as it lies there.
+        Moving it turns that bias into noise, which averages out.
+        """
+        moved = {name: _moved(value, rng) for name, value in inputs.items()}
+        return self.operation.call(self.case, moved, self.method)
+
+
+def load_tracked(suites: Iterable[str | Path]) -> list[Tracked]:
+    """Each case of the suites, once for each of our methods in its `backends`, or for "auto"."""
+    found = (
+        Tracked(case, method)
+        for suite in suites
+        for case in load_suite(suite)
+        for method in _methods(case)
+    )
+    return list({tracked.name: tracked for tracked in found}.values())
+
+
+@cache
+def has_device(device: str) -> bool:
+    if device == "cpu":
+        return True
+    from numba import cuda
+
+    return cuda.is_available()
+
+
+def _methods(case: Case) -> list[str]:
+    # Not from the method table: asv needs the same list whichever commit is installed.
+    peers = [peer.name for peer in operations()[case.operation].peers()]
+    others = {*peers, *(part for name in peers for part in name.split("."))}
+    ours = [name.removeprefix("fastconv.") for name in case.backends if name not in others]
+    return ["auto" if name == "fastconv" else name for name in ours or ["auto"]]
+
+
+def _moved(value: Any, rng: np.random.Generator) -> Any:
+    if isinstance(value, scipy.sparse.csr_array | scipy.sparse.csr_matrix):
+        matrix = copy.copy(value)
+        for part in ("data", "indices", "indptr"):
+            setattr(matrix, part, _moved(getattr(value, part), rng))
+        return matrix
+    if not (isinstance(value, np.ndarray) and value.flags.forc):
+        return value  # a strided array's layout is part of its case
+    buffer = np.empty(value.nbytes + PAGE, np.uint8)
+    wanted = ALIGNMENT * int(rng.integers(PAGE // ALIGNMENT))
+    offset = (wanted - buffer.ctypes.data) % PAGE
+    array = np.ndarray(value.shape, value.dtype, buffer.data, offset, value.strides)
+    array[...] = value
+    return array

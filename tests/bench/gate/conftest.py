@@ -1,0 +1,56 @@
+import os
+import subprocess
+
+import pytest
+
+# A build backend in the repository itself, so that a build fetches nothing.
+PYPROJECT = """
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+"""
+BACKEND = """
+import glob, zipfile
+
+def build_wheel(directory, config_settings=None, metadata_directory=None):
+    name, info = "fastconv-0-py3-none-any.whl", "fastconv-0.dist-info"
+    with zipfile.ZipFile(f"{directory}/{name}", "w") as wheel:
+        for file in glob.glob("fastconv/*.py"):
+            wheel.write(file)
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\\nName: fastconv\\nVersion: 0\\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return name
+"""
+
+
+class Repository:
+    """A tiny project that installs a package named fastconv."""
+
+    def __init__(self, path):
+        self.path = path
+        (path / "fastconv").mkdir(parents=True)
+        self.git("init", "--initial-branch=main")
+        self.write({"pyproject.toml": PYPROJECT, "backend.py": BACKEND, "fastconv/__init__.py": ""})
+
+    def git(self, *arguments):
+        identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
+        environment = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
+        command = ["git", *identity, *arguments]
+        return subprocess.check_output(command, cwd=self.path, env=environment, text=True).strip()
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.path / name).write_text(text)
+
+    def commit(self, files, message="A change"):
+        self.write(files)
+        self.git("add", "--all")
+        self.git("commit", "--allow-empty", "--message", message)
+        return self.git("rev-parse", "HEAD")
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return Repository(tmp_path / "a project")
