@@ -1,5 +1,6 @@
 """The `fastconv` command."""
 
+import signal
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -58,6 +59,8 @@ def bench(
     given = {"size": size, "kernel": kernel, "dtype": dtype, "workers": workers}
     overrides = {key: _split(values) for key, values in given.items()}
     planned = session.schedule(suites or [], overrides, input, _split(only), backend or [])
+    for cause in signal.SIGINT, signal.SIGTERM:  # a background or cancelled job keeps its rows too
+        signal.signal(cause, signal.default_int_handler)
     results = session.execute(planned, out, timeout, _with_progress)
     if results.rows:
         # A file or a pipe has no width to fit, and its lines are better whole.

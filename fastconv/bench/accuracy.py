@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 BOUND = 1000.0
 CHUNK = 1 << 15  # outputs compared at a time, so that the temporaries stay in cache
 SAMPLED_PRODUCTS = 1 << 20
-# A float64 FFT's error stayed under 5 eps of max|x|·Σ|k| on photographs, spikes and sinusoids.
+# A float64 FFT's error stayed under 6 eps of max|x|·Σ|k| on photographs, spikes and sinusoids.
 FFT_SLACK = 32 * np.finfo(np.float64).eps
 
 

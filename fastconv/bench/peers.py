@@ -58,7 +58,7 @@ def _same_size(
     spare = [k - 1 - sum(pad) for k, pad in zip(kernel.shape, padding, strict=True)]
     anchor = [before for before, _ in padding]
     if min(spare) < 0:
-        extra = [(0, -amount) for amount in spare]
+        extra = [(0, -amount) for amount in spare] + [(0, 0)] * (x.ndim - kernel.ndim)
         return Call(lambda: run(np.pad(x, extra), anchor))
     if max(spare) > 0:
         crop = tuple(slice(n - amount) for n, amount in zip(x.shape, spare, strict=False))

@@ -48,7 +48,7 @@ class Row:
     error: float | None = None  # in eps of the output's own window sum
     prepare_seconds: float | None = None
     first_seconds: float | None = None
-    fresh: bool = False  # its process's first case, so the two above include import and compiling
+    fresh: bool = False  # the operation's first case, so the two above hold imports and compiling
     parts: dict[str, float] = field(default_factory=dict)  # seconds
     sizes: dict[str, int] = field(default_factory=dict)  # bytes
     peak_bytes: int | None = None
@@ -157,7 +157,7 @@ def as_csv(runs: dict[str, Results]) -> bytes:
         *([line.get(column) for column in columns] for line in lines),
     ]
     csv.writer(text).writerows(map(_inert, cells) for cells in table)
-    return text.getvalue().encode()
+    return text.getvalue().encode(errors="replace")
 
 
 def _inert(cell: Any) -> Any:

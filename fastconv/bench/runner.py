@@ -20,6 +20,7 @@ SECONDS_EACH = 0.25  # a slow contender leaves after FEWEST_ROUNDS once its call
 SLOW_CALL = 0.25  # seconds; a call this long averages the noise itself, and is timed once
 LIMITS_SECONDS = 120
 THREAD_VARIABLES = "OMP", "OPENBLAS", "MKL", "NUMBA"
+HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}  # has PyTorch ask for them, as NumPy does by itself
 # NumPy is everyone's; the time to import fastconv is fastconv's own.
 BOOT = """
 import numpy, time
@@ -84,7 +85,7 @@ class Runner:
                 if row.samples and (turn < FEWEST_ROUNDS or sum(row.samples) < SECONDS_EACH):
                     with _recording_failure(row):
                         estimate = min(row.samples)
-                        if turn == 0:  # a short call's estimate is still far too long
+                        if turn == 0 and estimate < 0.01:  # cold memory inflated it many times
                             estimate = process.ask("sample", estimate, timeout=self.timeout)
                         sample = process.ask("sample", estimate, timeout=self.timeout)
                         row.samples = [*row.samples, sample] if turn else [sample]
@@ -98,7 +99,7 @@ class Runner:
             _, workers, device = key
             boot = BOOT.format(confined=device == "cpu")  # a GPU's driver maps more than it uses
             threads = {f"{library}_NUM_THREADS": str(workers) for library in THREAD_VARIABLES}
-            self.processes[key] = Process(boot, threads)
+            self.processes[key] = Process(boot, threads | HUGE_PAGES)
         return self.processes[key]
 
     def _refuse_if_hopeless(self, row: Row) -> None:

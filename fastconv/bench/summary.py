@@ -122,6 +122,15 @@ class Group:
             backend, len(ratios), geometric_mean(ratios), min(ratios), worst_case, by_frequency
         )
 
+    def champion(self) -> str | None:
+        """Of the backends that won a case and ran the most, the one that led by most overall."""
+
+        def merit(backend: str) -> tuple[int, float]:
+            standing = self.standing(backend)
+            return (standing.cases, standing.mean) if standing else (0, 0)
+
+        return max(self.wins(), key=merit, default=None)
+
     def against_peers(self) -> list[Standing]:
         """The default call's standing, or each named method's if the default did not run."""
         contested = [c for c in self.contests if any(not row.ours for row in c.ranked)]

@@ -1,5 +1,6 @@
 """The far side of a backend's process: it prepares, checks and times one case at a time."""
 
+import copy
 import math
 import pickle
 import sys
@@ -17,7 +18,7 @@ from .operations import operations
 from .process import Failure
 from .results import Status
 
-BLOCK_SECONDS = 0.008  # one sample: long beside the clock and a wake-up, short beside the noise
+BLOCK_SECONDS = 0.006  # one sample: long beside the clock and a wake-up, short beside the noise
 
 
 class Worker:
@@ -29,23 +30,33 @@ class Worker:
 
     def __init__(self, import_seconds: float) -> None:
         self.import_seconds = import_seconds  # of fastconv, which its first case is charged with
-        self.fresh = True
+        self.attempted: set[str] = set()
 
     def prepare(self, contender: Contender, case: Case, folder: Path) -> dict[str, Any]:
         operation = operations()[case.operation]
-        inputs = pickle.loads((folder / "inputs").read_bytes())
+        # Copied, so that NumPy allocates the arrays, as it would a user's.
+        inputs = copy.deepcopy(pickle.loads((folder / "inputs").read_bytes()))
         self.check_file = folder / "check"
         start = perf_counter()
         self.backend = contender.load(operation)
         self.call = self.backend.prepare(case, inputs)
-        seconds = perf_counter() - start + self.import_seconds * (self.fresh and contender.ours)
-        return {"note": self.backend.note, "prepare_seconds": seconds, "sizes": {**self.call.sizes}}
+        seconds = perf_counter() - start
+        if contender.ours and not self.attempted:
+            seconds += self.import_seconds
+        fresh = case.operation not in self.attempted
+        self.attempted.add(case.operation)
+        sizes = dict(self.call.sizes)
+        return {
+            "note": self.backend.note,
+            "prepare_seconds": seconds,
+            "sizes": sizes,
+            "fresh": fresh,
+        }
 
     def first_call(self) -> dict[str, Any]:
         result, seconds = self._clocked_call()
         self._verify(result)
-        fresh, self.fresh = self.fresh, False
-        return {"first_seconds": seconds, "fresh": fresh}
+        return {"first_seconds": seconds}
 
     def second_call(self) -> dict[str, Any]:
         """Free of one-time costs. It is checked too, which catches a backend that spoils inputs."""

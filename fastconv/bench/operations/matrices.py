@@ -215,7 +215,7 @@ class MatrixProduct(GridOperation):
     """The textbook forms: build the whole matrix, then multiply. Ours, beside the direct loop."""
 
     name = "matrix_product"
-    title = "Correlation as a matrix product"
+    title = "Textbook matrix forms"
     keys = KEYS
 
     def inputs(self, case: Case) -> Inputs:

@@ -90,9 +90,11 @@ def write_report(runs: dict[str, Results], out: Path) -> Path:
 def _comparisons(groups: dict[str, list[Group]]) -> list[Comparison]:
     found: dict[str, Comparison] = {}
     for run, its_groups in groups.items():
-        for row in (row for group in its_groups for row in group.rows):
+        for varying, row in ((group.varying, row) for group in its_groups for row in group.rows):
             comparison = found.setdefault(row.operation, Comparison(row.title, {}))
-            comparison.cases.setdefault(row.case, {}).setdefault(row.backend, {})[run] = row
+            # Runs that differ in their threads alone are still worth setting side by side.
+            case = row.case if "workers" in varying else re.sub(r" workers=\d+", "", row.case)
+            comparison.cases.setdefault(case, {}).setdefault(row.backend, {})[run] = row
     return list(found.values())
 
 

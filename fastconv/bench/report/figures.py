@@ -11,6 +11,7 @@ from matplotlib.patches import Rectangle
 
 from .. import units
 from ..accuracy import BOUND
+from ..results import Row
 from ..summary import Contest, Group, by_backend, magnitude, pretty
 from .style import FAINT, INK, MUTED, canvas, colour, ink_on, legend, log_ticks, marker, short
 
@@ -27,18 +28,10 @@ def winners(group: Group) -> Figures:
         yield _lead_bars(group)
         return
     series = dict(islice(series.items(), MOST_LINES))
-    figure, axes = canvas(group.title, group.setting, 0.5 + 0.46 * len(series))
+    figure, axes = canvas(group.title, group.setting, 0.5 + 0.54 * len(series))
     for y, contests in enumerate(series.values()):
         for x, contest in enumerate(map(contests.get, steps)):
-            winner = contest and contest.winner
-            fill = colour(winner.backend) if winner else FAINT
-            axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fc=fill, ec="white", lw=2))
-            if contest and winner:
-                name = short(winner.backend.removeprefix("fastconv.").removeprefix("scipy."), 11)
-                lead = units.times(contest.lead) if contest.lead else units.seconds(winner.time)
-                style = {"color": ink_on(fill), "ha": "center", "va": "center"}
-                axes.text(x, y - 0.13, lead, style, weight="bold", size=10)
-                axes.text(x, y + 0.22, name, style, size=7.5)
+            _cell(axes, x, y, contest)
     axes.set(xlim=(-0.5, len(steps) - 0.5), ylim=(len(series) - 0.5, -0.5), xlabel=group.varying[0])
     axes.set_xticks(range(len(steps)), map(_tick, steps))
     axes.set_yticks(
@@ -47,6 +40,26 @@ def winners(group: Group) -> Figures:
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     yield figure
+
+
+def _cell(axes: Axes, x: int, y: int, contest: Contest | None) -> None:
+    winner = contest and contest.winner
+    fill = colour(winner.backend) if winner else FAINT
+    axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fc=fill, ec="white", lw=2))
+    style = {"color": ink_on(fill), "ha": "center", "va": "center", "size": 7}
+    if not (contest and winner):
+        axes.text(x, y, "no result" if contest else "not run", style, color=MUTED)
+        return
+    rival = contest.rival_of(winner)
+    lead = units.times(rival.time / winner.time) if rival else units.seconds(winner.time)
+    axes.text(x, y - 0.28, _nickname(winner), style)
+    axes.text(x, y + 0.02, lead, style, weight="bold", size=10.5)
+    if rival:
+        axes.text(x, y + 0.29, _nickname(rival), style, alpha=0.8)
+
+
+def _nickname(row: Row) -> str:
+    return short(row.backend.removeprefix("fastconv.").removeprefix("scipy."), 11)
 
 
 def _lead_bars(group: Group) -> Figure:
@@ -86,8 +99,7 @@ def _curves(group: Group, subtitle: str, steps: list[str], contests: list[Contes
         x = [at for at, contest in enumerate(contests) for row in contest.ranked if row in rows]
         work = np.array([row.flops or row.traffic for row in rows]) / 1e9
         rate = work / [row.time for row in rows]
-        slow, fast = (work / [pick(r.samples or [r.time]) for r in rows] for pick in (max, min))
-        axes.fill_between(x, slow, fast, color=colour(backend), alpha=0.16, lw=0)
+        axes.fill_between(x, *work / _quartiles(rows), color=colour(backend), alpha=0.16, lw=0)
         axes.plot(x, rate, **_look(backend), lw=2.2 if backend == "fastconv" else 1.2)
         ends[backend] = x[-1], rate[-1]
     axes.set(yscale="log", xlabel=group.varying[0], ylabel=_rate_unit(group))
@@ -124,8 +136,8 @@ def _dots(group: Group) -> Figure:
     figure, axes = canvas(group.title, group.setting, height)
     for backend, rows in backends.items():
         y = [at for at, contest in enumerate(contests) for row in contest.ranked if row in rows]
-        fastest, slowest = ([pick(r.samples or [r.time]) for r in rows] for pick in (min, max))
-        axes.hlines(y, fastest, slowest, color=colour(backend), alpha=0.4, lw=2)
+        fast, slow = _quartiles(rows)
+        axes.hlines(y, fast, slow, color=colour(backend), alpha=0.4, lw=2)
         axes.plot([row.time for row in rows], y, **_look(backend), ls="", label=short(backend, 20))
     axes.set(xscale="log", xlabel="time (less is better)", ylim=(len(contests) - 0.5, -0.5))
     axes.set_yticks(range(len(contests)), [short(group.label(contest), 36) for contest in contests])
@@ -193,8 +205,8 @@ def first_call(group: Group) -> Figures:
         if row.fresh and row.seconds
     }
     if costs:
-        subtitle = "import, preparation, any compiling, and one call"
-        yield _ranking(group.title, subtitle, costs, units.seconds, "time, in a new process")[0]
+        subtitle = "preparation and one call, with any import or compiling"
+        yield _ranking(group.title, subtitle, costs, units.seconds, "time for the first case")[0]
 
 
 def speed_ups(title: str, subtitle: str, ratios: dict[str, float]) -> Figure:
@@ -223,6 +235,10 @@ def _bars(
     axes.set(xticks=[], xlim=(0, max(lengths) or 1), ylim=(len(bars) - 0.5, -0.5), xlabel=meaning)
     axes.spines["bottom"].set_visible(False)
     return figure, axes
+
+
+def _quartiles(rows: list[Row]) -> np.ndarray:
+    return np.transpose([np.percentile(row.samples or [row.time], [25, 75]) for row in rows])
 
 
 def _look(backend: str) -> dict:

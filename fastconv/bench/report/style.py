@@ -34,6 +34,8 @@ SETTINGS: Any = {
     "legend.fontsize": 8,
     "savefig.dpi": 200,
 }
+# The ticks in each decade of a logarithmic axis, by the least ratio of its ends.
+TICKS = {2000: (1,), 60: (1, 3), 5: (1, 2, 5), 1: (1, 1.5, 2, 3, 5, 7)}
 
 # From the Okabe-Ito and Paul Tol palettes, made for colour-blind readers: cool hues are ours.
 # No palette keeps a dozen series apart, so markers differ too, and series are named in place.
@@ -69,7 +71,7 @@ def marker(backend: str) -> str:
 
 
 def ink_on(background: str) -> str:
-    return "white" if np.dot(to_rgb(background), (0.3, 0.59, 0.11)) < 0.56 else INK
+    return "white" if np.dot(to_rgb(background), (0.3, 0.59, 0.11)) < 0.5 else INK
 
 
 def short(name: str, limit: int = 26) -> str:
@@ -88,8 +90,8 @@ def canvas(title: str, subtitle: str, height: float) -> tuple[Figure, Axes]:
 
 def log_ticks(axis: Axis, show: Callable[[float], str]) -> None:
     low, high = sorted(axis.get_view_interval())
-    steps = (1,) if high > 150 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 5, 7)
-    axis.set_major_locator(LogLocator(subs=steps, numticks=6 if steps == (1,) else 12))
+    steps = next(steps for span, steps in TICKS.items() if high / low >= span)
+    axis.set_major_locator(LogLocator(subs=steps, numticks=12))
     axis.set_major_formatter(FuncFormatter(lambda value, _: show(value)))
     axis.set_minor_locator(NullLocator())
     axis.grid(True)
