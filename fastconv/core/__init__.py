@@ -1,0 +1,1 @@
+"""Geometry, boundaries and dtype rules. Imports nothing else of fastconv."""

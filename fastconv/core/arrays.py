@@ -1,0 +1,89 @@
+"""Taking arrays from the caller, and making room for results."""
+
+import contextlib
+import functools
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_NUMBERS = frozenset("?bBhHiIlLqQefdFD")
+SURELY_FITS = 1 << 26  # bytes; smaller requests are left to the allocator
+
+
+def checked_dtype(name: str, dtype: Any) -> np.dtype:
+    try:
+        checked = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(f"{name} must be a NumPy dtype such as np.float32, not {dtype!r}") from None
+    if checked.char not in _NUMBERS:
+        cast = "complex128" if checked.kind == "c" else "float64"
+        raise TypeError(
+            f"{name} has dtype {checked}, but must be bool, integer, float or complex of up to "
+            f"double precision: cast it, for example with .astype(np.{cast})"
+        )
+    return checked
+
+
+def as_array(name: str, value: Any) -> np.ndarray:
+    """`value` as a plain array, without a copy where it is one."""
+    if type(value) is np.ndarray:
+        return value
+    if np.ma.is_masked(value):
+        raise TypeError(
+            f"{name} has masked samples: fill them with .filled(), or leave an input's out with "
+            "correlate(..., nan='omit')"
+        )
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+
+
+def checked_out(out: Any, shape: tuple[int, ...], name: str = "out") -> np.ndarray:
+    if not isinstance(out, np.ndarray) or (type(out) is not np.ndarray and np.ma.isMA(out)):
+        raise TypeError(f"{name} must be a NumPy array without a mask, not {type(out).__name__}")
+    if out.shape != shape:
+        raise ValueError(f"{name} has shape {out.shape}, but the result has shape {shape}")
+    if not out.flags.writeable:
+        raise ValueError(f"{name} is read-only; pass a writable array")
+    return out
+
+
+def contiguous_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[i + 1 :]) for i in range(len(shape)))
+
+
+def describe_bytes(nbytes: int) -> str:
+    units = ["bytes", "kB", "MB", "GB", "TB", "PB", "EB"]
+    power = min(len(units) - 1, (len(str(nbytes)) - 1) // 3)
+    return f"{nbytes / 1000**power:.3g} {units[power]}"
+
+
+@functools.cache
+def memory_bytes() -> int:
+    """The machine's memory, or the container's share of it."""
+    limits = [2**62]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
+
+
+def too_large(what: str, nbytes: int, alternative: str) -> MemoryError:
+    return MemoryError(f"{what} needs {describe_bytes(nbytes)}, more than is free; {alternative}")
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype, alternative: str) -> np.ndarray:
+    """`np.empty`, refusing at once what an overcommitting system would grant and then kill."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes < SURELY_FITS or nbytes < memory_bytes():
+        try:
+            return np.empty(shape, dtype)
+        except MemoryError:
+            pass
+    raise too_large(f"a result of shape {shape} and dtype {dtype}", nbytes, alternative)

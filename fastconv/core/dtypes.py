@@ -1,0 +1,78 @@
+"""Which dtype a result has, and which one its sums are kept in."""
+
+from typing import Any
+
+import numpy as np
+
+FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+# Every integer below the bound, and so every partial sum, is exact in the dtype.
+EXACT_SUMS = ((2**24, FLOAT32), (2**53, FLOAT64), (2**63, INT64))
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    return dtype.kind in "biu"
+
+
+def real_part(dtype: np.dtype) -> np.dtype:
+    """The dtype of one component, in the same byte order."""
+    return np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def integer_range(dtype: np.dtype) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def result_dtype(source: np.dtype, kernel: np.dtype, requested: np.dtype | None) -> np.dtype:
+    natural = np.result_type(source, kernel).newbyteorder("=")
+    if requested is not None and natural.kind == "c" and requested.kind != "c":
+        raise TypeError(f"the result is complex, so it cannot be {requested}: ask for {natural}")
+    return natural if requested is None else requested
+
+
+def float_compute_dtype(source: np.dtype, result: np.dtype) -> np.dtype:
+    """float32 where it is precise enough for the result and can hold the samples."""
+    source, result = real_part(source), real_part(result)
+    narrow_result = result.itemsize <= (2 if is_integer(result) else 4)
+    return FLOAT32 if narrow_result and (is_integer(source) or source.itemsize <= 4) else FLOAT64
+
+
+def exact_compute_dtype(bound: int) -> np.dtype | None:
+    """The fastest dtype that adds integers exactly while no sum passes `bound`."""
+    return next((dtype for limit, dtype in EXACT_SUMS if bound < limit), None)
+
+
+def largest_magnitude(integers: Any) -> int:
+    return max(-int(integers.min()), int(integers.max())) if integers.size else 0
+
+
+def magnitude_sum(integers: np.ndarray) -> int:
+    """Σ|k|: exact below 2**53, and never too low."""
+    total = int(np.abs(integers, dtype=np.float64).sum())
+    return total if total < 2**53 else total + (total >> 30)
+
+
+def checked_fill(value: Any, result: np.dtype, exact: bool, name: str = "fillvalue") -> complex:
+    """The fill value as a Python number: an int wherever sums of integers stay exact with it."""
+    array = np.asarray(value)
+    if array.size != 1:
+        problem = (
+            "must be scalar or an array with one element"
+            if array.size
+            else "cannot be an empty array"
+        )
+        raise ValueError(f"`{name}` {problem}; got {value!r}")
+    number = array.item()
+    if not isinstance(number, int | float | complex):
+        raise ValueError(f"`{name}` must be a number, not {value!r}")
+    refusal = f"could not cast `{name}` directly to the output type: {result} cannot hold {value!r}"
+    if number.imag:
+        if result.kind != "c":
+            raise ValueError(f"{refusal}; pass a complex dtype=")
+        return number
+    real = number.real
+    whole = isinstance(real, int) or real.is_integer()
+    if exact and is_integer(result):
+        low, high = integer_range(result)
+        if not (whole and low <= real <= high):
+            raise ValueError(f"{refusal}; pass a dtype= that can")
+    return int(real) if exact and whole else float(real)

@@ -1,0 +1,44 @@
+"""Exact integer correlation whose sums may pass 64 bits on the way, or at the end."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastconv.core.dtypes import integer_range, largest_magnitude
+from fastconv.core.problem import OUT_OF_RANGE
+
+
+def _limbs(values: Any, count: int, bits: int) -> list[Any]:
+    """Digits in base 2**bits, lowest first. Only the last has a sign."""
+    shifted = [values >> min(bits * place, 64) for place in range(count)]
+    return [digit & ((1 << bits) - 1) for digit in shifted[:-1]] + shifted[-1:]
+
+
+def _array_limbs(values: np.ndarray, count: int, bits: int) -> list[np.ndarray]:
+    wide = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64)
+    return [np.asarray(limb, np.int64) for limb in _limbs(wide, count, bits)]
+
+
+def correlate_in_limbs(
+    correlate: Callable[[np.ndarray, np.ndarray, int], np.ndarray],
+    x: np.ndarray,
+    weights: np.ndarray,
+    fill: int,
+    result: np.ndarray,
+    clip: bool,
+) -> int:
+    """Correlate digits that are short enough for int64, and add the parts as Python integers."""
+    bits = (62 - weights.size.bit_length()) // 2
+    x_count = max(largest_magnitude(x), abs(fill)).bit_length() // bits + 1
+    weight_limbs = _array_limbs(weights, largest_magnitude(weights).bit_length() // bits + 1, bits)
+    x_limbs = zip(_array_limbs(x, x_count, bits), _limbs(fill, x_count, bits), strict=True)
+    total = np.zeros(result.shape, object)
+    for i, (x_limb, fill_limb) in enumerate(x_limbs):
+        for j, weight_limb in enumerate(weight_limbs):
+            total += correlate(x_limb, weight_limb, fill_limb).astype(object) << (bits * (i + j))
+    fitted = total != 0 if result.dtype.kind == "b" else total.clip(*integer_range(result.dtype))
+    if not clip and result.dtype.kind != "b" and np.any(fitted != total):
+        return OUT_OF_RANGE
+    result[...] = fitted
+    return 0

@@ -1,0 +1,72 @@
+"""What a correlation method is asked to do."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastconv.core.dtypes import real_part
+from fastconv.core.geometry import Axis, Geometry
+
+OUT_OF_RANGE, NOT_A_NUMBER = 1, 2  # what a run reports of integer results; 0 is success
+
+
+class Problem(NamedTuple):
+    """A real correlation between two arrays, described without their contents.
+
+    A method reads `source`, sums in `compute` (float32, float64 or int64) and writes `result`,
+    rounded to nearest and range-checked if that is an integer dtype. Strides are in bytes.
+    """
+
+    geometry: Geometry
+    source: np.dtype
+    source_strides: tuple[int, ...]
+    result: np.dtype
+    result_strides: tuple[int, ...]
+    compute: np.dtype
+    fill: tuple[Any, ...] = (0,)  # one value, or one for each index of `fill_axis`
+    fill_axis: int | None = None
+    clip: bool = False
+    exact: bool = False  # the samples and weights are integers, and each sum must be exact
+    skip_zeros: bool = False  # a weight of zero takes no part, even against NaN
+    factored: bool = False  # the weights are a 1-D factor for each axis of several taps, then a 1
+
+
+class Runner(NamedTuple):
+    """A method, prepared for one problem."""
+
+    # (workers, source, result, *operands) -> status
+    run: Callable[..., int]
+    # Weights in C order and the compute dtype -> operands. None passes them as they are.
+    pack: Callable[[np.ndarray], tuple] | None = None
+
+
+def split_complex(problem: Problem, complex_kernel: bool) -> Problem:
+    """The real problem over the same memory, with an axis for the real and imaginary parts.
+
+    A real kernel filters both parts alike. A complex one is a bank of two real kernels, one for
+    each part of the result, with one tap for each part of the input: see `split_weights`.
+    """
+    source, result, (fill,) = real_part(problem.source), real_part(problem.result), problem.fill
+    real = problem._replace(source=source, result=result, fill=(fill.real, fill.imag))
+    if not complex_kernel:
+        return real._replace(
+            geometry=Geometry((*problem.geometry, Axis(2))),
+            source_strides=(*problem.source_strides, source.itemsize),
+            result_strides=(*problem.result_strides, result.itemsize),
+            fill_axis=len(problem.geometry),
+        )
+    parts = problem.source.itemsize // source.itemsize
+    return real._replace(
+        geometry=Geometry((Axis(2, bank=True), Axis(parts, taps=parts), *problem.geometry)),
+        source_strides=(0, source.itemsize, *problem.source_strides),
+        result_strides=(result.itemsize, 0, *problem.result_strides),
+        fill_axis=1,
+    )
+
+
+def split_weights(weights: np.ndarray, source: np.dtype, compute: np.dtype) -> np.ndarray:
+    real, imaginary = weights.real.astype(compute), weights.imag.astype(compute)
+    if source.kind == "c":
+        return np.array([[real, -imaginary], [imaginary, real]])
+    return np.array([[real], [imaginary]])

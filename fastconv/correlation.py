@@ -1,0 +1,209 @@
+"""One correlation, from a geometry and dtypes to its result: what every filter function runs."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastconv import plan
+from fastconv.core import dtypes
+from fastconv.core.arrays import allocate, checked_out, contiguous_strides
+from fastconv.core.factors import SEARCH_SECONDS, factorise, join_factors, may_factor, outer
+from fastconv.core.geometry import Geometry
+from fastconv.core.limbs import correlate_in_limbs
+from fastconv.core.problem import NOT_A_NUMBER, Problem, Runner, split_complex, split_weights
+
+CACHED_ROUTES = 256
+MEMO_ENTRIES = 8
+TOO_LARGE = "pass a np.memmap as out=, or a Dask array as the input"
+
+
+class Correlation:
+    """All that follows from shapes, dtypes and options; the arrays come with each call.
+
+    `flip` reverses the kernel along its taps and `conjugate` conjugates it. With `chain`, a call
+    passes a list of one real 1-D factor for each axis in place of their outer product.
+    `dtype_argument` is what the caller's users pass to widen the result.
+    """
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        source: np.dtype,
+        kernel: np.dtype,
+        result: np.dtype | None = None,
+        *,
+        method: str = "auto",
+        fill: Any = 0,
+        flip: bool = False,
+        conjugate: bool = False,
+        clip: bool = False,
+        skip_zeros: bool = False,
+        chain: bool = False,
+        dtype_argument: str = "dtype",
+    ) -> None:
+        plan.candidates("correlate", method, "cpu")
+        self.geometry, self.shape = geometry, geometry.output_shape
+        self.source, self.dtype = source, dtypes.result_dtype(source, kernel, result)
+        self.method, self.clip, self.skip_zeros, self.chain = method, clip, skip_zeros, chain
+        self._dtype_argument = dtype_argument
+
+        integers = dtypes.is_integer(source) and dtypes.is_integer(kernel)
+        fill = dtypes.checked_fill(fill, self.dtype, integers)
+        self.fill = fill if geometry.reads_fill else 0
+        self._exact = integers and isinstance(fill, int) and self.dtype.kind != "c"
+        self._compute = dtypes.float_compute_dtype(source, self.dtype)
+        # A real kernel serves a complex input as it is; any other complex result needs both parts.
+        self._complex_kernel = self.dtype.kind == "c" and (kernel.kind == "c" or source.kind != "c")
+        self._widen_source = isinstance(self.fill, complex) and source.kind != "c"
+
+        self._kernel_shape = geometry.kernel_shape
+        self._reversal = geometry.reversal if flip else ()
+        self._conjugate = conjugate and kernel.kind == "c"
+        self._is_trivial = not (geometry.outputs and geometry.taps)
+
+    def __call__(
+        self,
+        x: np.ndarray,
+        kernel: Any,
+        out: np.ndarray | None = None,
+        workers: int | None = None,
+        memo: dict | None = None,
+    ) -> np.ndarray:
+        """Filter `x`. A caller whose kernel never changes keeps its packed form in `memo`."""
+        if out is None:
+            result = allocate(self.shape, self.dtype, TOO_LARGE)
+        else:
+            result = checked_out(out, self.shape)
+            if any(np.may_share_memory(out, a) for a in (x, *(kernel if self.chain else [kernel]))):
+                # Through a copy, so that an overflow leaves the input unharmed.
+                out[...] = self(x, kernel, None, workers, memo)
+                return out
+        if self._is_trivial:
+            result[...] = 0
+            return result
+        if self._widen_source:
+            x = x.astype(self.dtype)
+
+        compute = self._exact_compute(x, kernel) if self._exact else self._compute
+        if compute is None:
+            status = self._run_in_limbs(x, kernel, result, workers)
+        else:
+            key = x.dtype, x.strides, None if out is None else out.strides, compute
+            prepared = memo and memo.get(key)
+            if not prepared:
+                prepared = self._prepare(_route(self, *key), kernel, compute)
+                if memo is not None and len(memo) < MEMO_ENTRIES:
+                    memo[key] = prepared
+            status = prepared[0](workers, x, result, *prepared[1])
+        if status:
+            raise self._overflow(status)
+        return result
+
+    def _exact_compute(self, x: np.ndarray, kernel: Any) -> np.dtype | None:
+        """The dtype in which these integers add exactly; None if 64 bits are too few."""
+        gain = dtypes.magnitude_sum(outer(kernel) if self.chain else kernel)
+        low, high = dtypes.integer_range(self.source)
+        bound = gain * max(-low, high, abs(self.fill))
+        if bound >= 2**53:  # only now is a pass over the samples worth its time
+            bound = max(2**24, gain * max(dtypes.largest_magnitude(x), abs(self.fill), 1))
+        compute = dtypes.exact_compute_dtype(bound)
+        return dtypes.FLOAT64 if compute is None and self.dtype.kind == "f" else compute
+
+    def _weights(self, kernel: Any) -> np.ndarray:
+        """The kernel as the correlation sees it, with an axis for each of the input's."""
+        weights = outer(kernel) if self.chain else kernel
+        if weights.shape != self._kernel_shape:
+            weights = weights.reshape(self._kernel_shape)
+        if self._reversal:
+            weights = weights[self._reversal]
+        return weights.conj() if self._conjugate else weights
+
+    def _prepare(self, route: "_Route", kernel: Any, compute: np.dtype) -> tuple[Any, Sequence]:
+        problem, factors = route.problem, None
+        if self.chain and route.wants_factors:
+            factors = [factor[::-1] for factor in kernel] if self._reversal else kernel
+        elif self._complex_kernel:
+            source = self.dtype if self._widen_source else self.source
+            weights = split_weights(self._weights(kernel), source, compute)
+        else:
+            weights = np.ascontiguousarray(self._weights(kernel), compute)
+            if route.wants_factors and may_factor(weights):
+                factors = factorise(weights, problem.exact)
+        if factors is None:
+            runner = route.runner(False)
+        else:
+            runner, weights = route.runner(True), join_factors(factors, compute)
+        return runner.run, runner.pack(weights) if runner.pack else (weights,)
+
+    def _run_in_limbs(self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: Any) -> int:
+        method = "direct" if self.method == "separable" else self.method  # limbs do not factor
+
+        def correlate(samples: np.ndarray, weights: np.ndarray, fill: int) -> np.ndarray:
+            limb = Correlation(
+                self.geometry, samples.dtype, weights.dtype, method=method, fill=fill
+            )
+            return limb(samples, weights, None, workers)
+
+        return correlate_in_limbs(correlate, x, self._weights(kernel), self.fill, result, self.clip)
+
+    def _overflow(self, status: int) -> OverflowError:
+        if status & NOT_A_NUMBER:
+            return OverflowError(
+                f"the result holds NaN, which {self.dtype} cannot, even with clip=True: "
+                f"pass a float {self._dtype_argument}="
+            )
+        low, high = dtypes.integer_range(self.dtype)
+        return OverflowError(
+            f"a value of the result does not fit {self.dtype} ({low} to {high}): pass a wider "
+            f"{self._dtype_argument}=, or clip=True to saturate"
+        )
+
+    def problem(
+        self, source: np.dtype, strides: tuple, out_strides: tuple | None, compute: np.dtype
+    ) -> Problem:
+        problem = Problem(
+            self.geometry,
+            source,
+            strides,
+            self.dtype,
+            out_strides or contiguous_strides(self.shape, self.dtype.itemsize),
+            compute,
+            (self.fill,),
+            clip=self.clip,
+            exact=self._exact and dtypes.is_integer(self.dtype),
+            skip_zeros=self.skip_zeros,
+        )
+        return split_complex(problem, self._complex_kernel) if self.dtype.kind == "c" else problem
+
+
+class _Route:
+    """The methods for one layout: for any kernel, and for one that turns out to factor."""
+
+    def __init__(self, correlation: Correlation, *layout: Any) -> None:
+        self.problem, self._method = correlation.problem(*layout), correlation.method
+        self._runners: dict[bool, Runner] = {}
+        self.wants_factors = self._worth_factoring(0 if correlation.chain else SEARCH_SECONDS)
+
+    def _choose(self, factored: bool) -> tuple[plan.Method, Problem]:
+        problem = self.problem._replace(factored=factored)
+        return plan.choose("correlate", self._method, "cpu", problem), problem
+
+    def _worth_factoring(self, search_seconds: float) -> bool:
+        geometry = self.problem.geometry
+        if sum(axis.taps > 1 for axis in geometry) < 2 or any(axis.bank for axis in geometry):
+            return False
+        if self._method != "auto":
+            return self._method == "separable"
+        dense, factored = (row.cost(problem) for row, problem in map(self._choose, (False, True)))
+        return factored + 2 * search_seconds < dense  # the search runs on one thread
+
+    def runner(self, factored: bool) -> Runner:
+        if factored not in self._runners:
+            row, problem = self._choose(factored)
+            self._runners[factored] = row.prepare(problem)
+        return self._runners[factored]
+
+
+_route = functools.lru_cache(CACHED_ROUTES)(_Route)

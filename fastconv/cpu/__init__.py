@@ -1,0 +1,1 @@
+"""The CPU device: vectors, threads, and one module per method."""

@@ -1,0 +1,224 @@
+"""Runs a method's loop over every box of outputs: reader → loop → writer.
+
+A loop is a routine
+
+    loop(settings, source, weights, sums, plane_pitch, row_pitch, planes, rows, columns) -> int
+
+that fills planes × rows × columns of `sums` from the samples at `source`, which lie as the windows
+given to its `settings` say. Columns count single samples, depth included. A loop may round a box
+that is smaller than its granule up to that: the buffers have room for it.
+
+Where the dtypes and layouts allow, the loop reads the input and writes the result in place, and
+only the thin parts along the boundaries are copied.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastconv.cpu.grid import Grid, Window, row_pitch
+from fastconv.cpu.native import Operand, Pointer, Real, Scratch, advance, call, inline, routine
+from fastconv.cpu.reader import Reading, Span, Stretch, clamp, read_box
+from fastconv.cpu.threads import Job
+from fastconv.cpu.writer import WRITERS, Writing, range_limits
+
+SOURCE, RESULT, WEIGHTS = range(3)  # the operands of every correlation; a method may add more
+
+
+class Loop(NamedTuple):
+    address: int
+    settings: Callable[[list[Window]], tuple]  # the loop's record, for samples that lie this way
+    granule: tuple[int, int]  # the fewest rows and columns that the loop computes
+    in_place: bool = True  # whether it can read the input without a copy
+
+
+class _Boxes(NamedTuple):
+    spans: Pointer[Span]
+    ndim: int
+    box: Pointer[Stretch]
+    least_rows: int
+    least_columns: int
+    source: Pointer[Real]
+    result: Pointer[Real]
+    weights: Pointer[Real]
+    read: int
+    reading: Pointer[Any]
+    buffer: Pointer[Real]
+    buffer_size: int
+    loop: int
+    buffered: Pointer[Any]
+    unbuffered: Pointer[Any]
+    reads_in_place: int
+    write: int
+    writing: Pointer[Any]
+    sums: Pointer[Real]
+    plane_pitch: int
+    row_pitch: int
+    writes_in_place: int
+    result_plane_pitch: int
+    result_row_pitch: int
+
+
+@inline
+def _interior(span: Span, stretch: Stretch, least: int) -> tuple[int, int]:
+    """The outputs that can be read in place, cut so that no part of the box wastes a granule."""
+    stop = stretch.first + stretch.length
+    skipped = clamp(span.interior_first - stretch.first, 0, stretch.length)
+    first = stretch.first - (-skipped // least) * least
+    if span.interior_stop < stop:
+        stop = first + (span.interior_stop - first) // least * least
+    return (first, stop) if stop - first >= least else (0, 0)
+
+
+@inline
+def _run_part(boxes: _Boxes, in_place: bool) -> int:
+    """Compute the outputs in `boxes.box`."""
+    spans, box, last = boxes.spans, boxes.box, boxes.ndim - 1
+    source, result, weights = boxes.source, boxes.result, boxes.weights
+    for a in range(boxes.ndim):
+        source = advance(source, (box[a].first - spans[a].before) * spans[a].source_stride)
+        result = advance(result, box[a].first * spans[a].result_stride)
+        weights += box[a].first * spans[a].bank_stride
+    planes, rows, columns = box[last - 2].length, box[last - 1].length, box[last].length
+    whole = rows >= boxes.least_rows and columns >= boxes.least_columns
+    settings = boxes.unbuffered
+    if not in_place:
+        if not whole:  # stale bytes in the spare lanes could be subnormal, which is slow
+            for i in range(boxes.buffer_size):
+                boxes.buffer[i] = 0
+        call(boxes.read, boxes.reading, box)
+        source, settings = boxes.buffer, boxes.buffered
+    direct = whole and boxes.writes_in_place != 0
+    sums = result if direct else boxes.sums
+    plane_pitch = boxes.result_plane_pitch if direct else boxes.plane_pitch
+    pitch = boxes.result_row_pitch if direct else boxes.row_pitch
+    columns *= spans[last + 1].size
+    call(boxes.loop, settings, source, weights, sums, plane_pitch, pitch, planes, rows, columns)
+    return 0 if direct else call(boxes.write, boxes.writing, box + (last - 2), result)
+
+
+@routine
+def _run_box(job: Pointer[_Boxes], index: int) -> int:
+    boxes = job[0]
+    spans, box, last = boxes.spans, boxes.box, boxes.ndim - 1
+    in_place = boxes.reads_in_place != 0
+    for a in range(last, -1, -1):
+        span, first = spans[a], 0
+        if span.boxes > 1:
+            first = index % span.boxes * span.box
+            index //= span.boxes
+        box[a] = Stretch(first, clamp(span.outputs - first, 0, span.box))
+        if a < last - 1:
+            in_place &= first >= span.interior_first and first + box[a].length <= span.interior_stop
+    rows, columns = box[last - 1], box[last]
+    upper, lower = _interior(spans[last - 1], rows, boxes.least_rows)
+    left, right = _interior(spans[last], columns, boxes.least_columns)
+    row_stop, column_stop = rows.first + rows.length, columns.first + columns.length
+    if not (in_place and upper < lower and left < right):
+        upper, lower, left, right = row_stop, row_stop, column_stop, column_stop
+
+    status = 0
+    for part in range(5):  # above, inside, left, right, below
+        top = rows.first if part == 0 else lower if part == 4 else upper
+        bottom = upper if part == 0 else row_stop if part == 4 else lower
+        start = left if part == 1 else right if part == 3 else columns.first
+        stop = right if part == 1 else left if part == 2 else column_stop
+        if top < bottom and start < stop:
+            # A sliver grows back into its neighbour, whose outputs come out the same again.
+            top = clamp(bottom - boxes.least_rows, rows.first, top)
+            start = clamp(stop - boxes.least_columns, columns.first, start)
+            box[last - 1], box[last] = Stretch(top, bottom - top), Stretch(start, stop - start)
+            status |= _run_part(boxes, part == 1)
+    return status
+
+
+def _span(window: Window) -> Span:
+    dimension, axis = window.dimension, window.dimension.axis
+    interior = axis.interior()
+    return Span(
+        axis.size,
+        axis.before,
+        axis.boundary,
+        axis.stride,
+        axis.dilation,
+        axis.outputs,
+        interior.start,
+        interior.stop,
+        dimension.source_stride,
+        dimension.result_stride,
+        dimension.weight_stride * axis.bank,
+        dimension.fill_step,
+        window.box,
+        -(-axis.outputs // window.box),
+        window.phases,
+        window.halo,
+        window.pitch,
+        window.phase_pitch,
+    )
+
+
+def column_granule(grid: Grid, samples: int) -> int:
+    """The fewest columns that hold this many samples."""
+    return -(-samples // grid.depth.axis.size)
+
+
+def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -> Job:
+    """The job that runs `loop` on boxes of (planes, rows, columns), each at least its granule."""
+    problem, depth = grid.problem, grid.depth
+    compute, itemsize = problem.compute, problem.compute.itemsize
+    windows = grid.windows(box)
+    in_place = grid.windows_in_place(windows) if loop.in_place else None
+    spans = [_span(window) for window in (*windows, Window(depth, depth.axis.size, 1, 1))]
+    table = np.array(spans, np.int64)
+    planes, rows, columns = spans[-4:-1]
+
+    buffer_size = windows[0].phases * windows[0].phase_pitch
+    buffer = Scratch(buffer_size * itemsize)
+    step = columns.stride * columns.source_stride
+    contiguous = grid.is_contiguous(step, depth.source_stride, problem.source.itemsize)
+    sideways = not contiguous and depth.axis.size == 1 and 0 < abs(rows.source_stride) < abs(step)
+    with np.errstate(over="ignore"):
+        fill = np.array(problem.fill, compute)
+    reading = Reading(table, len(windows), Operand(SOURCE), fill, buffer, contiguous, sideways)
+
+    pitch = row_pitch(box[2] * depth.axis.size, itemsize)
+    sums = Scratch(box[0] * box[1] * pitch * itemsize)
+    rows_contiguous = grid.is_contiguous(
+        columns.result_stride, depth.result_stride, problem.result.itemsize
+    )
+    limits = range_limits(compute, problem.result)
+    writing = Writing(
+        table[-4:], sums, box[1] * pitch, pitch, rows_contiguous, *limits, problem.clip
+    )
+    aligned = not (planes.result_stride % itemsize or rows.result_stride % itemsize)
+
+    buffered = loop.settings(windows)
+    record = _Boxes(
+        spans=table,
+        ndim=len(windows),
+        box=Scratch(16 * len(windows)),
+        least_rows=loop.granule[0],
+        least_columns=column_granule(grid, loop.granule[1]),
+        source=Operand(SOURCE),
+        result=Operand(RESULT),
+        weights=Operand(WEIGHTS),
+        read=read_box.compile(Source=problem.source, Real=compute),
+        reading=reading,
+        buffer=buffer,
+        buffer_size=buffer_size,
+        loop=loop.address,
+        buffered=buffered,
+        unbuffered=loop.settings(in_place) if in_place else buffered,
+        reads_in_place=bool(in_place),
+        write=WRITERS[problem.result.kind].compile(Real=compute, Result=problem.result),
+        writing=writing,
+        sums=sums,
+        plane_pitch=box[1] * pitch,
+        row_pitch=pitch,
+        writes_in_place=problem.result == compute and rows_contiguous and aligned,
+        result_plane_pitch=planes.result_stride // itemsize,
+        result_row_pitch=rows.result_stride // itemsize,
+    )
+    return Job(_run_box.compile(Real=compute), record, math.prod(s.boxes for s in spans), seconds)

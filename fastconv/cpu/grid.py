@@ -1,0 +1,208 @@
+"""A problem of any shape, arranged as the loops see it, and cut into boxes of outputs.
+
+The loops know three axes, (planes, rows, columns), and vectorise along columns. Further axes come
+before those, one output at a time. A short last axis that is not filtered, such as colour, is the
+`depth` of each column, so that channels-last rows stay contiguous.
+"""
+
+import math
+from typing import NamedTuple
+
+from fastconv.core.arrays import contiguous_strides
+from fastconv.core.boundary import FILL
+from fastconv.core.geometry import Axis
+from fastconv.core.problem import Problem
+from fastconv.cpu.host import CACHE_LINE
+from fastconv.cpu.simd import lanes_of
+
+MAX_DEPTH = 64  # a longer last axis fills vectors well enough as the columns
+BUFFER_BYTES = 256 << 10  # a box's samples and results stay in L2 together
+LINE_SAMPLES = 192  # starting a row costs as much as copying this many samples
+TASKS = 32  # enough to even out the threads, where each still has TASK_SECONDS of work
+TASK_SECONDS = 3e-6
+LONGEST_TASK_SECONDS = 0.02
+
+
+class Dimension(NamedTuple):
+    axis: Axis
+    source_stride: int = 0  # bytes
+    result_stride: int = 0
+    weight_offset: int = 0  # of this axis's factor, in a factored problem
+    weight_stride: int = 0  # elements
+    fill_step: int = 0
+
+
+UNIT = Dimension(Axis(1))
+
+
+class Window(NamedTuple):
+    """Where one axis's samples lie for a loop, in elements.
+
+    Tap t of output i is at (t % phases)·phase_pitch + (i + t // phases · jump)·pitch. Splitting
+    a strided axis into phases puts consecutive outputs next to each other, so that loops need no
+    strided loads; one phase for each tap skips the gaps of a wide dilation.
+    """
+
+    dimension: Dimension
+    box: int  # outputs
+    phases: int
+    jump: int
+    pitch: int = 0
+    phase_pitch: int = 0
+
+    @property
+    def halo(self) -> int:
+        return (-(-self.dimension.axis.taps // self.phases) - 1) * self.jump
+
+    def offset(self, tap: int) -> int:
+        return tap % self.phases * self.phase_pitch + tap // self.phases * self.jump * self.pitch
+
+
+def _window(dimension: Dimension, box: int) -> Window:
+    axis = dimension.axis
+    common = math.gcd(axis.stride, axis.dilation)
+    shared = Window(dimension, box, min(axis.taps, axis.stride // common), axis.dilation // common)
+    if shared.phases * (box + shared.halo) <= axis.taps * box:
+        return shared
+    return Window(dimension, box, axis.taps, 1)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def row_pitch(samples: int, itemsize: int) -> int:
+    """An odd number of cache lines, so that the rows of a tile fall into different cache sets."""
+    return (-(-samples * itemsize // CACHE_LINE) | 1) * CACHE_LINE // itemsize
+
+
+def _dimensions(problem: Problem) -> list[Dimension]:
+    geometry = problem.geometry
+    weight_strides = contiguous_strides(geometry.kernel_shape, 1)
+    dimensions, offset = [], 0
+    for number, axis in enumerate(geometry):
+        source_stride = problem.source_strides[number]
+        if axis.size == 1 and axis.boundary != FILL:  # one sample everywhere: nothing to extend
+            axis, source_stride = axis._replace(before=0, after=0, size=_padded(axis)), 0
+        weights = (offset, 1) if problem.factored else (0, weight_strides[number])
+        offset += axis.taps if axis.taps > 1 else 0
+        strides = source_stride, problem.result_strides[number]
+        dimensions.append(Dimension(axis, *strides, *weights, int(number == problem.fill_axis)))
+    return [d for d in dimensions if not (d.axis.is_batch and d.axis.size == 1)]
+
+
+def _padded(axis: Axis) -> int:
+    return axis.size + axis.before + axis.after
+
+
+def _merged(outer: Dimension, inner: Dimension) -> Dimension | None:
+    """Two unfiltered axes as one, where both arrays lie that way."""
+    size = inner.axis.size
+    plain = all(d.axis.is_batch and not d.axis.bank and not d.fill_step for d in (outer, inner))
+    if plain and outer[1:3] == (inner.source_stride * size, inner.result_stride * size):
+        return inner._replace(axis=Axis(outer.axis.size * size))
+    return None
+
+
+class Grid:
+    """`dimensions` ends with planes, rows and columns; `depth` is the axis inside a column."""
+
+    def __init__(self, problem: Problem, fold_depth: bool = True) -> None:
+        self.problem = problem
+        free: list[Dimension] = []
+        for dimension in _dimensions(problem):
+            merged = _merged(free[-1], dimension) if free else None
+            free[len(free) - bool(merged) :] = [merged or dimension]
+
+        self.depth = UNIT
+        if fold_depth and len(free) > 1:
+            last = free[-1].axis
+            if last.is_batch and not last.bank and last.size <= MAX_DEPTH:
+                self.depth = free.pop()
+        # Along these the weights or the fill value change, so a box holds one of their outputs.
+        pinned = [d for d in free if d.axis.bank or d.fill_step]
+        free = [d for d in free if not (d.axis.bank or d.fill_step)]
+        free[:0] = [UNIT] * (3 - len(free))
+
+        longest = max(range(len(free)), key=lambda i: free[i].axis.outputs)
+        width = free[-1].axis.outputs * self.depth.axis.size
+        if width < lanes_of(problem.compute) and free[longest].axis.outputs > 4 * width:
+            free.append(free.pop(longest))  # strided copies cost less than empty lanes
+        deepest = max(range(len(free) - 1), key=lambda i: free[i].axis.taps)
+        if free[-2].axis.taps == 1 < free[deepest].axis.taps:
+            free.insert(-1, free.pop(deepest))  # loads are shared between the taps of the rows
+        self.dimensions = pinned + free
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The outputs along planes, rows and columns."""
+        planes, rows, columns = (d.axis.outputs for d in self.dimensions[-3:])
+        return planes, rows, columns
+
+    def windows(self, box: tuple[int, ...]) -> list[Window]:
+        """How a box's samples lie once the reader has copied them, for each dimension."""
+        boxes = (1,) * (len(self.dimensions) - 3) + box
+        windows: list[Window] = []
+        pitch = self.depth.axis.size
+        for window in reversed(list(map(_window, self.dimensions, boxes))):
+            phase_pitch = (window.box + window.halo) * pitch
+            if not windows:
+                phase_pitch = row_pitch(phase_pitch, self.problem.compute.itemsize)
+            windows.append(window._replace(pitch=pitch, phase_pitch=phase_pitch))
+            pitch = phase_pitch * window.phases
+        return windows[::-1]
+
+    def windows_in_place(self, windows: list[Window]) -> list[Window] | None:
+        """The same for the input itself, if a loop can read its interior without a copy."""
+        problem, itemsize = self.problem, self.problem.compute.itemsize
+        strides = [window.dimension.source_stride for window in windows]
+        if (
+            problem.source == problem.compute
+            and self.is_contiguous(strides[-1], self.depth.source_stride, itemsize)
+            and all(w.phases == w.dimension.axis.stride == 1 for w in windows)
+            and not any(stride % itemsize for stride in strides)
+        ):
+            return [w._replace(pitch=s // itemsize) for w, s in zip(windows, strides, strict=True)]
+        return None
+
+    def is_contiguous(self, column_stride: int, depth_stride: int, itemsize: int) -> bool:
+        depth = self.depth.axis.size
+        return column_stride == depth * itemsize and (depth == 1 or depth_stride == itemsize)
+
+    def choose_box(self, granule: tuple[int, int, int], seconds: float) -> tuple[int, int, int]:
+        """Grow a box from `granule`, each time along the axis that saves most copying."""
+        shape, depth = self.shape, self.depth.axis.size
+        # With fewer tasks than this, or longer ones, threads and Ctrl-C would wait.
+        wanted = min(max(seconds / TASKS, TASK_SECONDS), LONGEST_TASK_SECONDS)
+        most_outputs = self.problem.geometry.outputs / depth * wanted / seconds
+        outer = math.prod(d.axis.taps for d in self.dimensions[:-3])
+        sideways = abs(self.dimensions[-2].source_stride) < abs(self.dimensions[-1].source_stride)
+
+        def copied(box: list[int], line: int = 0) -> int:
+            windows = map(_window, self.dimensions[-3:], box)
+            planes, rows, columns = (w.phases * (w.box + w.halo) for w in windows)
+            if sideways and shape[1] > 1:
+                return outer * planes * (rows + line // 4) * (columns * depth + line // 4)
+            return outer * planes * rows * (columns * depth + line)
+
+        room = BUFFER_BYTES // self.problem.compute.itemsize
+        box = list(shape)
+        if math.prod(box) > most_outputs or copied(box) > room:
+            box = list(map(min, granule, shape))
+            room = max(room, 3 * copied(box))
+            while True:
+                grown = [[*box[:i], min(2 * box[i], shape[i]), *box[i + 1 :]] for i in (2, 1, 0)]
+                fit = [
+                    g
+                    for g in grown
+                    if g != box and math.prod(g) <= most_outputs and copied(g) <= room
+                ]
+                if not fit:
+                    break
+                box = min(fit, key=lambda g: copied(g, LINE_SAMPLES) / math.prod(g))
+        # Equal boxes, each a whole number of granules.
+        planes, rows, columns = (
+            round_up(-(-size // -(-size // extent)), unit)
+            for size, extent, unit in zip(shape, box, granule, strict=True)
+        )
+        return planes, rows, columns

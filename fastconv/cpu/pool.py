@@ -1,0 +1,189 @@
+"""The worker threads, and the machine code in which they and their callers share out tasks.
+
+Workers never return to the interpreter. Each spins on its mailbox for about 0.1 ms after a job,
+so that a run of short calls pays under a microsecond for each hand-off, and then sleeps on a
+lock. A caller hires whichever workers are free, takes a share itself, and withdraws the offers
+that nobody picked up: it never waits for a thread that has not started.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastconv.cpu.host import BOUNDS_CHECKED, CACHE_LINE
+from fastconv.cpu.native import advance, call, inline, routine
+from fastconv.cpu.native.atomics import atomic_load, fetch_add, pause, replace_if
+from fastconv.cpu.native.pointer import POINTER_WORDS, address_of, words_at
+from fastconv.cpu.native.record import OWN_AREA, Layout, whole_lines
+
+MAX_WORKERS = 256
+SPINS = 4096  # pauses of about 25 ns
+NAP_MICROSECONDS = 30
+LINE = CACHE_LINE // 8
+
+# The words of a job's header; the record and then its patches follow.
+POOL, WORK, TASK, RECORD_WORDS, PATCHES, AREA_BYTES, HEADER_WORDS = range(7)
+# The words of a post, which opens each thread's part of the scratch memory.
+NEXT, STOP, FINISHED, STATUS, SEAT, SEATS, JOB, OPERANDS, HIRED = range(9)
+POST_BYTES = 2 * CACHE_LINE
+# The pool's own words; one line for each worker follows, its mailbox and then its lock.
+THREADS, ACQUIRE, RELEASE, ALWAYS_LOCKED = range(4)
+IDLE, ASLEEP, BUSY = range(3)  # any other value in a mailbox is the address of a post
+
+# CPython's and NumPy's stable layouts: a tuple's items, and an array's data.
+TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
+
+
+@inline
+def _operand(operands: int, position: int) -> int:
+    return words_at(words_at(operands)[TUPLE_ITEMS + position])[ARRAY_DATA]
+
+
+@routine
+def _work(post_address: int) -> int:
+    """Copy the job's record for this thread, then run its own tasks and whatever others left."""
+    post = words_at(post_address)
+    job, record = words_at(post[JOB]), advance(post, POST_BYTES)
+    for i in range(job[RECORD_WORDS]):
+        record[i] = job[HEADER_WORDS + i]
+    patches = job + (HEADER_WORDS + job[RECORD_WORDS])
+    for i in range(job[PATCHES]):
+        word, source = patches[2 * i], patches[2 * i + 1]
+        if source == OWN_AREA:
+            record[word] += address_of(record)
+        elif BOUNDS_CHECKED:  # each operand is then an array of its pointer's words
+            for j in range(POINTER_WORDS):
+                record[word + j] = words_at(_operand(post[OPERANDS], source))[j]
+        else:
+            record[word] = _operand(post[OPERANDS], source)
+    seat, seats, status = post[SEAT], post[SEATS], 0
+    for i in range(seats):
+        owner = advance(post, ((seat + i) % seats - seat) * (POST_BYTES + job[AREA_BYTES]))
+        while True:
+            index = fetch_add(owner + NEXT, 1)
+            if index >= owner[STOP]:
+                break
+            status |= call(job[TASK], record, index)
+    return status
+
+
+@routine
+def _lead(job: int, operands: int, first: int, stop: int, seats: int) -> int:
+    """Run tasks first to stop. `operands` is a tuple of the scratch memory and the arrays."""
+    pool = words_at(words_at(job)[POOL])
+    posts = words_at((_operand(operands, 0) + CACHE_LINE - 1) & -CACHE_LINE)
+    spacing = POST_BYTES + words_at(job)[AREA_BYTES]
+    for seat in range(seats):
+        post = advance(posts, seat * spacing)
+        # Neighbouring tasks stay with one thread, and with the same one in the next call.
+        post[NEXT] = first + (stop - first) * seat // seats
+        post[STOP] = first + (stop - first) * (seat + 1) // seats
+        post[SEAT], post[SEATS], post[JOB], post[OPERANDS] = seat, seats, job, operands + 8
+        post[FINISHED] = 0
+    hired, worker = 0, 1
+    while hired + 1 < seats and worker <= pool[THREADS]:
+        mailbox, post = pool + worker * LINE, advance(posts, (hired + 1) * spacing)
+        state = atomic_load(mailbox)
+        if state < BUSY and replace_if(mailbox, state, address_of(post)):
+            post[HIRED] = worker
+            hired += 1
+            if state == ASLEEP:
+                call(pool[RELEASE], mailbox[1])
+        worker += 1
+    status = call(words_at(job)[WORK], address_of(posts))
+    for seat in range(hired):
+        post = advance(posts, (seat + 1) * spacing)
+        if not replace_if(pool + post[HIRED] * LINE, address_of(post), IDLE):
+            spins = 0
+            while not atomic_load(post + FINISHED):
+                pause()
+                spins += 1
+                if spins > SPINS:  # the worker may be waiting for this very core
+                    call(pool[ACQUIRE], pool[ALWAYS_LOCKED], NAP_MICROSECONDS, 0)
+            status |= post[STATUS]
+    return status
+
+
+@routine
+def _serve(pool_address: int, work: int, worker: int) -> int:
+    pool = words_at(pool_address)
+    mailbox, spins = pool + worker * LINE, 0
+    while pool[THREADS]:
+        state = atomic_load(mailbox)
+        if state > BUSY and replace_if(mailbox, state, BUSY):
+            post = words_at(state)
+            post[STATUS] = call(work, state)
+            replace_if(mailbox, BUSY, IDLE)
+            fetch_add(post + FINISHED, 1)
+            spins = 0
+        elif spins > SPINS and replace_if(mailbox, IDLE, ASLEEP):
+            call(pool[ACQUIRE], mailbox[1], -1, 0)
+            spins = 0
+        else:
+            pause()
+            spins += 1
+    return 0
+
+
+def _c_function(name: str, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(ctypes.c_void_p, *arguments)((name, ctypes.pythonapi))
+
+
+def _entry(address: int, arguments: int) -> Callable[..., int]:
+    """A routine of int arguments as a Python function that releases the GIL."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)(address)
+
+
+class Pool:
+    """The process's one pool. Its locks are CPython's: portable, and usable without the GIL."""
+
+    def __init__(self) -> None:
+        words = (MAX_WORKERS + 1) * LINE
+        # Never freed, since workers still spin on it while the interpreter shuts down.
+        memory = _c_function("PyMem_RawMalloc", ctypes.c_size_t)(8 * words + CACHE_LINE)
+        self._address = whole_lines(memory)
+        self._words: Any = (ctypes.c_int64 * words).from_address(self._address)
+        self._work, self._serve = _work.compile(), _entry(_serve.compile(), 3)
+        self.lead = _entry(_lead.compile(), 5)
+        self._empty()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._empty)
+
+    def _empty(self) -> None:
+        self.threads = 0
+        self._growing = threading.Lock()
+        self._words[THREADS] = 0
+        for word, name in (ACQUIRE, "acquire_lock_timed"), (RELEASE, "release_lock"):
+            self._words[word] = ctypes.cast(_c_function(f"PyThread_{name}"), ctypes.c_void_p).value
+        self._words[ALWAYS_LOCKED] = self._held_lock()
+
+    def _held_lock(self) -> int:
+        lock = _c_function("PyThread_allocate_lock")()
+        _c_function("PyThread_acquire_lock", ctypes.c_void_p, ctypes.c_int)(lock, 0)
+        return lock
+
+    def grow(self, threads: int) -> None:
+        # Where the system allows no more threads, callers do the work themselves.
+        with self._growing, contextlib.suppress(RuntimeError):
+            for worker in range(self.threads + 1, threads + 1):
+                self._words[worker * LINE : worker * LINE + 2] = [IDLE, self._held_lock()]
+                self._words[THREADS] = self.threads = worker
+                arguments = self._address, self._work, worker
+                threading.Thread(
+                    None, self._serve, f"fastconv-{worker}", arguments, daemon=True
+                ).start()
+
+    def job_words(self, task: int, layout: Layout) -> np.ndarray:
+        header = [self._address, self._work, task]
+        sizes = [len(layout.words), len(layout.patches), layout.area_bytes]
+        patches = [word for patch in layout.patches for word in patch]
+        return np.array(header + sizes + layout.words + patches, np.int64)
+
+
+shared_pool = functools.cache(Pool)  # two first callers may each build one, which is harmless

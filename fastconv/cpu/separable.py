@@ -1,0 +1,157 @@
+"""The separable method: a kernel that is an outer product, applied as one 1-D pass for each axis.
+
+Every pass is the direct loop. The axes before the rows are reduced first, across the whole box;
+then the rows and the columns take turns on a few rows at a time, which stay in L1.
+"""
+
+import math
+from typing import NamedTuple
+
+from fastconv.core.problem import Problem, Runner
+from fastconv.cpu import direct, tiles
+from fastconv.cpu.boxes import Loop, box_job, column_granule
+from fastconv.cpu.grid import UNIT, Grid, Window, row_pitch
+from fastconv.cpu.native import Pointer, Real, Scratch, call, routine
+from fastconv.cpu.tiles import ROWS, Stencil
+
+REQUIRES = "one real kernel that is an outer product of 1-D kernels"
+ONE = Window(UNIT, 1, 1, 1)
+
+
+class _Pass(NamedTuple):
+    stencil: Pointer[Stencil]
+    factor: int  # where its weights start
+    sums: Pointer[Real]
+    pitch: int
+    rows: int
+    columns: int
+
+
+class _Passes(NamedTuple):
+    direct: int
+    leading: Pointer[_Pass]
+    leading_count: int
+    plane_pitch: int
+    row_pitch: int
+    down: _Pass  # its `columns` are those beyond the box's own
+    across: _Pass
+    least_columns: int
+
+
+@routine
+def run_passes(
+    settings: Pointer[_Passes],
+    source: Pointer[Real],
+    weights: Pointer[Real],
+    sums: Pointer[Real],
+    plane_pitch: int,
+    row_pitch: int,
+    planes: int,
+    rows: int,
+    columns: int,
+) -> int:
+    passes = settings[0]
+    loop, down, across = passes.direct, passes.down, passes.across
+    for number in range(passes.leading_count):
+        step = passes.leading[number]
+        factor = weights + step.factor
+        call(
+            loop, step.stencil, source, factor, step.sums, 0, step.pitch, 1, step.rows, step.columns
+        )
+        source = step.sums
+    wide = down.columns + (columns if columns > passes.least_columns else passes.least_columns)
+    last_row = rows - ROWS if rows > ROWS else 0
+    for plane in range(planes):
+        for top in range(0, rows, ROWS):
+            row = top if top < last_row else last_row
+            samples = source + (plane * passes.plane_pitch + row * passes.row_pitch)
+            results = sums + (plane * plane_pitch + row * row_pitch)
+            call(
+                loop,
+                down.stencil,
+                samples,
+                weights + down.factor,
+                down.sums,
+                0,
+                down.pitch,
+                1,
+                ROWS,
+                wide,
+            )
+            factor = weights + across.factor
+            call(loop, across.stencil, down.sums, factor, results, 0, row_pitch, 1, ROWS, columns)
+    return 0
+
+
+def _filtered_axes(problem: Problem) -> list[int]:
+    return [axis.taps for axis in problem.geometry if axis.taps > 1]
+
+
+def _settings(grid: Grid, windows: list[Window], loop: int) -> _Passes:
+    problem, itemsize = grid.problem, grid.problem.compute.itemsize
+    least_columns = tiles.granule(problem.compute, False)[1]
+    *leading, rows, columns = windows
+
+    def stencil(rows: Window, columns: Window, flat: bool = False) -> Stencil:
+        return tiles.make_stencil([ONE, rows, columns], flat, problem.skip_zeros)
+
+    def factor(window: Window) -> int:  # the weights end with a 1, for an axis of one tap
+        filtered = window.dimension.axis.taps > 1
+        return window.dimension.weight_offset if filtered else sum(_filtered_axes(problem))
+
+    # In the reader's buffer, everything inside an axis is one contiguous run to filter along it.
+    passes = [
+        _Pass(
+            stencil(w, ONE, w.box < ROWS),
+            factor(w),
+            Scratch(w.box * w.pitch * itemsize),
+            w.pitch,
+            w.box,
+            w.pitch,
+        )
+        for w in leading
+        if w.dimension.axis.taps > 1
+    ]
+    beyond = (columns.phases - 1) * columns.phase_pitch + columns.halo * columns.pitch
+    pitch = row_pitch(columns.box * columns.pitch + beyond, itemsize)
+    down = _Pass(
+        stencil(rows, ONE), factor(rows), Scratch(ROWS * pitch * itemsize), pitch, ROWS, beyond
+    )
+    across = down._replace(
+        stencil=stencil(ONE._replace(pitch=pitch), columns), factor=factor(columns)
+    )
+    return _Passes(
+        loop, passes, len(passes), leading[-1].pitch, rows.pitch, down, across, least_columns
+    )
+
+
+def supports(problem: Problem) -> bool:
+    return problem.factored or len(_filtered_axes(problem)) < 2
+
+
+def cost(problem: Problem) -> float:
+    if not problem.factored:
+        return math.nextafter(direct.cost(problem), math.inf)
+    *others, last = _filtered_axes(problem)
+    operations = sum(direct.operations(taps, True) for taps in others) + direct.operations(
+        last, False
+    )
+    return tiles.seconds(Grid(problem), operations * (1.3 if len(others) > 1 else 1))
+
+
+def prepare(problem: Problem) -> Runner:
+    if not problem.factored:  # a 1-D kernel is its own factor
+        return direct.prepare(problem)
+    grid, seconds = Grid(problem), cost(problem)
+    rows, samples = tiles.granule(problem.compute, False)
+    through_planes = any(d.axis.taps > 1 for d in grid.dimensions[:-2])
+    planes = ROWS if grid.dimensions[-3].axis.taps > 1 and grid.shape[0] >= ROWS else 1
+    box = grid.choose_box((planes, rows, column_granule(grid, samples)), seconds)
+    address = direct.cover.compile(Real=problem.compute)
+    loop = Loop(
+        run_passes.compile(Real=problem.compute),
+        lambda windows: _settings(grid, windows, address),
+        (rows, samples),
+        in_place=not through_planes,
+    )
+    return Runner(box_job(grid, box, loop, seconds))

@@ -1,0 +1,75 @@
+"""The one driver: runs a routine's numbered tasks on the shared pool."""
+
+import threading
+import time
+
+import numpy as np
+
+from fastconv.core.workers import default_workers
+from fastconv.cpu.host import BOUNDS_CHECKED, CACHE_LINE
+from fastconv.cpu.native.record import Layout, pointer_words
+from fastconv.cpu.pool import MAX_WORKERS, POST_BYTES, shared_pool
+
+SECONDS_PER_THREAD = 3e-6  # with less work than this, the hand-off costs more than it saves
+ROUND_SECONDS = 0.05  # how long the interpreter, and so Ctrl-C, waits
+KEPT_SCRATCH_BYTES = 16 << 20  # the most that a calling thread keeps between calls
+
+
+class _PerThread(threading.local):
+    scratch = np.empty(0, np.uint8)
+
+
+_per_thread = _PerThread()
+
+
+class Job:
+    """`task(record, index)` for each index below `count`, prepared to run many times.
+
+    `task` is the address of a routine `(Pointer[Record], int) -> int`. Each thread sees its own
+    copy of `record`, with its `Scratch` and the call's `Operand`s filled in. Tasks run in any
+    order, so a result is the same for any number of workers as long as `count` is. `seconds` is
+    a rough estimate of the whole job on one thread. A job may be called from several threads.
+    """
+
+    def __init__(self, task: int, record: tuple, count: int, seconds: float) -> None:
+        layout, self._pool = Layout(record), shared_pool()
+        words = self._pool.job_words(task, layout)
+        self._alive = words, layout.arrays
+        self._address = words.__array_interface__["data"][0]
+        self._seat_bytes = POST_BYTES + layout.area_bytes
+        self._count, self._seconds = count, seconds
+        self._useful_seats = max(1, min(count, MAX_WORKERS, int(seconds / SECONDS_PER_THREAD)))
+
+    def __call__(self, workers: int | None, *operands: np.ndarray) -> int:
+        """Run the tasks on these NumPy arrays. Returns their results, or-ed together.
+
+        A result other than zero may keep later tasks from running.
+        """
+        seats = self._useful_seats
+        if seats > 1:
+            seats = min(seats, workers or default_workers())
+            if self._pool.threads < seats - 1:
+                self._pool.grow(seats - 1)
+        scratch = _per_thread.scratch
+        if len(scratch) < seats * self._seat_bytes + CACHE_LINE:
+            scratch = np.zeros(seats * self._seat_bytes + CACHE_LINE, np.uint8)
+            if len(scratch) <= KEPT_SCRATCH_BYTES:
+                _per_thread.scratch = scratch
+        if BOUNDS_CHECKED:
+            arrays = (scratch, *(np.array(pointer_words(operand)) for operand in operands))
+        else:
+            arrays = (scratch, *operands)
+        if self._seconds < ROUND_SECONDS:
+            return self._pool.lead(self._address, id(arrays), 0, self._count, seats)
+        return self._run_in_rounds(arrays, seats)
+
+    def _run_in_rounds(self, arrays: tuple, seats: int) -> int:
+        first, status = 0, 0
+        share = self._count * ROUND_SECONDS / self._seconds  # tasks a thread, in a round
+        while first < self._count and not status:
+            stop = min(first + seats * max(1, int(share)), self._count)
+            start = time.perf_counter()
+            status = self._pool.lead(self._address, id(arrays), first, stop, seats)
+            share = max(1, share) * min(2, ROUND_SECONDS / (time.perf_counter() - start + 1e-6))
+            first = stop
+        return status

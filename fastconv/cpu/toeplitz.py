@@ -1,0 +1,114 @@
+"""The Toeplitz method: build the doubly blocked Toeplitz matrix of a box, and apply it.
+
+Block (i, i + a) of the matrix is the Toeplitz matrix of kernel row a, and is constant along each
+diagonal. So a CSR matrix with one entry for each diagonal of each block holds all of it: an entry
+is a weight and the sample at which its diagonal starts, and the sparse product carries it along
+the whole row of outputs. Every box has this same matrix, because the reader extends the
+boundaries and supplies the fill value.
+"""
+
+from typing import NamedTuple
+
+from fastconv.core.problem import Problem, Runner
+from fastconv.cpu import tiles
+from fastconv.cpu.boxes import Loop, box_job, column_granule
+from fastconv.cpu.grid import Grid, Window
+from fastconv.cpu.native import Pointer, Real, Scratch, call, element, inline, routine
+from fastconv.cpu.reader import clamp
+from fastconv.cpu.simd import lanes_of
+from fastconv.cpu.sparse import VECTORS_A_PASS, multiply_rows
+from fastconv.cpu.tiles import Stencil
+
+MATRIX_ENTRIES = 512  # later block rows repeat the first ones, further along the diagonal
+OPERATIONS_PER_TAP = 2.5
+
+
+class _Matrix(NamedTuple):
+    stencil: Stencil
+    multiply: int
+    block_rows: int
+    indptr: Pointer[int]
+    indices: Pointer[int]
+    values: Pointer[Real]
+
+
+@inline
+def _build(matrix: _Matrix, weights: Pointer, rows: int) -> None:
+    stencil, entries = matrix.stencil, 0
+    matrix.indptr[0] = 0
+    for row in range(rows):
+        for number in range(stencil.block_count):
+            block = stencil.blocks[number]
+            for r in range(block.height):
+                start = block.source + row * stencil.row_pitch + r * stencil.tap_row
+                taps = weights + (block.weights + r * stencil.weight_row)
+                for c in range(block.width):
+                    weight = taps[c * stencil.weight_column]
+                    if weight != element(weights, 0) or not stencil.skip_zeros:
+                        matrix.indices[entries] = start + c * stencil.tap_column
+                        matrix.values[entries] = weight
+                        entries += 1
+        matrix.indptr[row + 1] = entries
+
+
+@routine
+def apply_matrix(
+    settings: Pointer[_Matrix],
+    source: Pointer[Real],
+    weights: Pointer[Real],
+    sums: Pointer[Real],
+    plane_pitch: int,
+    row_pitch: int,
+    planes: int,
+    rows: int,
+    columns: int,
+) -> int:
+    matrix = settings[0]
+    stencil, csr = matrix.stencil, (matrix.indptr, matrix.indices, matrix.values)
+    _build(matrix, weights, clamp(rows, 1, matrix.block_rows))
+    for plane in range(planes):
+        for row in range(0, rows, matrix.block_rows):
+            samples = source + (plane * stencil.plane_pitch + row * stencil.row_pitch)
+            results = sums + (plane * plane_pitch + row * row_pitch)
+            count = clamp(rows - row, 1, matrix.block_rows)
+            call(
+                matrix.multiply,
+                csr[0],
+                csr[1],
+                csr[2],
+                samples,
+                1,
+                results,
+                row_pitch,
+                count,
+                columns,
+            )
+    return 0
+
+
+def supports(problem: Problem) -> bool:
+    return not problem.factored
+
+
+def cost(problem: Problem) -> float:
+    return tiles.seconds(Grid(problem), OPERATIONS_PER_TAP * problem.geometry.taps + 6)
+
+
+def prepare(problem: Problem) -> Runner:
+    compute, taps = problem.compute, problem.geometry.taps
+    block_rows = max(1, MATRIX_ENTRIES // taps)
+
+    def settings(windows: list[Window]) -> _Matrix:
+        return _Matrix(
+            tiles.make_stencil(windows, False, problem.skip_zeros),
+            multiply_rows.compile(Real=compute, Index="int64"),
+            block_rows,
+            Scratch(8 * (block_rows + 1)),
+            Scratch(8 * block_rows * taps),
+            Scratch(compute.itemsize * block_rows * taps),
+        )
+
+    grid, samples, seconds = Grid(problem), VECTORS_A_PASS * lanes_of(compute), cost(problem)
+    box = grid.choose_box((1, 1, column_granule(grid, samples)), seconds)
+    loop = Loop(apply_matrix.compile(Real=compute), settings, (1, samples))
+    return Runner(box_job(grid, box, loop, seconds))

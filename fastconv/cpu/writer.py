@@ -1,0 +1,108 @@
+"""Moves a box of sums into the result: rounds them, checks their range, and lays them out."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from fastconv.core.dtypes import integer_range
+from fastconv.core.problem import NOT_A_NUMBER, OUT_OF_RANGE
+from fastconv.cpu.native import Pointer, Real, Routine, advance, element, inline, itemsize, routine
+from fastconv.cpu.native.pointer import Intrinsic, emit_call
+from fastconv.cpu.reader import Span, Stretch
+
+Result = Annotated[Any, "Result"]
+
+
+class Writing(NamedTuple):
+    spans: Pointer[Span]  # planes, rows, columns and depth
+    sums: Pointer[Real]
+    plane_pitch: int
+    row_pitch: int
+    contiguous: int  # along a row of the result
+    limits: Pointer[Real]  # the least and the greatest sum that fits
+    greatest: Pointer[Result]  # may lie between two floats
+    clip: int
+
+
+def range_limits(compute: np.dtype, result: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """`Writing.limits` and `Writing.greatest`."""
+    if result.kind not in "iu":
+        return np.zeros(2, compute), np.zeros(1, result)
+    low, high = integer_range(result)
+    limits = np.array([low, min(high, 2**63 - 1) if compute.kind == "i" else high], compute)
+    if int(limits[1]) > high:
+        limits[1] = np.nextafter(limits[1], limits[0])
+    return limits, np.array([high], result)
+
+
+@intrinsic
+def _nearest(_: Any, value: types.Number) -> Intrinsic:
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        if isinstance(value, types.Integer):
+            return args[0]
+        return emit_call(builder, f"llvm.rint.{args[0].type.intrinsic_name}", args[0].type, *args)
+
+    return value(value), emit
+
+
+@inline
+def _write_floats(sums: Pointer, pitch: int, result: Pointer, step: int, count: int, _: Any) -> int:
+    for i in range(count):
+        advance(result, i * step)[0] = sums[i * pitch]
+    return 0
+
+
+@inline
+def _write_bools(sums: Pointer, pitch: int, result: Pointer, step: int, count: int, _: Any) -> int:
+    for i in range(count):
+        advance(result, i * step)[0] = sums[i * pitch] != element(sums, 0)
+    return 0
+
+
+@inline
+def _write_integers(
+    sums: Pointer, pitch: int, result: Pointer, step: int, count: int, writing: Writing
+) -> int:
+    low, high, greatest = writing.limits[0], writing.limits[1], writing.greatest[0]
+    misfit, not_a_number = False, False
+    for i in range(count):
+        value = _nearest(sums[i * pitch])
+        raised = value if value > low else low
+        fitted = raised if raised < high else high
+        advance(result, i * step)[0] = greatest if value > high else element(result, fitted)
+        misfit |= fitted != value
+        not_a_number |= value != value
+    return NOT_A_NUMBER if not_a_number else OUT_OF_RANGE if misfit and not writing.clip else 0
+
+
+def _writer(write_line: Callable[..., int]) -> Routine:
+    @routine
+    def write_box(job: Pointer[Writing], box: Pointer[Stretch], corner: Pointer[Result]) -> int:
+        writing, width, status = job[0], box[2].length, 0
+        spans, depth = writing.spans, writing.spans[3]
+        for p in range(box[0].length):
+            for i in range(box[1].length):
+                sums = writing.sums + (p * writing.plane_pitch + i * writing.row_pitch)
+                row = advance(corner, p * spans[0].result_stride + i * spans[1].result_stride)
+                if writing.contiguous:
+                    status |= write_line(sums, 1, row, itemsize(row), width * depth.size, writing)
+                    continue
+                for d in range(depth.size):
+                    channel, step = advance(row, d * depth.result_stride), spans[2].result_stride
+                    status |= write_line(sums + d, depth.size, channel, step, width, writing)
+        return status
+
+    return write_box
+
+
+_integer_writer = _writer(_write_integers)
+WRITERS = {
+    "f": _writer(_write_floats),
+    "b": _writer(_write_bools),
+    "i": _integer_writer,
+    "u": _integer_writer,
+}

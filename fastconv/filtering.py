@@ -1,0 +1,173 @@
+"""Turns the arguments of `fastconv.signal` into a `Correlation`, once for each kind of call."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastconv.core.arrays import as_array, checked_dtype
+from fastconv.core.boundary import FILL
+from fastconv.core.caching import cached_by_arguments
+from fastconv.core.geometry import Geometry, checked_axes, make_geometry
+from fastconv.core.workers import checked_workers
+from fastconv.correlation import Correlation
+
+Shape = tuple[int, ...]
+
+
+class Options(NamedTuple):
+    function: str  # "correlate2d", "convolve2d", "correlate" or "convolve"
+    mode: Any
+    method: Any
+    boundary: Any
+    fillvalue: Any
+    stride: Any
+    dilation: Any
+    axes: Any
+    nan: Any
+    dtype: Any
+    clip: Any
+
+
+class Filter:
+    """One function with its options, for inputs and kernels of one shape and dtype."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        dtype: np.dtype,
+        kernel_shape: Shape,
+        kernel_dtype: np.dtype,
+        *given: Any,
+    ) -> None:
+        options = Options(*given)
+        checked_dtype("in1", dtype), checked_dtype("in2", kernel_dtype)
+        self._two_d = options.function.endswith("2d")
+        if self._two_d and not len(shape) == len(kernel_shape) == 2:
+            raise ValueError(
+                f"{options.function} inputs must both be 2-D arrays, not of shapes {shape} and "
+                f"{kernel_shape}; {options.function[:-2]} takes any number of dimensions"
+            )
+        if options.nan not in ("propagate", "omit"):
+            raise ValueError(f"nan must be 'propagate' or 'omit', not {options.nan!r}")
+        geometry = make_geometry(
+            shape,
+            kernel_shape,
+            mode=options.mode,
+            boundary=options.boundary,
+            stride=options.stride,
+            dilation=options.dilation,
+            axes=options.axes,
+            centre_early=options.function == "correlate2d",
+        )
+        axes = checked_axes(options.axes, len(shape))
+        # A kernel without the batch axes follows the order of `axes`.
+        self._order = (
+            np.argsort(axes)
+            if len(kernel_shape) < len(shape) and list(axes) != sorted(axes)
+            else None
+        )
+        self._convolves = options.function.startswith("convolve")
+        correlation = functools.partial(
+            Correlation,
+            result=None if options.dtype is None else checked_dtype("dtype", options.dtype),
+            method=options.method,
+            fill=options.fillvalue,
+            clip=bool(options.clip),
+        )
+        self._plain = correlation(
+            geometry, dtype, kernel_dtype, flip=self._convolves, conjugate=not self._convolves
+        )
+        self.dtype, self.shape = self._plain.dtype, self._plain.shape
+
+        self._must_exchange = (
+            isinstance(options.mode, str)
+            and options.mode == "valid"
+            and _kernel_is_larger(geometry, axes)
+        )
+        self._exchanged = None
+        if self._must_exchange or _exchange_pays(geometry, axes, self._plain.fill):
+            lags = [
+                (a.before + a.size - a.taps, a.after + a.size - a.taps)
+                for a in (geometry[i] for i in axes)
+            ]
+            exchanged = make_geometry(
+                geometry.kernel_shape,
+                shape,
+                mode="valid" if self._must_exchange else lags,
+                stride=options.stride,
+                axes=axes,
+            )
+            self._exchanged = correlation(exchanged, kernel_dtype, dtype, flip=True)
+            self.shape = self._exchanged.shape
+
+    def __call__(
+        self,
+        x: np.ndarray,
+        kernel: np.ndarray,
+        out: Any,
+        workers: int | None,
+        memo: dict | None = None,
+    ) -> np.ndarray:
+        if self._order is not None:
+            kernel = kernel.transpose(self._order)
+        if self._exchanged is None or not (self._must_exchange or self._commutes(x, kernel)):
+            return self._plain(x, kernel, out, workers, memo)
+        samples = kernel.reshape(self._plain.geometry.kernel_shape)
+        if not self._convolves:
+            samples = samples[self._plain.geometry.reversal]
+            samples = samples.conj() if samples.dtype.kind == "c" else samples
+        return self._exchanged(samples, x, out, workers)
+
+    def _commutes(self, x: np.ndarray, kernel: np.ndarray) -> bool:
+        """Whichever array is the kernel meets the zeros of the fill, and 0·NaN is NaN.
+
+        In N dimensions SciPy takes the larger array for the signal, so its NaN stay local.
+        """
+        return bool(np.isfinite(x).all() and (not self._two_d or np.isfinite(kernel).all()))
+
+
+def _kernel_is_larger(geometry: Geometry, axes: tuple[int, ...]) -> bool:
+    """For "valid" mode, in which the larger array is the input whichever comes first."""
+    filtered = [geometry[number] for number in axes]
+    if all(axis.size >= axis.extent for axis in filtered):
+        return False
+    if all(axis.size <= axis.taps and axis.dilation == 1 for axis in filtered):
+        return True
+    raise ValueError(
+        "For 'valid' mode, one must be at least as large as the other in every dimension; got "
+        f"shape {geometry.input_shape} and a kernel that spans {tuple(a.extent for a in geometry)}"
+    )
+
+
+def _exchange_pays(geometry: Geometry, axes: tuple[int, ...], fill: complex) -> bool:
+    """A kernel larger than the input would spend most of its taps on the zeros around it."""
+    filtered = [geometry[number] for number in axes]
+    return (
+        0 < math.prod(axis.size for axis in filtered) < geometry.taps
+        and fill == 0
+        and all(axis.boundary == FILL and axis.dilation == 1 for axis in filtered)
+    )
+
+
+find_filter = cached_by_arguments(Filter)
+
+
+def result_dtype_for(out: Any, dtype: Any) -> Any:
+    """`dtype=`, or failing that the dtype of `out=`."""
+    written = getattr(out, "dtype", dtype)
+    if dtype is not None and checked_dtype("dtype", dtype) != written:
+        raise TypeError(f"out has dtype {written}, but dtype={np.dtype(dtype)} was asked for")
+    return written
+
+
+def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple) -> Any:
+    """One call of a public function. `options` has the fields of `Options`."""
+    if device is not None and device != "cpu":
+        raise ValueError(f"device must be 'cpu' or None, not {device!r}")
+    x, kernel = as_array("in1", in1), as_array("in2", in2)
+    if out is not None:
+        options = (*options[:-2], result_dtype_for(out, options[-2]), options[-1])
+    found = find_filter(x.shape, x.dtype, kernel.shape, kernel.dtype, *options)
+    return found(x, kernel, out, workers if workers is None else checked_workers(workers))

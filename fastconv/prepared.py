@@ -1,0 +1,83 @@
+"""`Plan`: a correlation prepared once and applied many times."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from fastconv.core.arrays import as_array, checked_dtype
+from fastconv.core.geometry import Mode, PerAxis, checked_shape
+from fastconv.core.workers import checked_workers
+from fastconv.filtering import Options, find_filter, result_dtype_for
+
+
+class Plan:
+    """`correlate` with one kernel, prepared for inputs of one shape and dtype: `plan(x, out=None)`.
+
+    The options are those of `correlate`, so "same" mode pads k//2 before an axis; `flip=True`
+    convolves. A plan copies its kernel, may be shared between threads, and can be pickled.
+
+    Attributes
+    ----------
+    output_shape, dtype
+        Those of the result.
+    """
+
+    def __init__(
+        self,
+        kernel: ArrayLike,
+        input_shape: PerAxis,
+        input_dtype: DTypeLike,
+        *,
+        flip: bool = False,
+        mode: Mode = "full",
+        method: str = "auto",
+        boundary: str | Sequence[str] = "fill",
+        fillvalue: complex = 0,
+        stride: PerAxis = 1,
+        dilation: PerAxis = 1,
+        axes: PerAxis | None = None,
+        nan: str = "propagate",
+        dtype: DTypeLike | None = None,
+        clip: bool = False,
+        workers: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        self._kernel = as_array("kernel", kernel).copy()
+        self.input_shape = checked_shape("input_shape", input_shape)
+        self.input_dtype = checked_dtype("input_dtype", input_dtype)
+        self._workers, self._device = checked_workers(workers), device
+        function = "convolve" if flip else "correlate"
+        self._options = Options(
+            function, mode, method, boundary, fillvalue, stride, dilation, axes, nan, dtype, clip
+        )
+        self._filter = self._find(dtype)
+        self._memo: dict = {}
+        self.output_shape, self.dtype = self._filter.shape, self._filter.dtype
+
+    def _find(self, dtype: Any) -> Any:
+        options = self._options._replace(dtype=dtype)
+        return find_filter(
+            self.input_shape, self.input_dtype, self._kernel.shape, self._kernel.dtype, *options
+        )
+
+    def __call__(self, x: ArrayLike, out: Any = None) -> Any:
+        x = as_array("x", x)
+        if x.shape != self.input_shape:
+            raise ValueError(f"x has shape {x.shape}, but this plan is for {self.input_shape}")
+        if x.dtype != self.input_dtype:
+            raise TypeError(f"x has dtype {x.dtype}, but this plan is for {self.input_dtype}")
+        if out is None or getattr(out, "dtype", None) == self.dtype:
+            return self._filter(x, self._kernel, out, self._workers, self._memo)
+        return self._find(result_dtype_for(out, self._options.dtype))(
+            x, self._kernel, out, self._workers
+        )
+
+    def __reduce__(self) -> tuple:
+        function, *values = self._options
+        options = dict(zip(Options._fields[1:], values, strict=True))
+        rebuild = functools.partial(
+            Plan, flip=function == "convolve", workers=self._workers, device=self._device, **options
+        )
+        return rebuild, (self._kernel, self.input_shape, self.input_dtype)

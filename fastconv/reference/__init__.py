@@ -1,0 +1,9 @@
+"""The definitions, in plain NumPy: slow, obvious, and sharing no code with the rest.
+
+Floats are summed in the widest precision that NumPy has, and integers as Python's own, so results
+are `longdouble`, `clongdouble` or `object` arrays. Nothing here checks its arguments.
+"""
+
+from fastconv.reference.grid import convolve, convolve2d, correlate, correlate2d
+
+__all__ = ["convolve", "convolve2d", "correlate", "correlate2d"]
