@@ -118,6 +118,8 @@ def test_matches_scipy(method, function, shape, kernel_shape, mode, boundary, fi
             ours(x, kernel, mode, boundary, fill, method=method)
         return
     result = ours(x, kernel, mode, boundary, fill, method=method)
+    if mode == "valid" and kernel.size > x.size:  # SciPy conjugates the wrong array here
+        expected = theirs(x, kernel)[tuple(map(slice, np.subtract(shape, 1), kernel_shape))]
     assert result.dtype == expected.dtype
     assert_within_bound(result, expected, theirs(abs(x), abs(kernel), mode, boundary, fill))
 
