@@ -5,6 +5,10 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 
+class Declined(ValueError, NotImplementedError):
+    """The input is valid, but the named method cannot serve it."""
+
+
 class Method(NamedTuple):
     """A way to carry out an operation on a device.
 
@@ -57,4 +61,4 @@ def choose(operation: str, name: str, device: str, problem: Any) -> Method:
         return able[0] if len(able) == 1 else min(able, key=lambda row: row.cost(problem))
     others = [row.name for row in candidates(operation, "auto", device) if row.supports(problem)]
     instead = f"method={others[0]!r}" if others else "device='cpu'"
-    raise ValueError(f"method={name!r} needs {named[0].code.REQUIRES}; {instead} can do this")
+    raise Declined(f"method={name!r} needs {named[0].code.REQUIRES}; {instead} can do this")

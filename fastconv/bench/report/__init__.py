@@ -101,7 +101,7 @@ def _comparisons(groups: dict[str, list[Group]]) -> list[Comparison]:
 def _pictures(
     groups: dict[str, list[Group]], comparisons: list[Comparison], out: Path
 ) -> dict[str, list[Picture]]:
-    pictures: dict[str, list[Picture]] = defaultdict(list)
+    pictures: dict[str, list[Picture]] = {kind: [] for kind in ["comparison", *KINDS]}
     base, *others = groups
 
     def add(kind: str, run: str, words: list[str], figure: Figure) -> None:

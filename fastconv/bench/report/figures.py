@@ -55,7 +55,7 @@ def _cell(axes: Axes, x: int, y: int, contest: Contest | None) -> None:
     axes.text(x, y - 0.28, _nickname(winner), style)
     axes.text(x, y + 0.02, lead, style, weight="bold", size=10.5)
     if rival:
-        axes.text(x, y + 0.29, _nickname(rival), style, alpha=0.8)
+        axes.text(x, y + 0.29, f"vs {_nickname(rival)}", style, size=6.5, alpha=0.85)
 
 
 def _nickname(row: Row) -> str:
