@@ -1,0 +1,228 @@
+"""The one dense product: Y[i, j] = bias[j] + Σ X[i, k]·W[k, j].
+
+W is packed in panels of a few vectors' width. A register tile holds some rows of one panel's
+outputs, and adds a row of the panel times one broadcast sample for each of its rows. X is never
+packed: a table says where each row starts and a list of runs which samples it holds, so a row
+can be a convolution's window. Each output adds its terms in the same order wherever it lies.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastconv.cpu.host import CACHE_LINE, VECTORS
+from fastconv.cpu.native import Pointer, Real, Routine, Scratch, advance, call, inline, routine
+from fastconv.cpu.scattered import add_products, load_each, row_pointers, store_each
+from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, prefetch, zero_tile
+
+# The sums, a row of the panel and a sample fill the registers: 12 + 2 + 1 of 16, or 24 + 4 + 1.
+ROWS, FEWER_ROWS, NARROW_ROWS = 6, 4, 8
+STRIP = 2 if VECTORS.registers == 16 else 4
+VECTOR_BYTES = VECTORS.bytes
+# A block of a panel stays in the first cache while the tiles pass. Blocks are also the partial
+# sums that keep long rows accurate, and so many of them are summed apart again.
+BLOCK_TERMS = 384
+CARRY_BLOCKS = 512
+
+
+class Run(NamedTuple):
+    """Samples that lie side by side, counted from the start of a row."""
+
+    start: int
+    stop: int
+
+
+class Block(NamedTuple):
+    first_run: int
+    stop_run: int
+    terms: int
+
+
+class Product(NamedTuple):
+    """The shape of a product, for `multiply`. Build it with `describe` or `describe_matrices`."""
+
+    source_rows: Pointer[int]
+    target_rows: Pointer[int]
+    runs: Pointer[Run]
+    blocks: Pointer[Block]
+    block_count: int
+    biased: int
+    tiles: int
+    short_tiles: int
+    narrow_tiles: int
+    spare_rows: Pointer[int]
+    spare: Pointer[Real]  # a panel of outputs that does not fit the target, then one of carries
+
+
+def _tile_loop(height: int, vectors: int) -> Routine:
+    @routine
+    def sweep(
+        product: Pointer[Product],
+        number: int,
+        source: Pointer[Real],
+        panel: Pointer[Real],
+        target: Pointer[Real],
+        target_rows: Pointer[int],
+        first: int,
+        stop: int,
+        rows: int,
+    ) -> int:
+        """Add one block of a panel to rows first to stop. A last tile repeats its last row."""
+        source_rows, runs = product[0].source_rows, product[0].runs
+        block, width = product[0].blocks[number], vectors * lanes(source)
+        # Between them, the tiles fetch the block that follows.
+        step = 2 * vectors * VECTOR_BYTES * height // rows + 1 if rows > 2 * height else CACHE_LINE
+        ahead = advance(panel + block.terms * width, first // height * (block.terms >> 1) * step)
+        for row in range(first, stop, height):
+            samples = row_pointers(source, source_rows, row, stop - 1, height)
+            tile, weights = zero_tile(source, height, vectors), panel
+            for run in range(block.first_run, block.stop_run):
+                k, end = runs[run]
+                while k < end - 1:
+                    prefetch(ahead)
+                    tile = add_products(tile, samples, k, weights)
+                    tile = add_products(tile, samples, k + 1, weights + width)
+                    k, weights, ahead = k + 2, weights + 2 * width, advance(ahead, step)
+                if k < end:
+                    tile = add_products(tile, samples, k, weights)
+                    weights += width
+            sums = row_pointers(target, target_rows, row, stop - 1, height)
+            if number % CARRY_BLOCKS:
+                tile = add(tile, load_each(sums, tile))
+            elif product[0].biased and not number:
+                tile = add(tile, load_strip(panel - width, vectors))
+            store_each(sums, tile)
+        return 0
+
+    return sweep
+
+
+_TILE_LOOPS = _tile_loop(ROWS, STRIP), _tile_loop(FEWER_ROWS, STRIP), _tile_loop(NARROW_ROWS, 1)
+
+
+@inline
+def panel_width(packed: Pointer, columns: int) -> int:
+    """The width of the next panel, when this many columns are left."""
+    return STRIP * lanes(packed) if columns > (STRIP - 1) * lanes(packed) else lanes(packed)
+
+
+@routine
+def multiply(
+    product: Pointer[Product],
+    source: Pointer[Real],
+    packed: Pointer[Real],
+    target: Pointer[Real],
+    rows: int,
+    columns: int,
+) -> int:
+    """Write `rows` × `columns` outputs, and nothing beside them."""
+    p, pitch = product[0], STRIP * lanes(source)
+    tall = rows - (-rows % ROWS >> 1) * FEWER_ROWS  # the rest is a whole number of short tiles
+    tall = -(-tall // ROWS) * ROWS if tall > 0 else 0
+    tall = tall if tall < rows else rows
+    carries, left = p.spare + rows * pitch, 0
+    while left < columns:
+        width = panel_width(packed, columns - left)
+        direct = left + width <= columns and p.block_count <= CARRY_BLOCKS
+        sums, table = (target + left, p.target_rows) if direct else (p.spare, p.spare_rows)
+        packed += p.biased * width
+        for number in range(p.block_count):
+            if width < pitch:
+                call(p.narrow_tiles, product, number, source, packed, sums, table, 0, rows, rows)
+            else:
+                if tall:
+                    call(p.tiles, product, number, source, packed, sums, table, 0, tall, rows)
+                if tall < rows:
+                    call(
+                        p.short_tiles,
+                        product,
+                        number,
+                        source,
+                        packed,
+                        sums,
+                        table,
+                        tall,
+                        rows,
+                        rows,
+                    )
+            packed += p.blocks[number].terms * width
+            last = number == p.block_count - 1
+            if not direct and (last or (number + 1) % CARRY_BLOCKS == 0):
+                for row in range(rows):
+                    at = row * pitch
+                    into = target + (p.target_rows[row] + left) if last else carries + at
+                    for j in range(width if left + width < columns else columns - left):
+                        value = sums[at + j]
+                        into[j] = value + carries[at + j] if number >= CARRY_BLOCKS else value
+        left += width
+    return 0
+
+
+def describe(
+    dtype: np.dtype,
+    starts: Sequence[int],
+    length: int,
+    source_rows: Any,
+    target_rows: Any,
+    most_rows: int,
+    biased: bool = False,
+) -> Product:
+    """A product whose rows hold `length` samples from each of `starts` on.
+
+    The two tables, arrays or `Scratch`, count in elements from `multiply`'s pointers.
+    """
+    pieces = max(1, -(-length // BLOCK_TERMS))
+    cuts = list(itertools.pairwise(length * piece // pieces for piece in range(pieces + 1)))
+    runs = (np.asarray(starts, np.int64)[:, None, None] + np.array(cuts)).reshape(-1, 2)
+    count = -(-len(runs) // (BLOCK_TERMS // max(1, -(-length // pieces))))
+    ends = len(runs) * np.arange(count + 1) // count
+    terms = np.add.reduceat(runs[:, 1] - runs[:, 0], ends[:-1])
+    pitch = STRIP * lanes_of(dtype)
+    tiles, short_tiles, narrow_tiles = (loop.compile(Real=dtype) for loop in _TILE_LOOPS)
+    return Product(
+        source_rows,
+        target_rows,
+        runs,
+        np.stack([ends[:-1], ends[1:], terms], axis=1),
+        count,
+        biased,
+        tiles,
+        short_tiles,
+        narrow_tiles,
+        np.arange(most_rows) * pitch,
+        Scratch(2 * most_rows * pitch * dtype.itemsize),
+    )
+
+
+def describe_matrices(
+    dtype: np.dtype, depth: int, source_pitch: int, target_pitch: int, most_rows: int
+) -> Product:
+    """A product of up to `most_rows` rows of `depth` samples, with pitches in elements."""
+    rows = np.arange(most_rows)
+    return describe(dtype, [0], depth, rows * source_pitch, rows * target_pitch, most_rows)
+
+
+def padded_columns(columns: int, dtype: np.dtype) -> int:
+    return -(-columns // lanes_of(dtype)) * lanes_of(dtype)
+
+
+def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
+    memory = np.empty(size + CACHE_LINE // dtype.itemsize, dtype)
+    skip = -memory.__array_interface__["data"][0] % CACHE_LINE // dtype.itemsize
+    return memory[skip : skip + size]
+
+
+def pack(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A (depth, columns) matrix as `multiply` reads it: panel after panel, each row by row."""
+    depth, columns = weights.shape
+    padded, narrow = padded_columns(columns, dtype), lanes_of(dtype)
+    packed, left = aligned_empty(depth * padded, dtype), 0
+    while left < columns:
+        width = STRIP * narrow if padded - left >= STRIP * narrow else narrow
+        panel = packed[left * depth : (left + width) * depth].reshape(depth, width)
+        panel[:, : columns - left] = weights[:, left : left + width]
+        panel[:, columns - left :] = 0
+        left += width
+    return packed
