@@ -10,11 +10,13 @@ _UNKNOWN_METHOD = "Acceptable method flags"
 def skipping_what_is_lacking():
     try:
         yield
-    except AttributeError as error:
-        if not getattr(error.obj, "__name__", "").startswith("fastconv"):
-            raise
-        raise NotImplementedError(error) from error
-    except ValueError as error:
-        if _UNKNOWN_METHOD not in str(error):
-            raise
-        raise NotImplementedError(error) from error
+    except (AttributeError, ModuleNotFoundError, ValueError) as error:
+        if _is_lacking(error):
+            raise NotImplementedError(error) from error
+        raise
+
+
+def _is_lacking(error):
+    if isinstance(error, ValueError):
+        return _UNKNOWN_METHOD in str(error)
+    return str(error).startswith(("module 'fastconv", "No module named 'fastconv."))
