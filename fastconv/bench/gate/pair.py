@@ -11,9 +11,9 @@ from typing import Any, Self
 from ..process import Failure, Process
 from .revisions import Build
 
-BLOCK_SECONDS = 0.003  # long beside the clock, short beside the machine's changes of mood
-MOST_BLOCKS = 16  # for each side, case and pair
-FEWEST_BLOCKS = 4
+RUN_SECONDS = 0.0006  # long beside the clock, short beside the machine's changes of speed
+MOST_BLOCKS = 20  # for each side, case and pair; longer calls get fewer
+FEWEST_BLOCKS = 6
 TIMEOUT = 120  # for one request, compiling included
 BOOT = """
 import runpy, sys
@@ -55,8 +55,8 @@ class Pair:
 
     def race(self, seconds: float, rng: random.Random) -> Timing | list[Any]:
         """Time the loaded case, whose calls take about `seconds`."""
-        calls = math.ceil(BLOCK_SECONDS / seconds)
-        blocks = max(FEWEST_BLOCKS, MOST_BLOCKS * BLOCK_SECONDS / (calls * seconds))
+        calls = math.ceil(RUN_SECONDS / seconds)
+        blocks = max(FEWEST_BLOCKS, MOST_BLOCKS * RUN_SECONDS / (calls * seconds))
         orders = [(0, 1), (1, 0)] * round(blocks / 2)  # going first may help or harm
         rng.shuffle(orders)
         rounds = []

@@ -17,6 +17,7 @@ from ..suite import load_suite
 
 PAGE = 4096
 ALIGNMENT = 16  # what malloc promises, and so what users' arrays have
+LARGEST_RECYCLED = 32 << 20  # glibc maps fresh pages for any larger block
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,16 @@ class Tracked:
         """
         moved = {name: _moved(value, rng) for name, value in inputs.items()}
         return self.operation.call(self.case, moved, self.method)
+
+    def clutter(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """Untouched memory which, while it is held, moves what the call allocates for itself."""
+        result = min(max(self.operation.work(self.case).written, PAGE), LARGEST_RECYCLED)
+        # Blocks of all sizes fill the heap's holes, or one hole would take every result.
+        sizes = np.sort(np.exp(rng.uniform(np.log(PAGE / 4), np.log(2 * result), 48)))
+        blocks = [np.empty(int(size), np.uint8) for size in sizes[::-1]]
+        # The last ends at a seeded page offset, where the result is then likely to start.
+        free = np.empty(result, np.uint8).ctypes.data
+        return [*blocks, np.empty(result // PAGE * PAGE + _gap(free, rng), np.uint8)]
 
 
 def load_tracked(suites: Iterable[str | Path]) -> list[Tracked]:
@@ -65,9 +76,14 @@ def has_device(device: str) -> bool:
 def _methods(case: Case) -> list[str]:
     # Not from the method table: asv needs the same list whichever commit is installed.
     peers = [peer.name for peer in operations()[case.operation].peers()]
-    others = {*peers, *(part for name in peers for part in name.split("."))}
+    others = {*peers, *(name.partition(".")[0] for name in peers)}
     ours = [name.removeprefix("fastconv.") for name in case.backends if name not in others]
     return ["auto" if name == "fastconv" else name for name in ours or ["auto"]]
+
+
+def _gap(address: int, rng: np.random.Generator) -> int:
+    """Bytes from `address` to the next one with a seeded offset in its page."""
+    return (ALIGNMENT * int(rng.integers(PAGE // ALIGNMENT)) - address) % PAGE
 
 
 def _moved(value: Any, rng: np.random.Generator) -> Any:
@@ -79,8 +95,7 @@ def _moved(value: Any, rng: np.random.Generator) -> Any:
     if not (isinstance(value, np.ndarray) and value.flags.forc):
         return value  # a strided array's layout is part of its case
     buffer = np.empty(value.nbytes + PAGE, np.uint8)
-    wanted = ALIGNMENT * int(rng.integers(PAGE // ALIGNMENT))
-    offset = (wanted - buffer.ctypes.data) % PAGE
+    offset = _gap(buffer.ctypes.data, rng)
     array = np.ndarray(value.shape, value.dtype, buffer.data, offset, value.strides)
     array[...] = value
     return array

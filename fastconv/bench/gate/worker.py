@@ -3,6 +3,8 @@
 import os
 import pickle
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +16,9 @@ from ..process import Failure
 from ..results import Status
 from .tracked import Tracked
 
-LONGEST_SPACER = 1 << 16
+RUNS = 4  # in a block, each of the same number of calls
+STACK_BYTES = 8 << 20
+STACK_STEP = 16 << 10  # whole pages on every system
 
 
 @dataclass(frozen=True)
@@ -31,13 +35,9 @@ class Worker:
     tracked: Tracked
     inputs: Inputs
 
-    def __init__(self) -> None:
-        self.cpus = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
-
     def load(self, tracked: Tracked, folder: Path) -> None:
         """Take up a case, and pay for its first call."""
         self.tracked, self.inputs = tracked, pickle.loads((folder / "inputs").read_bytes())
-        self._pin(self.cpus)
         tracked.call(self.inputs, np.random.default_rng(0)).run()
 
     def check(self, tracked: Tracked, folder: Path) -> Checked:
@@ -53,16 +53,21 @@ class Worker:
     def block(self, calls: int, seed: int) -> float:
         """Seconds a call. The seed decides the core and the memory, alike for both revisions."""
         rng = np.random.default_rng(seed)
-        if self.cpus and self.tracked.case.workers == 1:
-            self._pin([self.cpus[seed % len(self.cpus)]])
-        call = self.tracked.call(self.inputs, rng)
-        # What the call allocates for itself moves too, when something else is in its way.
-        spacer = np.empty(int(rng.integers(LONGEST_SPACER)), np.uint8)
-        call.clock(call.run, 1 + calls // 8)  # the other revision has just had the caches
-        seconds = call.clock(call.run, calls) / calls
-        del spacer
-        return seconds
+        # A new thread has a new stack, and new copies of the buffers that are kept per thread.
+        threading.stack_size(STACK_BYTES + STACK_STEP * int(rng.integers(64)))
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(self._time, calls, rng).result()
 
-    def _pin(self, cpus: list[int]) -> None:
+    def _time(self, calls: int, rng: np.random.Generator) -> float:
         if sys.platform == "linux":
-            os.sched_setaffinity(0, cpus)
+            # Cores differ from moment to moment. A threaded call only starts on the chosen one.
+            cpus = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, [int(rng.choice(sorted(cpus)))])
+            if self.tracked.case.workers != 1:
+                os.sched_setaffinity(0, cpus)
+        call = self.tracked.call(self.inputs, rng)
+        clutter = self.tracked.clutter(rng)
+        # The first run finds cold caches, and any may be interrupted. Noise only ever adds time.
+        seconds = min(call.clock(call.run, calls) for _ in range(RUNS)) / calls
+        del clutter
+        return seconds

@@ -35,7 +35,8 @@ def correlate2d(x, kernel, mode, method, workers):
 def gate(repository, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(repository.path / "fastconv")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr("fastconv.bench.gate.pair.MOST_BLOCKS", 4)
+    monkeypatch.setattr("fastconv.bench.gate.pair.MOST_BLOCKS", 0)
+    monkeypatch.setattr("fastconv.bench.gate.pair.FEWEST_BLOCKS", 2)
 
     def run(methods, *arguments):
         suite, out = tmp_path / "suite.toml", tmp_path / "out"
