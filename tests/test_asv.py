@@ -50,7 +50,7 @@ def asv(tmp_path):
     def run(command, *arguments, **variables):
         """The command's result, or its output if it fails."""
         result = tmp_path / "result.json"
-        variables |= dict.fromkeys(["PYTHONPATH", "ASV_ENV_DIR", "ASV_CONF_DIR"], str(tmp_path))
+        variables |= dict.fromkeys(["ASV_PYTHONPATH", "ASV_ENV_DIR", "ASV_CONF_DIR"], str(tmp_path))
         done = subprocess.run(
             [sys.executable, runner.BENCHMARK_RUN_SCRIPT, command, BENCHMARKS, *arguments, result],
             env=os.environ | variables | {"ASV_COMMIT": "0123abcd"},
