@@ -73,8 +73,9 @@ def _interior(span: Span, stretch: Stretch, least: int) -> tuple[int, int]:
 
 
 @inline
-def _run_part(boxes: _Boxes, in_place: bool) -> int:
-    """Compute the outputs in `boxes.box`."""
+def _run_part(job: Pointer[_Boxes], in_place: bool) -> int:
+    """Compute the outputs in the job's `box`."""
+    boxes = job[0]
     spans, box, last = boxes.spans, boxes.box, boxes.ndim - 1
     source, result, weights = boxes.source, boxes.result, boxes.weights
     for a in range(boxes.ndim):
@@ -130,7 +131,7 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
             top = clamp(bottom - boxes.least_rows, rows.first, top)
             start = clamp(stop - boxes.least_columns, columns.first, start)
             box[last - 1], box[last] = Stretch(top, bottom - top), Stretch(start, stop - start)
-            status |= _run_part(boxes, part == 1)
+            status |= _run_part(job, part == 1)
     return status
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import tiles
-from fastconv.cpu.grid import Grid
-from fastconv.cpu.native import Pointer, element, inline
-from fastconv.cpu.simd import lanes, load_rows, muladd, store_rows
+from fastconv.cpu.grid import Grid, Window
+from fastconv.cpu.native import Pointer, element, inline, routine
+from fastconv.cpu.simd import lanes, load_rows, muladd, store_rows, zero_tile
 from fastconv.cpu.tiles import ROWS, STRIP, TILE_BYTES, Block, Stencil
 
 PATCH_BYTES = 16 << 10  # half of L1
@@ -19,26 +19,37 @@ OPERATIONS_PER_TAP = 4.5  # a load and a store to build each entry, a load and a
 
 
 @inline
-def _feed(
-    tile: Any, stencil: Stencil, block: Block, corner: Pointer, pitch: int, weights: Pointer
-) -> Any:
-    strip, patches = STRIP * lanes(corner), stencil.workspace
+def _feed(stencil: Stencil, block: Block, corner: Pointer, pitch: int, _: int) -> Any:
+    tile, strip = zero_tile(corner, ROWS, STRIP), STRIP * lanes(corner)
+    weights, patches = stencil.workspace, stencil.workspace + ROWS * strip
     for r in range(block.height):
         for c in range(block.width):
             samples = load_rows(
                 corner + (r * stencil.tap_row + c * stencil.tap_column), pitch, tile
             )
             store_rows(patches + (r * block.width + c) * ROWS * strip, strip, samples)
-    for r in range(block.height):
-        for c in range(block.width):
-            weight = weights[r * stencil.weight_row + c * stencil.weight_column]
-            if weight != element(weights, 0) or not stencil.skip_zeros:
-                tile = muladd(load_rows(patches, strip, tile), weight, tile)
-            patches += ROWS * strip
+    for tap in range(block.height * block.width):
+        if not stencil.skip_zeros or weights[tap] != element(weights, 0):
+            tile = muladd(load_rows(patches + tap * ROWS * strip, strip, tile), weights[tap], tile)
     return tile
 
 
-cover = tiles.tile_loop(_feed)
+_sweep = tiles.tile_sweep(_feed)
+
+
+@routine
+def sweep(settings: Pointer[Stencil]) -> int:
+    stencil, patch = settings[0], settings[0].patch[0]
+    tiles.copy_weights(stencil, patch, patch.block.width, 1)
+    _sweep(stencil, patch, 0)
+    return 0
+
+
+def _stencil(problem: Problem, windows: list[Window], flat: bool) -> Stencil:
+    taps = tiles.make_stencil(
+        windows, flat, problem.skip_zeros, PATCH_TAPS, TILE_BYTES + PATCH_BYTES
+    )
+    return taps._replace(sweep=sweep.compile(Real=problem.compute))
 
 
 def supports(problem: Problem) -> bool:
@@ -50,5 +61,4 @@ def cost(problem: Problem) -> float:
 
 
 def prepare(problem: Problem) -> Runner:
-    options = {"block_taps": PATCH_TAPS, "workspace_bytes": PATCH_BYTES}
-    return Runner(tiles.tiled_job(Grid(problem), cover, cost(problem), **options))
+    return Runner(tiles.tiled_job(Grid(problem), _stencil, cost(problem)))

@@ -93,7 +93,7 @@ def _settings(grid: Grid, windows: list[Window], loop: int) -> _Passes:
     *leading, rows, columns = windows
 
     def stencil(rows: Window, columns: Window, flat: bool = False) -> Stencil:
-        return tiles.make_stencil([ONE, rows, columns], flat, problem.skip_zeros)
+        return direct.stencil(problem, [ONE, rows, columns], flat)
 
     def factor(window: Window) -> int:  # the weights end with a 1, for an axis of one tap
         filtered = window.dimension.axis.taps > 1
@@ -147,7 +147,7 @@ def prepare(problem: Problem) -> Runner:
     through_planes = any(d.axis.taps > 1 for d in grid.dimensions[:-2])
     planes = ROWS if grid.dimensions[-3].axis.taps > 1 and grid.shape[0] >= ROWS else 1
     box = grid.choose_box((planes, rows, column_granule(grid, samples)), seconds)
-    address = direct.cover.compile(Real=problem.compute)
+    address = tiles.cover.compile(Real=problem.compute)
     loop = Loop(
         run_passes.compile(Real=problem.compute),
         lambda windows: _settings(grid, windows, address),

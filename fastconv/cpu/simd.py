@@ -72,17 +72,20 @@ def emit_shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, lanes: list[in
 
 def emit_splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
     first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, I32(0))
-    return emit_shuffle(builder, first, first, [0] * lanes)
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
 
 
 def emit_each(builder: ir.IRBuilder, operation: Callable, *operands: ir.Value) -> ir.Value:
     """`operation(builder, *vectors)` over operands of any nesting, the shallower broadcast."""
     deepest = max((operand.type for operand in operands), key=_ir_depth)
-    if isinstance(deepest, ir.VectorType):
-        vectors = [
-            o if o.type == deepest else emit_splat(builder, o, deepest.count) for o in operands
-        ]
-        return operation(builder, *vectors)
+    vector = deepest
+    while isinstance(vector, ir.ArrayType):
+        vector = vector.element
+    operands = tuple(
+        o if _ir_depth(o.type) else emit_splat(builder, o, vector.count) for o in operands
+    )
+    if deepest is vector:
+        return operation(builder, *operands)
     results = []
     for i in range(deepest.count):
         parts = [builder.extract_value(o, i) if o.type == deepest else o for o in operands]
@@ -115,7 +118,7 @@ def _multiply(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.fmul(a, b) if _is_float(a) else builder.mul(a, b)
 
 
-def _muladd(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+def emit_muladd(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
     # fmuladd fuses where the processor can, without the fastmath that would fold NaN away.
     return (
         emit_llvm(builder, "fmuladd", a, b, c)
@@ -146,7 +149,7 @@ def multiply(_: Any, a: Any, b: Any) -> Intrinsic:
 @intrinsic
 def muladd(_: Any, a: Any, b: Any, c: Any) -> Intrinsic:
     """a·b + c."""
-    return elementwise(_muladd, a, b, c)
+    return elementwise(emit_muladd, a, b, c)
 
 
 def _register_for_vectors(symbol: Any, operation: Callable) -> None:
@@ -198,12 +201,12 @@ def zero_tile(_: Any, pointer: PointerType, rows: Any, vectors: Any) -> Intrinsi
     return _zeros(tile, pointer, rows, vectors)
 
 
-def _emit_load(
+def emit_load(
     builder: ir.IRBuilder, pointer: ir.Value, kind: ir.Type, pitch: Any = None
 ) -> ir.Value:
     if isinstance(kind, ir.VectorType):
         return builder.load(emit_access(builder, pointer, kind, VECTORS.bytes), align=1)
-    parts = [_emit_load(builder, at, kind.element) for at in _parts(builder, pointer, kind, pitch)]
+    parts = [emit_load(builder, at, kind.element) for at in _parts(builder, pointer, kind, pitch)]
     return cgutils.pack_array(builder, parts)
 
 
@@ -228,7 +231,7 @@ def _bytes(context: Any, builder: ir.IRBuilder, pointer: PointerType, count: ir.
 
 def _loading(kind: types.Type, pointer: PointerType, *others: types.Type) -> Intrinsic:
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        return _emit_load(builder, args[0], context.get_value_type(kind))
+        return emit_load(builder, args[0], context.get_value_type(kind))
 
     return kind(pointer, *others), emit
 
@@ -249,9 +252,7 @@ def load_rows(_: Any, pointer: PointerType, pitch: Any, like: Any) -> Intrinsic:
     """A tuple shaped as `like`, whose items start `pitch` elements apart."""
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        return _emit_load(
-            builder, args[0], args[2].type, _bytes(context, builder, pointer, args[1])
-        )
+        return emit_load(builder, args[0], args[2].type, _bytes(context, builder, pointer, args[1]))
 
     return like(pointer, types.int64, like), emit
 
@@ -296,7 +297,7 @@ def add_outer(
                 builder.and_(from_first, builder.icmp_signed("<=", WORD(i), last))
             ):
                 weight = builder.load(emit_access(builder, place, scalar, nbytes), align=1)
-                added, taken = emit_each(builder, _muladd, samples, weight, row), builder.block
+                added, taken = emit_each(builder, emit_muladd, samples, weight, row), builder.block
             rows.append(builder.phi(row.type))
             rows[-1].add_incoming(row, skipped)
             rows[-1].add_incoming(added, taken)
@@ -330,7 +331,7 @@ def transpose_square(
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
         square = ir.ArrayType(context.get_value_type(vector), vector.lanes)
-        loaded = _emit_load(builder, args[0], square, _bytes(context, builder, source, args[1]))
+        loaded = emit_load(builder, args[0], square, _bytes(context, builder, source, args[1]))
         rows = emit_transpose(builder, cgutils.unpack_tuple(builder, loaded))
         pitch = _bytes(context, builder, target, args[3])
         _emit_store(builder, args[2], cgutils.pack_array(builder, rows), pitch)

@@ -1,21 +1,24 @@
 """Covers a box with register tiles, and sums each tile's windows in blocks of taps.
 
 Y[i, j] = Σ X[i + a, j + b]·K[a, b]. A tile is ROWS strips of neighbouring outputs, kept in
-registers while a method's `feed` adds one block of the kernel after another. The kernel's size
-is a run-time value, and each output adds its terms in the same order wherever it lies.
+registers while a method's sweep adds one block of the kernel to it. Each output adds its terms in
+the same order wherever it lies, so a flat image gives a flat result.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastconv.core.problem import Problem
 from fastconv.cpu.boxes import Loop, box_job, column_granule
 from fastconv.cpu.grid import Grid, Window
 from fastconv.cpu.host import VECTORS
-from fastconv.cpu.native import Pointer, Real, Routine, Scratch, routine
-from fastconv.cpu.simd import add, lanes, lanes_of, load_rows, store_rows, zero_tile
+from fastconv.cpu.native import Pointer, Real, Scratch, call, inline, routine
+from fastconv.cpu.native.pointer import POINTER_WORDS
+from fastconv.cpu.simd import add, lanes, lanes_of, load_rows, store_rows
 from fastconv.cpu.threads import Job
 
 # The sums, one strip of samples and one weight must fit the registers: 12 + 3 + 1 of 16, or
@@ -23,9 +26,11 @@ from fastconv.cpu.threads import Job
 ROWS = 4
 STRIP = 3 if VECTORS.registers == 16 else 4
 TILE_BYTES = ROWS * STRIP * VECTORS.bytes
-# Adding n terms in one accumulator can lose n/2 eps, so long windows go through partial sums.
-RUN_TERMS = 512
-PARTIAL_LEVELS = 3
+# Adding n terms in one accumulator can lose n/2 eps. So a longer window is summed in blocks, and
+# the blocks in groups, on a run of tiles that is short enough for its partial sums to stay in L1.
+BLOCK_TAPS = 512
+GROUP_BLOCKS = 256
+RUN_TILES = (8 << 10) // TILE_BYTES
 FMA_SECONDS = 0.16e-9  # for a vector: two a cycle at about 3 GHz
 BYTE_SECONDS = 0.03e-9  # to read or write through the caches
 CALL_SECONDS = 2e-6
@@ -38,13 +43,26 @@ class Block(NamedTuple):
     weights: int
     height: int
     width: int
-    collects: int  # how many partial sums are then added to the tile, and cleared
-    parks_at: int  # which of them then takes the tile over, or -1
+
+
+class Patch(NamedTuple):
+    """What a sweep does: sum one block of taps for rows × columns of outputs."""
+
+    block: Block
+    source: Pointer[Real]
+    weights: Pointer[Real]
+    sums: Pointer[Real]
+    row_pitch: int
+    rows: int
+    columns: int
+    carried: int  # add in the tiles that wait in `Stencil.partials`
+    last: int  # write to `sums`, and not back there
 
 
 class Stencil(NamedTuple):
     blocks: Pointer[Block]
     block_count: int
+    group_blocks: int
     plane_pitch: int
     row_pitch: int
     tap_row: int  # from a tap's sample to that of the tap below
@@ -53,61 +71,104 @@ class Stencil(NamedTuple):
     weight_column: int
     flat: int  # a tile's strips lie end to end in one row, for boxes of too few rows
     skip_zeros: int
+    sweep: int  # a routine that takes this stencil, and computes its `patch`
+    variant: int  # for the sweep's own use
+    patch: Pointer[Patch]
     partials: Pointer[Real]
     workspace: Pointer[Real]
 
 
-def tile_loop(feed: Callable[..., Any]) -> Routine:
-    """The loop whose tiles `feed(tile, stencil, block, samples, pitch, weights)` adds to."""
+@inline
+def copy_weights(stencil: Stencil, patch: Patch, row_step: int, column_step: int) -> None:
+    """Lay the block's weights out at the start of the workspace."""
+    for r in range(patch.block.height):
+        for c in range(patch.block.width):
+            weight = patch.weights[r * stencil.weight_row + c * stencil.weight_column]
+            stencil.workspace[r * row_step + c * column_step] = weight
 
-    @routine
-    def cover(
-        settings: Pointer[Stencil],
-        source: Pointer[Real],
-        weights: Pointer[Real],
-        sums: Pointer[Real],
-        plane_pitch: int,
-        row_pitch: int,
-        planes: int,
-        rows: int,
-        columns: int,
-    ) -> int:
-        stencil, zeros, strip = settings[0], zero_tile(source, ROWS, STRIP), STRIP * lanes(source)
-        height, width = (1, ROWS * strip) if stencil.flat else (ROWS, strip)
-        pitch, sums_pitch = (strip, strip) if stencil.flat else (stencil.row_pitch, row_pitch)
-        last_row = rows - height if rows > height else 0
-        last_column = columns - width if columns > width else 0
-        for level in range(stencil.blocks[stencil.block_count - 1].collects):
-            store_rows(stencil.partials + level * ROWS * strip, strip, zeros)
-        for plane in range(planes):
-            top = 0
-            while top < rows:
-                row = top if top < last_row else last_row  # the last tile overlaps: no scalar tail
-                samples = source + (plane * stencil.plane_pitch + row * stencil.row_pitch)
-                results = sums + (plane * plane_pitch + row * row_pitch)
-                left = 0
-                while left < columns:
-                    column = left if left < last_column else last_column
-                    tile = zeros
-                    for number in range(stencil.block_count):
-                        block = stencil.blocks[number]
-                        corner = samples + (column + block.source)
-                        tile = feed(tile, stencil, block, corner, pitch, weights + block.weights)
-                        for level in range(block.collects):
-                            partial = stencil.partials + level * ROWS * strip
-                            tile = add(tile, load_rows(partial, strip, tile))
-                            store_rows(partial, strip, zeros)
-                        if block.parks_at >= 0:
-                            store_rows(
-                                stencil.partials + block.parks_at * ROWS * strip, strip, tile
-                            )
-                            tile = zeros
-                    store_rows(results + column, sums_pitch, tile)
-                    left += width
-                top += height
-        return 0
 
-    return cover
+def tile_sweep(feed: Callable[..., Any]) -> Callable[[Stencil, Patch, int], None]:
+    """A sweep whose tiles are `feed(stencil, block, samples, pitch, variant)`."""
+
+    @inline
+    def sweep(stencil: Stencil, patch: Patch, variant: int) -> None:
+        strip, partial = STRIP * lanes(patch.source), stencil.partials
+        height, width, pitch, sums_pitch = ROWS, strip, stencil.row_pitch, patch.row_pitch
+        if stencil.flat:
+            height, width, pitch, sums_pitch = 1, ROWS * strip, strip, strip
+        top = 0
+        while top < patch.rows:
+            # The last tile of each way overlaps the one before: there is no scalar tail.
+            row = top if top + height < patch.rows else patch.rows - height
+            samples, sums = (
+                patch.source + row * stencil.row_pitch,
+                patch.sums + row * patch.row_pitch,
+            )
+            left = 0
+            while left < patch.columns:
+                column = left if left + width < patch.columns else patch.columns - width
+                tile = feed(stencil, patch.block, samples + column, pitch, variant)
+                if patch.carried:
+                    tile = add(tile, load_rows(partial, strip, tile))
+                store_rows(
+                    sums + column if patch.last else partial,
+                    sums_pitch if patch.last else strip,
+                    tile,
+                )
+                partial += ROWS * strip
+                left += width
+            top += height
+
+    return sweep
+
+
+@routine
+def cover(
+    settings: Pointer[Stencil],
+    source: Pointer[Real],
+    weights: Pointer[Real],
+    sums: Pointer[Real],
+    plane_pitch: int,
+    row_pitch: int,
+    planes: int,
+    rows: int,
+    columns: int,
+) -> int:
+    """The loop of every tiled method."""
+    stencil, strip = settings[0], STRIP * lanes(source)
+    height, width = (1, ROWS * strip) if stencil.flat else (ROWS, strip)
+    rows, columns = rows if rows > height else height, columns if columns > width else width
+    count, group, size = stencil.block_count, stencil.group_blocks, RUN_TILES * ROWS * strip
+    run_rows, run = (rows, columns) if count == 1 else (height, RUN_TILES * width)
+    partial, groups = stencil.partials, stencil.partials + size
+    plane, top, left = 0, 0, 0
+    while plane < planes:
+        row = top if top + run_rows < rows else rows - run_rows
+        column = left if left + width < columns else columns - width
+        length = run if column + run < columns else columns - column
+        samples = source + (plane * stencil.plane_pitch + row * stencil.row_pitch + column)
+        results = sums + (plane * plane_pitch + row * row_pitch + column)
+        number, in_group = 0, 0
+        while number < count:
+            last = number + 1 == count
+            if in_group == group or (last and number > group):
+                for i in range(size):
+                    groups[i] = partial[i] + groups[i] if number > group else partial[i]
+                    partial[i] = groups[i]
+                in_group = 1 if last else 0
+            block = stencil.blocks[number]
+            corner, taps = samples + block.source, weights + block.weights
+            stencil.patch[0] = Patch(
+                block, corner, taps, results, row_pitch, run_rows, length, in_group, int(last)
+            )
+            call(stencil.sweep, settings)
+            number, in_group = number + 1, in_group + 1
+        left += run
+        if left >= columns:
+            top, left = top + run_rows, 0
+        if top >= rows:
+            plane, top = plane + 1, 0
+    return 0
 
 
 def granule(dtype: np.dtype, flat: bool) -> tuple[int, int]:
@@ -129,20 +190,13 @@ def _pieces(window: Window, longest: int) -> Iterator[tuple[int, int, int]]:
 def _blocks(windows: list[Window], block_taps: int) -> np.ndarray:
     *leading, rows, columns = windows
     width = -(-columns.dimension.axis.taps // columns.phases)
-    row_pieces = list(_pieces(rows, max(int(block_taps**0.5), block_taps // width)))
+    row_pieces = list(_pieces(rows, max(math.isqrt(block_taps), block_taps // width)))
     column_pieces = list(_pieces(columns, block_taps // max(piece[2] for piece in row_pieces)))
     sheets = [list(_pieces(w, 1)) for w in leading if w.dimension.axis.taps > 1]
-    blocks: list[list[int]] = []
-    terms = runs = 0
+    blocks = []
     for pieces in itertools.product(*sheets, row_pieces, column_pieces):
         offsets, weights, (*_, height, width) = zip(*pieces, strict=True)
-        if terms + height * width > RUN_TERMS:
-            terms, runs = 0, runs + 1
-            level = sum(runs % RUN_TERMS**n == 0 for n in range(1, PARTIAL_LEVELS))
-            blocks[-1][4:] = level + 1, level
-        terms += height * width
-        blocks.append([sum(offsets), sum(weights), height, width, 0, -1])
-    blocks[-1][4] = sum(runs >= RUN_TERMS**n for n in range(PARTIAL_LEVELS))
+        blocks.append((sum(offsets), sum(weights), height, width))
     return np.array(blocks, np.int64)
 
 
@@ -150,24 +204,29 @@ def make_stencil(
     windows: list[Window],
     flat: bool,
     skip_zeros: bool,
-    block_taps: int = RUN_TERMS,
-    workspace_bytes: int = 0,
+    block_taps: int = BLOCK_TAPS,
+    workspace_bytes: int = 8 * BLOCK_TAPS,
 ) -> Stencil:
+    """The taps of samples that lie as `windows` say, still without a sweep."""
     planes, rows, columns = windows[-3:]
     blocks = _blocks(windows, block_taps)
     return Stencil(
-        blocks,
-        len(blocks),
-        planes.pitch,
-        rows.pitch,
-        rows.jump * rows.pitch,
-        columns.jump * columns.pitch,
-        rows.phases * rows.dimension.weight_stride,
-        columns.phases * columns.dimension.weight_stride,
-        flat,
-        skip_zeros,
-        Scratch(PARTIAL_LEVELS * TILE_BYTES),
-        Scratch(workspace_bytes),
+        blocks=blocks,
+        block_count=len(blocks),
+        group_blocks=max(GROUP_BLOCKS, math.isqrt(len(blocks))),
+        plane_pitch=planes.pitch,
+        row_pitch=rows.pitch,
+        tap_row=rows.jump * rows.pitch,
+        tap_column=columns.jump * columns.pitch,
+        weight_row=rows.phases * rows.dimension.weight_stride,
+        weight_column=columns.phases * columns.dimension.weight_stride,
+        flat=flat,
+        skip_zeros=skip_zeros,
+        sweep=0,
+        variant=0,
+        patch=Scratch(8 * POINTER_WORDS * (len(Patch._fields) + len(Block._fields))),
+        partials=Scratch(2 * RUN_TILES * TILE_BYTES * (len(blocks) > 1)),
+        workspace=Scratch(workspace_bytes),
     )
 
 
@@ -197,13 +256,12 @@ def seconds(grid: Grid, vector_operations: float) -> float:
     )
 
 
-def tiled_job(grid: Grid, cover: Routine, estimate: float, **stencil_options: int) -> Job:
+def tiled_job(
+    grid: Grid, stencil: Callable[[Problem, list[Window], bool], Stencil], estimate: float
+) -> Job:
     problem, flat = grid.problem, is_flat(grid)
     rows, samples = granule(problem.compute, flat)
-    loop = Loop(
-        cover.compile(Real=problem.compute),
-        lambda windows: make_stencil(windows, flat, problem.skip_zeros, **stencil_options),
-        (rows, samples),
-    )
+    address = cover.compile(Real=problem.compute)
+    loop = Loop(address, lambda windows: stencil(problem, windows, flat), (rows, samples))
     box = grid.choose_box((1, rows, column_granule(grid, samples)), estimate)
     return box_job(grid, box, loop, estimate)

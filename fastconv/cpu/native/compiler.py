@@ -5,9 +5,11 @@ unoptimised IR first does that work once, and gives an object file that needs no
 run time to load.
 """
 
+import contextlib
 import functools
+import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
@@ -15,9 +17,10 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils, compiler
+from numba.core import cgutils, compiler, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 
 from fastconv.cpu.host import BOUNDS_CHECKED, TARGET, VECTORS, Target
@@ -52,6 +55,29 @@ class _Fragments(JITCodeLibrary):
         self.texts |= library.texts if ours else {str(library._get_module_for_linking()): None}
 
 
+class _Pipeline(compiler.CompilerBase):
+    """The passes that plain loops need. Numba's others serve arrays and closures."""
+
+    def define_pipelines(self) -> list[PassManager]:
+        passes = PassManager("fastconv")
+        for step in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            untyped_passes.DeadBranchPrune,
+            untyped_passes.ReconstructSSA,
+            typed_passes.NopythonTypeInference,
+            typed_passes.PreLowerStripPhis,
+            typed_passes.IRLegalization,
+            typed_passes.AnnotateTypes,
+            typed_passes.NativeLowering,
+            typed_passes.NoPythonBackend,
+        ):
+            passes.add_pass(step)
+        passes.finalize()
+        return [passes]
+
+
 @functools.cache
 def _translate(function: Callable, arguments: tuple, returns: Any = None) -> Any:
     flags = compiler.Flags()
@@ -60,7 +86,9 @@ def _translate(function: Callable, arguments: tuple, returns: Any = None) -> Any
     flags.error_model = "numpy"
     contexts = cpu_target.typing_context, cpu_target.target_context
     library = _Fragments(function.__name__)
-    return compiler.compile_extra(*contexts, function, arguments, returns, flags, {}, library)
+    return compiler.compile_extra(
+        *contexts, function, arguments, returns, flags, {}, library, _Pipeline
+    )
 
 
 def inline(function: Function) -> Function:
@@ -109,6 +137,18 @@ def _new_machine(target: Target) -> llvm.TargetMachine:
     )
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compile makes so many objects that collecting during it takes a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Routine:
     """A function that returns an int, to be compiled once for each choice of dtypes."""
 
@@ -137,7 +177,8 @@ class Routine:
         )
         code = cache.load(key)
         if code is None:
-            code = _machine(TARGET).emit_object(self._module(TARGET, dtypes))
+            with _collector_paused():
+                code = _machine(TARGET).emit_object(self._module(TARGET, dtypes))
             cache.save(key, code)
         return code
 

@@ -90,6 +90,19 @@ def emit_access(builder: ir.IRBuilder, pointer: ir.Value, kind: ir.Type, nbytes:
     return builder.bitcast(address, kind.as_pointer())
 
 
+class _VolatileLoad(ir.LoadInstr):  # which llvmlite's builder cannot write
+    def descr(self, text: list[str]) -> None:
+        super().descr(text)
+        text[-1] = text[-1].replace("load", "load volatile", 1)
+
+
+def emit_volatile_load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    """A load that LLVM neither hoists nor merges with another."""
+    load = builder.load(address)
+    load.__class__ = _VolatileLoad
+    return load
+
+
 def emit_call(builder: ir.IRBuilder, name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
     kind = ir.FunctionType(returns, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
