@@ -1,11 +1,15 @@
 """The far side of one revision's process: it checks and times one tracked case at a time."""
 
+import operator
 import os
 import pickle
+import random
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +60,7 @@ class Worker:
         # A new thread has a new stack, and new copies of the buffers that are kept per thread.
         threading.stack_size(STACK_BYTES + STACK_STEP * int(rng.integers(64)))
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(self._time, calls, rng).result()
+            return thread.submit(_deepened(partial(self._time, calls, rng))).result()
 
     def _time(self, calls: int, rng: np.random.Generator) -> float:
         if sys.platform == "linux":
@@ -71,3 +75,22 @@ class Worker:
         seconds = min(call.clock(call.run, calls) for _ in range(RUNS)) / calls
         del clutter
         return seconds
+
+
+def _deepened(work: Callable[[], float]) -> Callable[[], float]:
+    """`work`, run further down the C stack by a random number of bytes.
+
+    A thread's stack starts on a page, so any change to the chain of calls would otherwise shift
+    the loops' spills against the cache lines for good. That alone can be worth 5%. The depth is
+    not seeded: two revisions' depths cannot be made equal, and unrelated ones favour neither.
+    """
+    # Each way passes through C frames of its own size.
+    ways: list[Callable[[Callable[[], float]], float]] = [
+        lambda inner: inner(),
+        lambda inner: next(iter(inner, None)),
+        lambda inner: sum(map(operator.call, [inner])),
+        lambda inner: max(map(operator.call, [inner])),
+    ]
+    for way in random.choices(ways, k=random.randrange(32)):
+        work = partial(way, work)
+    return work
