@@ -1,5 +1,6 @@
 """One correlation, from a geometry and dtypes to its result: what every filter function runs."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from fastconv.core.factors import SEARCH_SECONDS, factorise, join_factors, may_f
 from fastconv.core.geometry import Geometry
 from fastconv.core.limbs import correlate_in_limbs
 from fastconv.core.problem import NOT_A_NUMBER, Problem, Runner, split_complex, split_weights
+from fastconv.core.regions import slabs
 
 CACHED_ROUTES = 256
 MEMO_ENTRIES = 8
@@ -62,6 +64,10 @@ class Correlation:
         self._reversal = geometry.reversal if flip else ()
         self._conjugate = conjugate and kernel.kind == "c"
         self._is_trivial = not (geometry.outputs and geometry.taps)
+
+    def on(self, geometry: Geometry) -> "Correlation":
+        """The same correlation for the geometry of one of its regions."""
+        return self if geometry == self.geometry else _on(self, geometry)
 
     def __call__(
         self,
@@ -140,13 +146,19 @@ class Correlation:
     def _run_in_limbs(self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: Any) -> int:
         method = "direct" if self.method == "separable" else self.method  # limbs do not factor
 
-        def correlate(samples: np.ndarray, weights: np.ndarray, fill: int) -> np.ndarray:
-            limb = Correlation(
-                self.geometry, samples.dtype, weights.dtype, method=method, fill=fill
-            )
-            return limb(samples, weights, None, workers)
+        def correlate(geometry: Geometry, x: np.ndarray, weights: np.ndarray, fill: int) -> Any:
+            limb = find_correlation(geometry, x.dtype, weights.dtype, method=method, fill=fill)
+            return limb(x, weights, None, workers)
 
-        return correlate_in_limbs(correlate, x, self._weights(kernel), self.fill, result, self.clip)
+        weights = self._weights(kernel)
+        for region in slabs(self.geometry):
+            limb = functools.partial(correlate, region.geometry)
+            arrays = region.samples(x), region.weights(weights)
+            if status := correlate_in_limbs(
+                limb, *arrays, self.fill, result[region.outputs], self.clip
+            ):
+                return status
+        return 0
 
     def _overflow(self, status: int) -> OverflowError:
         if status & NOT_A_NUMBER:
@@ -178,6 +190,14 @@ class Correlation:
         return split_complex(problem, self._complex_kernel) if self.dtype.kind == "c" else problem
 
 
+@functools.lru_cache(CACHED_ROUTES)
+def _on(whole: Correlation, geometry: Geometry) -> Correlation:
+    part = copy.copy(whole)
+    part.geometry, part.shape = geometry, geometry.output_shape
+    part._kernel_shape = geometry.kernel_shape
+    return part
+
+
 class _Route:
     """The methods for one layout: for any kernel, and for one that turns out to factor."""
 
@@ -207,3 +227,4 @@ class _Route:
 
 
 _route = functools.lru_cache(CACHED_ROUTES)(_Route)
+find_correlation = functools.lru_cache(CACHED_ROUTES, typed=True)(Correlation)

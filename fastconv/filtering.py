@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.arrays import as_array, checked_dtype
+from fastconv.core.arrays import as_operand, checked_dtype, is_lazy, refuse_lazy_out
 from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached_by_arguments
 from fastconv.core.geometry import Geometry, checked_axes, make_geometry
 from fastconv.core.workers import checked_workers
 from fastconv.correlation import Correlation
+from fastconv.omit import Omission
 
 Shape = tuple[int, ...]
 
@@ -76,9 +77,10 @@ class Filter:
             fill=options.fillvalue,
             clip=bool(options.clip),
         )
-        self._plain = correlation(
-            geometry, dtype, kernel_dtype, flip=self._convolves, conjugate=not self._convolves
+        directed = functools.partial(
+            correlation, flip=self._convolves, conjugate=not self._convolves
         )
+        self._plain: Any = directed(geometry, dtype, kernel_dtype)
         self.dtype, self.shape = self._plain.dtype, self._plain.shape
 
         self._must_exchange = (
@@ -87,7 +89,12 @@ class Filter:
             and _kernel_is_larger(geometry, axes)
         )
         self._exchanged = None
-        if self._must_exchange or _exchange_pays(geometry, axes, self._plain.fill):
+        if options.nan == "omit":
+            if self._must_exchange:  # the samples stay the first array
+                self._plain = directed(_middle_of_full(geometry), dtype, kernel_dtype, fill=0)
+            self._plain = Omission(self._plain, kernel_dtype, directed)
+            self.shape = self._plain.shape
+        elif self._must_exchange or _exchange_pays(geometry, axes, self._plain.fill):
             lags = [
                 (a.before + a.size - a.taps, a.after + a.size - a.taps)
                 for a in (geometry[i] for i in axes)
@@ -114,11 +121,38 @@ class Filter:
             kernel = kernel.transpose(self._order)
         if self._exchanged is None or not (self._must_exchange or self._commutes(x, kernel)):
             return self._plain(x, kernel, out, workers, memo)
+        return self._exchanged(self._as_samples(kernel), x, out, workers)
+
+    def lazily(self, x: Any, kernel: Any, out: Any, workers: int | None) -> Any:
+        """The same as a Dask array, where either array is one."""
+        from fastconv.chunked import filter_chunks
+
+        refuse_lazy_out(out)
+        self.check_kernel(kernel)
+        if self._order is not None:
+            kernel = kernel.transpose(tuple(self._order))
+        if self._exchanged is None:
+            return filter_chunks(self._plain, x, kernel, workers, isinstance(self._plain, Omission))
+        exchanged = filter_chunks(self._exchanged, self._as_samples(kernel), x, workers)
+        if self._must_exchange:
+            return exchanged
+        plain = filter_chunks(self._plain, x, kernel, workers)
+        if self._two_d or (not is_lazy(kernel) and np.isfinite(kernel).all()):
+            return plain  # either way gives the same values
+        finite = np.isfinite(x).all()
+        return np.where(finite, exchanged, plain) if is_lazy(x) else exchanged if finite else plain
+
+    def check_kernel(self, kernel: Any) -> None:
+        """Refuse now the weights that a later call would."""
+        if isinstance(self._plain, Omission) and not is_lazy(kernel):
+            self._plain.shares(kernel)
+
+    def _as_samples(self, kernel: Any) -> Any:
         samples = kernel.reshape(self._plain.geometry.kernel_shape)
         if not self._convolves:
             samples = samples[self._plain.geometry.reversal]
             samples = samples.conj() if samples.dtype.kind == "c" else samples
-        return self._exchanged(samples, x, out, workers)
+        return samples
 
     def _commutes(self, x: np.ndarray, kernel: np.ndarray) -> bool:
         """Whichever array is the kernel meets the zeros of the fill, and 0·NaN is NaN.
@@ -138,6 +172,16 @@ def _kernel_is_larger(geometry: Geometry, axes: tuple[int, ...]) -> bool:
     raise ValueError(
         "For 'valid' mode, one must be at least as large as the other in every dimension; got "
         f"shape {geometry.input_shape} and a kernel that spans {tuple(a.extent for a in geometry)}"
+    )
+
+
+def _middle_of_full(geometry: Geometry) -> Geometry:
+    """The "valid" mode for a kernel larger than the input, without exchanging the two."""
+    return Geometry(
+        a._replace(before=a.taps - a.size, after=a.taps - a.size, boundary=FILL)
+        if a.taps > a.size
+        else a
+        for a in geometry
     )
 
 
@@ -166,8 +210,13 @@ def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple)
     """One call of a public function. `options` has the fields of `Options`."""
     if device is not None and device != "cpu":
         raise ValueError(f"device must be 'cpu' or None, not {device!r}")
-    x, kernel = as_array("in1", in1), as_array("in2", in2)
+    x, kernel, lazy = in1, in2, False
+    if type(x) is not np.ndarray or type(kernel) is not np.ndarray:
+        x, kernel = as_operand("in1", in1, options[-3] == "omit"), as_operand("in2", in2)
+        lazy = is_lazy(x) or is_lazy(kernel)
     if out is not None:
         options = (*options[:-2], result_dtype_for(out, options[-2]), options[-1])
     found = find_filter(x.shape, x.dtype, kernel.shape, kernel.dtype, *options)
+    if lazy:
+        return found.lazily(x, kernel, out, checked_workers(workers))
     return found(x, kernel, out, workers if workers is None else checked_workers(workers))

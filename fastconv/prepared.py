@@ -4,9 +4,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastconv.core.arrays import as_array, checked_dtype
+from fastconv.core.arrays import as_array, as_operand, checked_dtype, is_lazy
 from fastconv.core.geometry import Mode, PerAxis, checked_shape
 from fastconv.core.workers import checked_workers
 from fastconv.filtering import Options, find_filter, result_dtype_for
@@ -53,6 +54,7 @@ class Plan:
             function, mode, method, boundary, fillvalue, stride, dilation, axes, nan, dtype, clip
         )
         self._filter = self._find(dtype)
+        self._filter.check_kernel(self._kernel)
         self._memo: dict = {}
         self.output_shape, self.dtype = self._filter.shape, self._filter.dtype
 
@@ -62,12 +64,17 @@ class Plan:
             self.input_shape, self.input_dtype, self._kernel.shape, self._kernel.dtype, *options
         )
 
-    def __call__(self, x: ArrayLike, out: Any = None) -> Any:
-        x = as_array("x", x)
+    def __call__(self, x: Any, out: Any = None) -> Any:
+        lazy = False
+        if type(x) is not np.ndarray:
+            x = as_operand("x", x, self._options.nan == "omit")
+            lazy = is_lazy(x)
         if x.shape != self.input_shape:
             raise ValueError(f"x has shape {x.shape}, but this plan is for {self.input_shape}")
         if x.dtype != self.input_dtype:
             raise TypeError(f"x has dtype {x.dtype}, but this plan is for {self.input_dtype}")
+        if lazy:
+            return self._filter.lazily(x, self._kernel, out, self._workers)
         if out is None or getattr(out, "dtype", None) == self.dtype:
             return self._filter(x, self._kernel, out, self._workers, self._memo)
         return self._find(result_dtype_for(out, self._options.dtype))(

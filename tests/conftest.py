@@ -1,4 +1,7 @@
+import pytest
 from hypothesis import HealthCheck, settings
+
+from fastconv.core import regions
 
 # Seeded, and without deadlines: an example's first call may compile.
 settings.register_profile(
@@ -9,3 +12,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("fastconv")
+
+
+@pytest.fixture
+def thin_slabs(monkeypatch):
+    """Filters of several steps cut even a test's small arrays into many slabs."""
+    monkeypatch.setattr(regions, "SLAB_SAMPLES", 24)
+    monkeypatch.setattr(regions, "LEAST_SLAB", 3)
+    monkeypatch.setattr(regions, "LEAST_HALOS", 0)

@@ -29,7 +29,9 @@ def correlators(padding: Callable[[Case], Padding]) -> list[Backend]:
         backend("scipy.fftconvolve", partial(_fourier, "fftconvolve"), fft_note),
         backend("scipy.oaconvolve", partial(_fourier, "oaconvolve"), fft_note),
         backend("opencv", _opencv, "filter2D, which turns to an FFT for large kernels."),
-        backend("torch", _torch, "conv1d, conv2d or conv3d, on channels-last tensors made beforehand."),
+        backend(
+            "torch", _torch, "conv1d, conv2d or conv3d, on channels-last tensors made beforehand."
+        ),
     ]
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,28 @@ def as_array(name: str, value: Any) -> np.ndarray:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether `value` is a Dask array, without importing Dask."""
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def as_operand(name: str, value: Any, masks: bool = False) -> Any:
+    """`as_array`, except that a Dask array stays lazy, and with `masks` a masked one masked."""
+    if is_lazy(value):
+        if any(map(math.isnan, value.shape)):
+            raise ValueError(f"{name} has chunks of unknown size: call its .compute_chunk_sizes()")
+        return value
+    return value if masks and np.ma.isMA(value) else as_array(name, value)
+
+
+def refuse_lazy_out(out: Any, name: str = "out") -> None:
+    if out is not None:
+        raise TypeError(
+            f"a Dask array gives a lazy result, which cannot go to an array in {name}=: write it "
+            "with the result's .store(array)"
+        )
 
 
 def checked_out(out: Any, shape: tuple[int, ...], name: str = "out") -> np.ndarray:

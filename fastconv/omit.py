@@ -1,0 +1,115 @@
+"""`nan="omit"`: Y = Σ x·k over the present samples, divided by their share of Σk."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastconv.core import dtypes
+from fastconv.core.geometry import Geometry
+from fastconv.core.regions import Region
+from fastconv.correlation import Correlation
+from fastconv.stepwise import Stepwise, add_into, working_dtype
+
+SUM_ERROR = 1000 * float(np.finfo(np.float64).eps)  # of Σ|k|, in any method's float64 sum
+
+
+class Shares(NamedTuple):
+    """What follows from the kernel's values."""
+
+    weights: np.ndarray  # k / Σk
+    signed: bool  # so a sum of them can cancel
+    tolerance: float  # a sum below this part of Σ|k| is rounding error, and counts as 0
+
+
+class Omission(Stepwise):
+    """`plain`, leaving out NaN and masked samples.
+
+    `correlation(geometry, source, kernel, **changes)` builds another like `plain`.
+    """
+
+    def __init__(
+        self, plain: Correlation, kernel: np.dtype, correlation: Callable[..., Correlation]
+    ) -> None:
+        super().__init__(plain.geometry, plain.dtype)
+        is_complex = plain.dtype.kind == "c"
+        self._work = working_dtype(plain.source, plain.dtype, is_complex)
+        self._wide = np.result_type(kernel, np.float64)
+        real = dtypes.real_part(self._work)
+        share = functools.partial(correlation, plain.geometry, np.dtype(bool), method="auto")
+        self._steps = {
+            "plain": plain,
+            "sum": correlation(plain.geometry, plain.source, kernel, result=self._work),
+            "share": share(real, result=real, fill=1),
+            "signed share": share(self._wide, result=self._wide, fill=1),
+            "lost share": share(self._wide, result=self._wide, fill=0),
+            "magnitude": share(dtypes.FLOAT64, result=dtypes.FLOAT64, fill=1),
+        }
+
+    def shares(self, kernel: np.ndarray) -> Shares:
+        """Raises ValueError for a kernel by whose sum nothing can be scaled."""
+        weights = kernel.astype(self._wide)
+        if not np.isfinite(weights).all():
+            raise ValueError(
+                "nan='omit' leaves out samples of the input, but the kernel holds NaN or Inf: pass "
+                "the samples first and finite weights second"
+            )
+        banks = [number for number, axis in enumerate(self.geometry) if axis.bank]
+        taps = tuple(number for number in range(kernel.ndim) if number not in banks)
+        precision = 0 if dtypes.is_integer(kernel.dtype) else float(np.finfo(kernel.dtype).eps)
+        tolerance = max(SUM_ERROR, 2 * precision)
+        total = weights.sum(taps, keepdims=True)
+        if (abs(total) <= tolerance * abs(weights).sum(taps, keepdims=True)).any():
+            raise ValueError(
+                "nan='omit' multiplies by the sum of the kernel, which is zero to within rounding: "
+                "use nan='propagate', or fill the gaps first with a smoothing kernel"
+            )
+        weights /= total
+        return Shares(weights, kernel.dtype.kind == "c" or bool((weights < 0).any()), tolerance)
+
+    def compute(
+        self,
+        region: Region,
+        x: np.ndarray,
+        kernel: np.ndarray,
+        out: np.ndarray,
+        workers: int | None,
+        memo: dict,
+    ) -> None:
+        shares = memo.get(Shares) or memo.setdefault(Shares, self.shares(kernel))
+        geometry = region.geometry
+
+        def run(name: str, samples: np.ndarray, weights: np.ndarray, out: Any = None) -> np.ndarray:
+            kept = None if _has_bank(geometry) else memo.setdefault((name, geometry), {})
+            step = self._steps[name].on(geometry)
+            return step(samples, region.weights(weights), out, workers, kept)
+
+        samples = region.samples(x)
+        absent, samples = np.ma.getmask(samples), np.asarray(samples)
+        if samples.dtype.kind in "fc":
+            absent = np.isnan(samples) if absent is np.ma.nomask else np.isnan(samples) | absent
+        if not absent.any():
+            run("plain", samples, kernel, out)
+            return
+
+        total = run("sum", np.where(absent, np.zeros((), samples.dtype), samples), kernel)
+        absent, present = np.asarray(absent), np.asarray(~absent)
+        if shares.signed:
+            share = run("signed share", present, shares.weights)
+            # Whole windows keep their plain sums, however badly the kernel's own sum cancels.
+            share[run("lost share", absent, shares.weights) == 0] = 1
+            size, magnitudes = abs(share), np.asarray(abs(shares.weights))
+            if (size <= shares.tolerance * magnitudes.sum()).any():
+                share[size <= shares.tolerance * run("magnitude", present, magnitudes)] = np.nan
+        else:
+            share = run("share", present, shares.weights)  # 0 only where `total` is: NaN
+        with np.errstate(all="ignore"):
+            np.divide(total, share, out=total if dtypes.is_integer(out.dtype) else out)
+        if dtypes.is_integer(out.dtype):
+            add_into(out, total[np.newaxis], self._steps["plain"].clip, "dtype", workers)
+
+
+def _has_bank(geometry: Geometry) -> bool:
+    """Then slabs of one geometry can differ in their weights."""
+    return any(axis.bank for axis in geometry)

@@ -1,0 +1,80 @@
+"""Filters of several correlations, run slab by slab so that their temporaries stay small."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from fastconv.core import dtypes
+from fastconv.core.arrays import allocate, checked_out
+from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.regions import Region, slabs
+from fastconv.correlation import TOO_LARGE, find_correlation
+
+
+class Stepwise(ABC):
+    """Called like a `Correlation`. A subclass says how to compute one slab."""
+
+    def __init__(self, geometry: Geometry, dtype: np.dtype) -> None:
+        self.geometry, self.dtype = geometry, dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.geometry.output_shape
+
+    def on(self, geometry: Geometry) -> Self:
+        """The same filter for the geometry of one of its regions."""
+        part = copy.copy(self)
+        part.geometry = geometry
+        return part
+
+    def __call__(
+        self,
+        x: np.ndarray,
+        kernel: Any,
+        out: np.ndarray | None = None,
+        workers: int | None = None,
+        memo: dict | None = None,
+    ) -> np.ndarray:
+        if out is None:
+            result = allocate(self.shape, self.dtype, TOO_LARGE)
+        else:
+            result = checked_out(out, self.shape)
+            if any(isinstance(a, np.ndarray) and np.may_share_memory(out, a) for a in (x, kernel)):
+                out[...] = self(x, kernel, None, workers, memo)
+                return out
+        memo = {} if memo is None else memo
+        for region in slabs(self.geometry):
+            self.compute(region, x, kernel, result[region.outputs], workers, memo)
+        return result
+
+    @abstractmethod
+    def compute(
+        self,
+        region: Region,
+        x: np.ndarray,
+        kernel: Any,
+        out: np.ndarray,
+        workers: int | None,
+        memo: dict,
+    ) -> None:
+        """Write the region's outputs to `out`. `x` and `kernel` are whole."""
+
+
+def working_dtype(source: np.dtype, result: np.dtype, is_complex: bool) -> np.dtype:
+    """The dtype of values between the steps, so that the result is rounded only once."""
+    real = dtypes.float_compute_dtype(source, result)
+    return np.result_type(real, np.complex64) if is_complex else real
+
+
+def add_into(
+    out: np.ndarray, terms: np.ndarray, clip: bool, dtype_argument: str, workers: int | None
+) -> None:
+    """Store the sum of `terms` over their first axis, rounded and checked like any result."""
+    count, *shape = terms.shape
+    geometry, ones = Geometry((Axis(count, count), *map(Axis, shape))), np.ones(count, np.float32)
+    total = find_correlation(
+        geometry, terms.dtype, ones.dtype, out.dtype, clip=clip, dtype_argument=dtype_argument
+    )
+    total(terms, ones, out[np.newaxis], workers)
