@@ -179,10 +179,9 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
     buffer = Scratch(buffer_size * itemsize)
     step = columns.stride * columns.source_stride
     contiguous = grid.is_contiguous(step, depth.source_stride, problem.source.itemsize)
-    sideways = not contiguous and depth.axis.size == 1 and 0 < abs(rows.source_stride) < abs(step)
     with np.errstate(over="ignore"):
         fill = np.array(problem.fill, compute)
-    reading = Reading(table, len(windows), Operand(SOURCE), fill, buffer, contiguous, sideways)
+    reading = Reading(table, len(windows), Operand(SOURCE), fill, buffer, contiguous)
 
     pitch = row_pitch(box[2] * depth.axis.size, itemsize)
     sums = Scratch(box[0] * box[1] * pitch * itemsize)

@@ -19,8 +19,17 @@ from fastconv.cpu.native.pointer import (
     emit_advance,
     emit_volatile_load,
 )
-from fastconv.cpu.simd import emit_load, emit_muladd, emit_splat, load_rows, muladd, zero_tile
-from fastconv.cpu.tiles import ROWS, STRIP, Block, Stencil
+from fastconv.cpu.simd import (
+    emit_load,
+    emit_muladd,
+    emit_splat,
+    lanes,
+    load_rows,
+    muladd,
+    multiply,
+    zero_tile,
+)
+from fastconv.cpu.tiles import ROWS, STRIP, Block, Patch, Place, Stencil
 
 # A stencil's variant. Looping over a few taps costs a good share of their FMAs, so these widths
 # are unrolled; each is also its own variant.
@@ -29,71 +38,99 @@ ANY_WIDTH, UNSHARED = 0, -1
 
 
 @intrinsic(prefer_literal=True)
-def _add_row(
-    _: Any, tile: Any, row: Any, weights: Any, taps: Any, first: Any, last: Any
-) -> Intrinsic:
-    """Add one row of samples to the tile's rows first to last, each with its own kernel row."""
+def _add_rows(_: Any, tile: Any, rows: Any, weights: Any, taps: Any, split: Any) -> Intrinsic:
+    """Add rows[0] to the tile's first `split` strips and rows[1] to the others.
+
+    weights[0] and weights[1] are the kernel rows that they would meet in strip 0; each strip
+    below meets the kernel row above.
+    """
+    pointer, parts = rows.dtype, (range(split.literal_value), range(split.literal_value, ROWS))
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        unrolled, looped, *steps = cgutils.unpack_tuple(builder, args[3])
-        scalar, nbytes = context.get_value_type(row.element), row.itemsize(context)
+        unrolled, width, *steps = cgutils.unpack_tuple(builder, args[3])
+        scalar, nbytes = context.get_value_type(pointer.element), pointer.itemsize(context)
         sample_step, row_step, column_step = (builder.mul(step, WORD(nbytes)) for step in steps)
+        sources = list(
+            zip(parts, *(cgutils.unpack_tuple(builder, a) for a in args[1:3]), strict=True)
+        )
         sums = cgutils.alloca_once_value(builder, args[0])
-        vectors = range(STRIP)
         slots = [
-            [cgutils.gep_inbounds(builder, sums, 0, i, j) for j in vectors]
-            for i in range(first.literal_value, last.literal_value + 1)
+            [cgutils.gep_inbounds(builder, sums, 0, i, j) for j in range(STRIP)]
+            for i in range(ROWS)
         ]
 
-        def add_tap(column: ir.Value) -> None:
-            samples = emit_advance(builder, args[1], builder.mul(column, sample_step))
-            strip = cgutils.unpack_tuple(builder, emit_load(builder, samples, args[0].type.element))
-            for i, strip_slots in enumerate(slots, first.literal_value):
-                at = builder.sub(builder.mul(column, column_step), builder.mul(WORD(i), row_step))
-                place = emit_access(builder, emit_advance(builder, args[2], at), scalar, nbytes)
-                # Volatile, or LLVM keeps the weight for the next row and spills a sum instead.
-                weight = emit_splat(
-                    builder, emit_volatile_load(builder, place), strip[0].type.count
+        def add_tap(column: ir.Value, strips: range, row: ir.Value, kernel_row: ir.Value) -> None:
+            at = emit_advance(builder, row, builder.mul(column, sample_step))
+            samples = cgutils.unpack_tuple(builder, emit_load(builder, at, args[0].type.element))
+            for i in strips:
+                offset = builder.sub(
+                    builder.mul(column, column_step), builder.mul(WORD(i), row_step)
                 )
-                for vector, slot in zip(strip, strip_slots, strict=True):
+                at = emit_access(builder, emit_advance(builder, kernel_row, offset), scalar, nbytes)
+                # Volatile, or LLVM keeps the weight for the next row and spills a sum instead.
+                weight = emit_splat(builder, emit_volatile_load(builder, at), samples[0].type.count)
+                for vector, slot in zip(samples, slots[i], strict=True):
                     builder.store(emit_muladd(builder, vector, weight, builder.load(slot)), slot)
+
+        def add_column(column: ir.Value) -> None:
+            for source in sources:
+                if source[0]:
+                    add_tap(column, *source)
 
         for column in map(WORD, range(max(UNROLLED_WIDTHS))):
             with builder.if_then(builder.icmp_signed("<", column, unrolled)):
-                add_tap(column)
-        with cgutils.for_range(builder, looped) as loop:
-            add_tap(loop.index)
+                add_column(column)
+        with cgutils.for_range(builder, width, start=unrolled) as loop:
+            add_column(loop.index)
         return builder.load(sums)
 
-    return tile(tile, row, weights, types.UniTuple(types.int64, 5), first, last), emit
+    return tile(tile, rows, weights, types.UniTuple(types.int64, 5), split), emit
 
 
 @inline
-def _weight_steps(block: Block, unrolled: int) -> tuple[int, int]:
-    """A layout in which the weights that meet one strip lie at constant distances."""
-    return (unrolled, 1) if unrolled else (1, block.height)
+def _sweep_shared(stencil: Stencil, patch: Patch, unrolled: int) -> None:
+    """A tile's first three rows of samples reach only its upper strips, and the last three only
+    its lower ones. So each tile starts in the registers that the one before has finished with,
+    and every step has a full set of independent FMAs. Padding the kernel with zeros instead would
+    spread NaN and Inf beyond their windows.
+    """
+    height, pitch, weights = patch.block.height, stencil.row_pitch, stencil.workspace
+    # The weights that meet one strip of samples lie at constant distances.
+    step, column_step = (unrolled, 1) if unrolled else (1, height)
+    tiles.copy_weights(stencil, patch, step, column_step)
+    taps = unrolled or 1, unrolled or patch.block.width, stencil.tap_column, step, column_step
+    late, tile = weights + height * step, zero_tile(weights, ROWS, STRIP)
+    # Starting from -0.0 folds a strip's first FMA into a multiply, and frees a register.
+    zeros, partial, top, left = multiply(tile[0], -1), stencil.partials, 0, 0
+    old = nowhere = Place(patch.source, stencil.zeros, weights + tiles.BLOCK_TAPS, 0)
+    done = False
+    while not done:
+        new, done = nowhere, top >= patch.rows
+        if not done:
+            new, top, left = tiles.step_on(stencil, patch, top, left, partial)
+        row, last = new.samples, old.samples + height * pitch
+        tile = _add_rows((zeros, tile[1], tile[2], tile[3]), (row, last), (weights, late), taps, 1)
+        tiles.finish_strip(old, 1, tile[1])
+        rows, kernel_rows = (row + pitch, last + pitch), (weights + step, late + step)
+        tile = _add_rows((tile[0], zeros, tile[2], tile[3]), rows, kernel_rows, taps, 2)
+        tiles.finish_strip(old, 2, tile[2])
+        rows, kernel_rows = (
+            (row + 2 * pitch, last + 2 * pitch),
+            (weights + 2 * step, late + 2 * step),
+        )
+        tile = _add_rows((tile[0], tile[1], zeros, tile[3]), rows, kernel_rows, taps, 3)
+        tiles.finish_strip(old, 3, tile[3])
+        tile = tile[0], tile[1], tile[2], zeros
+        for r in range(3, 0 if done else height):
+            tile = _add_rows(
+                tile, (row + r * pitch, row), (weights + r * step, weights), taps, ROWS
+            )
+        tiles.finish_strip(new, 0, tile[0])
+        old, partial = new, partial + ROWS * STRIP * lanes(partial)
 
 
 @inline
-def _feed_shared(stencil: Stencil, block: Block, row: Pointer, pitch: int, unrolled: int) -> Any:
-    weights, (step, column_step) = stencil.workspace, _weight_steps(block, unrolled)
-    taps = unrolled, 0 if unrolled else block.width, stencil.tap_column, step, column_step
-    # The first and last rows of samples reach only part of the tile. Padding the kernel with
-    # zeros instead would spread NaN and Inf beyond their windows.
-    tile = _add_row(zero_tile(row, ROWS, STRIP), row, weights, taps, 0, 0)
-    tile = _add_row(tile, row + pitch, weights + step, taps, 0, 1)
-    tile = _add_row(tile, row + 2 * pitch, weights + 2 * step, taps, 0, 2)
-    row, weights = row + 3 * pitch, weights + 3 * step
-    for _ in range(block.height - 3):
-        tile = _add_row(tile, row, weights, taps, 0, 3)
-        row, weights = row + pitch, weights + step
-    tile = _add_row(tile, row, weights, taps, 1, 3)
-    tile = _add_row(tile, row + pitch, weights + step, taps, 2, 3)
-    return _add_row(tile, row + 2 * pitch, weights + 2 * step, taps, 3, 3)
-
-
-@inline
-def _feed_unshared(stencil: Stencil, block: Block, corner: Pointer, pitch: int, _: int) -> Any:
+def _feed_unshared(stencil: Stencil, block: Block, corner: Pointer, pitch: int) -> Any:
     tile = zero_tile(corner, ROWS, STRIP)
     for r in range(block.height):
         for c in range(block.width):
@@ -104,18 +141,16 @@ def _feed_unshared(stencil: Stencil, block: Block, corner: Pointer, pitch: int, 
     return tile
 
 
-_sweep_shared, _sweep_unshared = tiles.tile_sweep(_feed_shared), tiles.tile_sweep(_feed_unshared)
+_sweep_unshared = tiles.tile_sweep(_feed_unshared)
 
 
 @routine
 def sweep(settings: Pointer[Stencil]) -> int:
     stencil, patch = settings[0], settings[0].patch[0]
     variant = stencil.variant
-    steps = _weight_steps(patch.block, patch.block.width if variant == UNSHARED else variant)
-    tiles.copy_weights(stencil, patch, steps[0], steps[1])
     # Each call is inlined with its constant, which folds the other widths away.
     if variant == UNSHARED:
-        _sweep_unshared(stencil, patch, 0)
+        _sweep_unshared(stencil, patch)
     elif variant == 1:
         _sweep_shared(stencil, patch, 1)
     elif variant == 3:

@@ -18,8 +18,7 @@ from fastconv.cpu.simd import lanes_of
 MAX_DEPTH = 64  # a longer last axis fills vectors well enough as the columns
 BUFFER_BYTES = 256 << 10  # a box's samples and results stay in L2 together
 LINE_SAMPLES = 192  # starting a row costs as much as copying this many samples
-TASKS = 32  # enough to even out the threads, where each still has TASK_SECONDS of work
-TASK_SECONDS = 3e-6
+BOX_SECONDS = 1.5e-6  # about what one more box costs, in halo and bookkeeping
 LONGEST_TASK_SECONDS = 0.02
 
 
@@ -172,8 +171,8 @@ class Grid:
     def choose_box(self, granule: tuple[int, int, int], seconds: float) -> tuple[int, int, int]:
         """Grow a box from `granule`, each time along the axis that saves most copying."""
         shape, depth = self.shape, self.depth.axis.size
-        # With fewer tasks than this, or longer ones, threads and Ctrl-C would wait.
-        wanted = min(max(seconds / TASKS, TASK_SECONDS), LONGEST_TASK_SECONDS)
+        # Threads wait for the last task, and every task has a cost: this balances the two.
+        wanted = min(max(math.sqrt(seconds * BOX_SECONDS), 4 * BOX_SECONDS), LONGEST_TASK_SECONDS)
         most_outputs = self.problem.geometry.outputs / depth * wanted / seconds
         outer = math.prod(d.axis.taps for d in self.dimensions[:-3])
         sideways = abs(self.dimensions[-2].source_stride) < abs(self.dimensions[-1].source_stride)

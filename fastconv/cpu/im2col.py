@@ -19,7 +19,7 @@ OPERATIONS_PER_TAP = 4.5  # a load and a store to build each entry, a load and a
 
 
 @inline
-def _feed(stencil: Stencil, block: Block, corner: Pointer, pitch: int, _: int) -> Any:
+def _feed(stencil: Stencil, block: Block, corner: Pointer, pitch: int) -> Any:
     tile, strip = zero_tile(corner, ROWS, STRIP), STRIP * lanes(corner)
     weights, patches = stencil.workspace, stencil.workspace + ROWS * strip
     for r in range(block.height):
@@ -39,9 +39,7 @@ _sweep = tiles.tile_sweep(_feed)
 
 @routine
 def sweep(settings: Pointer[Stencil]) -> int:
-    stencil, patch = settings[0], settings[0].patch[0]
-    tiles.copy_weights(stencil, patch, patch.block.width, 1)
-    _sweep(stencil, patch, 0)
+    _sweep(settings[0], settings[0].patch[0])
     return 0
 
 

@@ -10,7 +10,7 @@ from fastconv.cpu.native import Pointer, Real, advance, inline, itemsize, routin
 
 Source = Annotated[Any, "Source"]
 source_index = inline(boundary.source_index)
-SIDEWAYS_ROWS = 16  # a cache line of a Fortran-ordered float32 column
+BAND = 64  # samples of a strided copy
 
 
 class Span(NamedTuple):
@@ -50,7 +50,6 @@ class Reading(NamedTuple):
     fill: Pointer[Real]
     buffer: Pointer[Real]
     contiguous: int  # along a row of the input
-    sideways: int  # the input's rows are closer together than its columns
 
 
 @inline
@@ -72,24 +71,50 @@ def _copy(source: Pointer, step: int, buffer: Pointer, pitch: int, count: int) -
 
 
 @inline
-def _extend(
-    row: Pointer,
-    line: Pointer,
-    fill: Pointer,
-    columns: Span,
-    depth: Span,
-    start: int,
-    first: int,
-    stop: int,
+def _copy_rectangle(
+    source: Pointer,
+    row_step: int,
+    step: int,
+    buffer: Pointer,
+    pitch: int,
+    spacing: int,
+    rows: int,
+    columns: int,
 ) -> None:
-    for j in range(first, stop):
-        index = source_index(start + j * columns.stride, columns.size, columns.boundary)
-        for d in range(depth.size):
-            if index < 0:
-                line[j * depth.size + d] = fill[d * depth.fill_step]
-            else:
-                at = index * columns.source_stride + d * depth.source_stride
-                line[j * depth.size + d] = advance(row, at)[0]
+    if spacing == 1 and step == itemsize(source):
+        for i in range(rows):
+            _copy(advance(source, i * row_step), itemsize(source), buffer + i * pitch, 1, columns)
+        return
+    # Along whichever way the samples lie closer, in bands whose cache lines are all used up.
+    if columns == 1 or row_step * row_step < step * step:
+        row_step, step, pitch, spacing, rows, columns = (
+            step,
+            row_step,
+            spacing,
+            pitch,
+            columns,
+            rows,
+        )
+    for left in range(0, columns, BAND):
+        corner, count = advance(source, left * step), clamp(columns - left, 0, BAND)
+        for i in range(rows):
+            _copy(
+                advance(corner, i * row_step),
+                step,
+                buffer + (i * pitch + left * spacing),
+                spacing,
+                count,
+            )
+
+
+@inline
+def _fill(
+    values: Pointer, alternates: int, buffer: Pointer, pitch: int, rows: int, columns: int
+) -> None:
+    even, odd = values[0], values[alternates]  # the parts of a complex number, or the same twice
+    for i in range(rows):
+        for j in range(columns):
+            buffer[i * pitch + j] = odd if j & 1 else even
 
 
 @routine
@@ -124,36 +149,40 @@ def read_box(job: Pointer[Reading], box: Pointer[Stretch]) -> int:
                 source = advance(source, index * span.source_stride)
                 fill += index * span.fill_step
         left, right = _inside(columns, start, width)
-        source_left = advance(source, (start + left * columns.stride) * columns.source_stride)
+        upper, lower = _inside(rows, top, height)
 
-        upper, lower = 0, 0  # the rows whose inner samples are copied by columns
-        if reading.sideways and not outside:
-            upper, lower = _inside(rows, top, height)
-            for i in range(upper, lower, SIDEWAYS_ROWS):
-                corner = advance(source_left, (top + i * rows.stride) * rows.source_stride)
-                count = clamp(lower - i, 0, SIDEWAYS_ROWS)
-                for j in range(right - left):
-                    column = buffer + (i * rows.pitch + left + j)
-                    _copy(advance(corner, j * step), row_step, column, rows.pitch, count)
-
-        for i in range(height):
-            index = source_index(top + i * rows.stride, rows.size, rows.boundary)
-            line = buffer + i * rows.pitch
-            if outside or index < 0:
-                for j in range(width * depth.size):
-                    line[j] = fill[j & depth.fill_step]
-                continue
-            inner, inner_line = (
-                advance(source_left, index * rows.source_stride),
-                line + left * depth.size,
-            )
-            if reading.contiguous:
-                _copy(inner, itemsize(inner), inner_line, 1, (right - left) * depth.size)
-            elif i < upper or i >= lower:
-                for d in range(depth.size):
-                    channel = advance(inner, d * depth.source_stride)
-                    _copy(channel, step, inner_line + d, depth.size, right - left)
-            row = advance(source, index * rows.source_stride)
-            _extend(row, line, fill, columns, depth, start, 0, left)
-            _extend(row, line, fill, columns, depth, start, right, width)
+        # The rows inside the input go together and each other row alone; columns likewise.
+        i = 0
+        while i < height:
+            row = -1 if outside else source_index(top + i * rows.stride, rows.size, rows.boundary)
+            row_count = lower - upper if i == upper and upper < lower else 1
+            j = 0
+            while j < width:
+                column = source_index(start + j * columns.stride, columns.size, columns.boundary)
+                count = right - left if j == left and left < right else 1
+                corner = buffer + (i * rows.pitch + j * depth.size)
+                if row < 0 or column < 0:
+                    count = width if row < 0 else left - j if j < left else width - j
+                    _fill(fill, depth.fill_step, corner, rows.pitch, row_count, count * depth.size)
+                else:
+                    first = advance(
+                        source, row * rows.source_stride + column * columns.source_stride
+                    )
+                    channels, spaced, samples = depth.size, step, count
+                    if reading.contiguous and count > 1:
+                        channels, spaced, samples = 1, itemsize(first), count * depth.size
+                    for d in range(channels):
+                        channel = advance(first, d * depth.source_stride)
+                        _copy_rectangle(
+                            channel,
+                            row_step,
+                            spaced,
+                            corner + d,
+                            rows.pitch,
+                            channels,
+                            row_count,
+                            samples,
+                        )
+                j += count
+            i += row_count
     return 0

@@ -15,10 +15,10 @@ import numpy as np
 from fastconv.core.problem import Problem
 from fastconv.cpu.boxes import Loop, box_job, column_granule
 from fastconv.cpu.grid import Grid, Window
-from fastconv.cpu.host import VECTORS
+from fastconv.cpu.host import CACHE_LINE, VECTORS
 from fastconv.cpu.native import Pointer, Real, Scratch, call, inline, routine
 from fastconv.cpu.native.pointer import POINTER_WORDS
-from fastconv.cpu.simd import add, lanes, lanes_of, load_rows, store_rows
+from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, store
 from fastconv.cpu.threads import Job
 
 # The sums, one strip of samples and one weight must fit the registers: 12 + 3 + 1 of 16, or
@@ -34,6 +34,8 @@ RUN_TILES = (8 << 10) // TILE_BYTES
 FMA_SECONDS = 0.16e-9  # for a vector: two a cycle at about 3 GHz
 BYTE_SECONDS = 0.03e-9  # to read or write through the caches
 CALL_SECONDS = 2e-6
+_ZEROS = np.zeros(TILE_BYTES + CACHE_LINE, np.uint8)
+_ZEROS = _ZEROS[-_ZEROS.ctypes.data % CACHE_LINE :]
 
 
 class Block(NamedTuple):
@@ -74,6 +76,7 @@ class Stencil(NamedTuple):
     sweep: int  # a routine that takes this stencil, and computes its `patch`
     variant: int  # for the sweep's own use
     patch: Pointer[Patch]
+    zeros: Pointer[Real]
     partials: Pointer[Real]
     workspace: Pointer[Real]
 
@@ -87,37 +90,64 @@ def copy_weights(stencil: Stencil, patch: Patch, row_step: int, column_step: int
             stencil.workspace[r * row_step + c * column_step] = weight
 
 
-def tile_sweep(feed: Callable[..., Any]) -> Callable[[Stencil, Patch, int], None]:
-    """A sweep whose tiles are `feed(stencil, block, samples, pitch, variant)`."""
+class Place(NamedTuple):
+    """Where one tile reads and writes."""
+
+    samples: Pointer[Real]
+    earlier: Pointer[Real]  # the sum of the blocks before
+    sums: Pointer[Real]
+    sums_pitch: int
+
+
+@inline
+def tile_shape(stencil: Stencil, strip: int) -> tuple[int, int]:
+    return (1, ROWS * strip) if stencil.flat else (ROWS, strip)
+
+
+@inline
+def step_on(stencil: Stencil, patch: Patch, top: int, left: int, partial: Pointer) -> tuple:
+    """The place of the tile at (top, left), and the corner of the one after it."""
+    strip = STRIP * lanes(partial)
+    height, width = tile_shape(stencil, strip)
+    # The last tile of each way overlaps the one before: there is no scalar tail.
+    row = top if top + height < patch.rows else patch.rows - height
+    column, left = left, left + width
+    if left >= patch.columns:
+        column, top, left = patch.columns - width, top + height, 0
+    sums, pitch = partial, strip
+    if patch.last:
+        sums, pitch = (
+            patch.sums + (row * patch.row_pitch + column),
+            strip if stencil.flat else patch.row_pitch,
+        )
+    samples = patch.source + (row * stencil.row_pitch + column)
+    return Place(samples, partial if patch.carried else stencil.zeros, sums, pitch), top, left
+
+
+@inline
+def finish_strip(place: Place, row: int, strip: Any) -> None:
+    # Adding zeros is cheaper than a branch, across which LLVM would move FMAs and spill them.
+    earlier = load_strip(place.earlier + row * STRIP * lanes(place.earlier), STRIP)
+    store(place.sums + row * place.sums_pitch, add(strip, earlier))
+
+
+def tile_sweep(feed: Callable[..., Any]) -> Callable[[Stencil, Patch], None]:
+    """A sweep whose tiles are `feed(stencil, block, samples, pitch)`, of the flattened weights."""
 
     @inline
-    def sweep(stencil: Stencil, patch: Patch, variant: int) -> None:
-        strip, partial = STRIP * lanes(patch.source), stencil.partials
-        height, width, pitch, sums_pitch = ROWS, strip, stencil.row_pitch, patch.row_pitch
-        if stencil.flat:
-            height, width, pitch, sums_pitch = 1, ROWS * strip, strip, strip
-        top = 0
+    def sweep(stencil: Stencil, patch: Patch) -> None:
+        copy_weights(stencil, patch, patch.block.width, 1)
+        strip, partial, top, left = STRIP * lanes(patch.source), stencil.partials, 0, 0
         while top < patch.rows:
-            # The last tile of each way overlaps the one before: there is no scalar tail.
-            row = top if top + height < patch.rows else patch.rows - height
-            samples, sums = (
-                patch.source + row * stencil.row_pitch,
-                patch.sums + row * patch.row_pitch,
+            place, top, left = step_on(stencil, patch, top, left, partial)
+            tile = feed(
+                stencil, patch.block, place.samples, strip if stencil.flat else stencil.row_pitch
             )
-            left = 0
-            while left < patch.columns:
-                column = left if left + width < patch.columns else patch.columns - width
-                tile = feed(stencil, patch.block, samples + column, pitch, variant)
-                if patch.carried:
-                    tile = add(tile, load_rows(partial, strip, tile))
-                store_rows(
-                    sums + column if patch.last else partial,
-                    sums_pitch if patch.last else strip,
-                    tile,
-                )
-                partial += ROWS * strip
-                left += width
-            top += height
+            finish_strip(place, 0, tile[0])
+            finish_strip(place, 1, tile[1])
+            finish_strip(place, 2, tile[2])
+            finish_strip(place, 3, tile[3])
+            partial += ROWS * strip
 
     return sweep
 
@@ -136,7 +166,7 @@ def cover(
 ) -> int:
     """The loop of every tiled method."""
     stencil, strip = settings[0], STRIP * lanes(source)
-    height, width = (1, ROWS * strip) if stencil.flat else (ROWS, strip)
+    height, width = tile_shape(stencil, strip)
     rows, columns = rows if rows > height else height, columns if columns > width else width
     count, group, size = stencil.block_count, stencil.group_blocks, RUN_TILES * ROWS * strip
     run_rows, run = (rows, columns) if count == 1 else (height, RUN_TILES * width)
@@ -205,7 +235,7 @@ def make_stencil(
     flat: bool,
     skip_zeros: bool,
     block_taps: int = BLOCK_TAPS,
-    workspace_bytes: int = 8 * BLOCK_TAPS,
+    workspace_bytes: int = 8 * BLOCK_TAPS + TILE_BYTES,
 ) -> Stencil:
     """The taps of samples that lie as `windows` say, still without a sweep."""
     planes, rows, columns = windows[-3:]
@@ -225,6 +255,7 @@ def make_stencil(
         sweep=0,
         variant=0,
         patch=Scratch(8 * POINTER_WORDS * (len(Patch._fields) + len(Block._fields))),
+        zeros=_ZEROS,
         partials=Scratch(2 * RUN_TILES * TILE_BYTES * (len(blocks) > 1)),
         workspace=Scratch(workspace_bytes),
     )
