@@ -4,19 +4,24 @@ import importlib
 from types import ModuleType
 
 from fastconv.core.workers import set_workers
+from fastconv.matrices import col2im, im2col, linear_operator, toeplitz
 from fastconv.prepared import Plan
 from fastconv.signal import convolve, convolve2d, correlate, correlate2d, fftconvolve, oaconvolve
 
 __version__ = "0.1.0"
 __all__ = [
     "Plan",
+    "col2im",
     "convolve",
     "convolve2d",
     "correlate",
     "correlate2d",
     "fftconvolve",
+    "im2col",
+    "linear_operator",
     "oaconvolve",
     "set_workers",
+    "toeplitz",
 ]
 _SUBMODULES = ("graph", "kernels", "ndimage", "nn", "reference")
 

@@ -12,8 +12,8 @@ from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, checked_out, contiguous_strides
 from fastconv.core.factors import SEARCH_SECONDS, factorise, join_factors, may_factor, outer
 from fastconv.core.geometry import Geometry
-from fastconv.core.limbs import correlate_in_limbs
-from fastconv.core.problem import NOT_A_NUMBER, Problem, Runner, split_complex, split_weights
+from fastconv.core.limbs import sum_in_limbs, write_exact
+from fastconv.core.problem import Problem, Runner, overflow, split_complex, split_weights
 from fastconv.core.regions import slabs
 
 CACHED_ROUTES = 256
@@ -104,7 +104,7 @@ class Correlation:
                     memo[key] = prepared
             status = prepared[0](workers, x, result, *prepared[1])
         if status:
-            raise self._overflow(status)
+            raise overflow(status, self.dtype, self._dtype_argument)
         return result
 
     def _exact_compute(self, x: np.ndarray, kernel: Any) -> np.dtype | None:
@@ -154,23 +154,10 @@ class Correlation:
         for region in slabs(self.geometry):
             limb = functools.partial(correlate, region.geometry)
             arrays = region.samples(x), region.weights(weights)
-            if status := correlate_in_limbs(
-                limb, *arrays, self.fill, result[region.outputs], self.clip
-            ):
+            total = sum_in_limbs(limb, *arrays, self.fill, self.geometry.taps)
+            if status := write_exact(total, result[region.outputs], self.clip):
                 return status
         return 0
-
-    def _overflow(self, status: int) -> OverflowError:
-        if status & NOT_A_NUMBER:
-            return OverflowError(
-                f"the result holds NaN, which {self.dtype} cannot, even with clip=True: "
-                f"pass a float {self._dtype_argument}="
-            )
-        low, high = dtypes.integer_range(self.dtype)
-        return OverflowError(
-            f"a value of the result does not fit {self.dtype} ({low} to {high}): pass a wider "
-            f"{self._dtype_argument}=, or clip=True to saturate"
-        )
 
     def problem(
         self, source: np.dtype, strides: tuple, out_strides: tuple | None, compute: np.dtype

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -101,12 +101,14 @@ def too_large(what: str, nbytes: int, alternative: str) -> MemoryError:
     return MemoryError(f"{what} needs {describe_bytes(nbytes)}, more than is free; {alternative}")
 
 
-def allocate(shape: tuple[int, ...], dtype: np.dtype, alternative: str) -> np.ndarray:
+def allocate(
+    shape: tuple[int, ...], dtype: np.dtype, alternative: str, create: Callable = np.empty
+) -> np.ndarray:
     """`np.empty`, refusing at once what an overcommitting system would grant and then kill."""
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < SURELY_FITS or nbytes < memory_bytes():
         try:
-            return np.empty(shape, dtype)
+            return create(shape, dtype)
         except MemoryError:
             pass
     raise too_large(f"a result of shape {shape} and dtype {dtype}", nbytes, alternative)

@@ -20,23 +20,27 @@ def _array_limbs(values: np.ndarray, count: int, bits: int) -> list[np.ndarray]:
     return [np.asarray(limb, np.int64) for limb in _limbs(wide, count, bits)]
 
 
-def correlate_in_limbs(
-    correlate: Callable[[np.ndarray, np.ndarray, int], np.ndarray],
+def sum_in_limbs(
+    products: Callable[[np.ndarray, np.ndarray, int], np.ndarray],
     x: np.ndarray,
     weights: np.ndarray,
     fill: int,
-    result: np.ndarray,
-    clip: bool,
-) -> int:
-    """Correlate digits that are short enough for int64, and add the parts as Python integers."""
-    bits = (62 - weights.size.bit_length()) // 2
+    terms: int,
+) -> np.ndarray:
+    """Sums of up to `terms` products, as Python integers, from digits short enough for int64."""
+    bits = (62 - terms.bit_length()) // 2
     x_count = max(largest_magnitude(x), abs(fill)).bit_length() // bits + 1
     weight_limbs = _array_limbs(weights, largest_magnitude(weights).bit_length() // bits + 1, bits)
     x_limbs = zip(_array_limbs(x, x_count, bits), _limbs(fill, x_count, bits), strict=True)
-    total = np.zeros(result.shape, object)
+    total: Any = 0
     for i, (x_limb, fill_limb) in enumerate(x_limbs):
         for j, weight_limb in enumerate(weight_limbs):
-            total += correlate(x_limb, weight_limb, fill_limb).astype(object) << (bits * (i + j))
+            total += products(x_limb, weight_limb, fill_limb).astype(object) << (bits * (i + j))
+    return np.asarray(total, object)
+
+
+def write_exact(total: np.ndarray, result: np.ndarray, clip: bool) -> int:
+    """Store Python integers in an integer array. Returns a status."""
     fitted = total != 0 if result.dtype.kind == "b" else total.clip(*integer_range(result.dtype))
     if not clip and result.dtype.kind != "b" and np.any(fitted != total):
         return OUT_OF_RANGE

@@ -5,10 +5,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.dtypes import real_part
+from fastconv.core.dtypes import integer_range, real_part
 from fastconv.core.geometry import Axis, Geometry
 
 OUT_OF_RANGE, NOT_A_NUMBER = 1, 2  # what a run reports of integer results; 0 is success
+
+
+def overflow(status: int, result: np.dtype, dtype_argument: str = "dtype") -> OverflowError:
+    if status & NOT_A_NUMBER:
+        return OverflowError(
+            f"the result holds NaN, which {result} cannot, even with clip=True: "
+            f"pass a float {dtype_argument}="
+        )
+    low, high = integer_range(result)
+    return OverflowError(
+        f"a value of the result does not fit {result} ({low} to {high}): pass a wider "
+        f"{dtype_argument}=, or clip=True to saturate"
+    )
 
 
 class Problem(NamedTuple):

@@ -5,5 +5,6 @@ are `longdouble`, `clongdouble` or `object` arrays. Nothing here checks its argu
 """
 
 from fastconv.reference.grid import convolve, convolve2d, correlate, correlate2d
+from fastconv.reference.matrices import col2im, im2col, toeplitz
 
-__all__ = ["convolve", "convolve2d", "correlate", "correlate2d"]
+__all__ = ["col2im", "convolve", "convolve2d", "correlate", "correlate2d", "im2col", "toeplitz"]

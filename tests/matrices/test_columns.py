@@ -1,0 +1,183 @@
+"""im2col and col2im against their definitions, and under the result rules."""
+
+import numpy as np
+import pytest
+
+import fastconv
+from fastconv import col2im, im2col, reference
+from tests.checks import assert_within_bound, random_array
+from tests.matrices.problems import laid_out, problems
+
+edges = pytest.mark.edges
+
+
+@pytest.mark.parametrize(
+    "dtype", [pytest.param("f4", marks=edges), "f8", "u1", "?", "f2", "c16", ">c8", ">i4"]
+)
+def test_im2col_of_any_geometry_and_layout(dtype):
+    for rng, shape, taps, options in problems(1, 200 if dtype == "f4" else 50, 1500):
+        x = laid_out(rng, random_array(rng, shape, dtype))
+        options |= {
+            "order": str(rng.choice(["C", "F"])),
+            "fillvalue": 1 + 2j if "c" in dtype else 1,
+        }
+        expected = reference.im2col(x, taps, **options)
+        columns = im2col(x, taps, **options)
+        assert columns.dtype == np.dtype(dtype).newbyteorder("=")
+        assert np.array_equal(columns, expected), (shape, taps, options)
+        out = laid_out(rng, np.zeros_like(columns))
+        assert im2col(x, taps, out=out, workers=1, **options) is out
+        assert np.array_equal(out, expected), (shape, taps, options)
+
+
+@pytest.mark.parametrize("dtype", [pytest.param("f4", marks=edges), "c16", "i8"])
+def test_col2im_of_any_geometry_and_layout(dtype):
+    for rng, shape, taps, options in problems(2, 200 if dtype == "f4" else 50, 1500):
+        options["order"] = str(rng.choice(["C", "F"]))
+        matrix_shape = reference.im2col(np.zeros(shape), taps, **options).shape
+        columns = laid_out(rng, random_array(rng, matrix_shape, dtype))
+        options["average"] = bool(rng.integers(2))
+        image = col2im(columns, shape, taps, **options)
+        assert image.dtype == dtype
+        sums = reference.col2im(np.abs(columns), shape, taps, **options)
+        assert_within_bound(image, reference.col2im(columns, shape, taps, **options), sums)
+        out = laid_out(rng, np.ones_like(image))
+        assert col2im(columns, shape, taps, out=out, workers=1, **options) is out
+        assert np.array_equal(out, image)
+
+
+@edges
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 8, 9, 16, 17, 41])
+def test_im2col_writes_nothing_outside_out_from_any_thread(width):
+    x = np.random.default_rng(3).random((40, 2500), np.float32)
+    expected = reference.im2col(x, (2, width))
+    room = np.full((len(expected) + 16, 2 * width), -1, np.float32)
+    im2col(x, (2, width), out=room[8:-8], workers=3)
+    assert np.array_equal(room[8:-8], expected)
+    assert (room[:8] == -1).all()
+    assert (room[-8:] == -1).all()
+
+
+def test_im2col_times_the_kernel_is_the_correlation():
+    x, kernel = np.arange(20.0).reshape(4, 5), np.array([[1.0, 10], [100, 1000]])
+    expected = fastconv.correlate(x, kernel, "same").ravel()
+    assert np.array_equal(im2col(x, 2, mode="same") @ kernel.ravel(), expected)
+    assert np.array_equal(im2col(x, [2, 2], mode="same", order="F") @ kernel.ravel("F"), expected)
+
+
+def test_col2im_adds_overlaps_or_averages_them():
+    columns = im2col([1, 2, 3, 4], 2)
+    assert col2im(columns, 4, 2).tolist() == [1, 4, 6, 4]
+    assert col2im(columns, 4, 2, average=True).tolist() == [1, 2, 3, 4]
+    assert col2im([[5.0], [7.0]], 4, 1, stride=2, average=True).tolist() == [5, 0, 7, 0]
+    assert col2im([[True, True], [True, False]], 3, 2).tolist() == [True, True, False]
+
+
+def test_integer_sums_never_wrap():
+    columns = im2col(np.array([200, 201, 202], np.uint8), 2)
+    with pytest.raises(OverflowError, match=r"dtype=.*clip=True"):
+        col2im(columns, 3, 2)
+    assert col2im(columns, 3, 2, clip=True).tolist() == [200, 255, 202]
+    assert col2im(columns, 3, 2, dtype=np.int64).tolist() == [200, 402, 202]
+    assert col2im(columns, 3, 2, average=True).tolist() == [200, 201, 202]
+
+
+def test_64_bit_integers_stay_exact():
+    big = 2**63 - 1
+    x = [2**53 + 1, big, -big, 3]
+    assert col2im(im2col(x, 3, mode="full"), 4, 3, mode="full", average=True).tolist() == x
+    cancelling = [[0, 0, big], [0, big, 0], [-big, 0, 2**53 + 1]]
+    assert col2im(cancelling, 5, 3).tolist() == [0, 0, big, 0, 2**53 + 1]
+    halves = [[0, 2**60], [2**60 + 1, 2**60 + 1], [2**60 + 2, 0]]
+    assert col2im(halves, 4, 2, average=True).tolist() == [0, 2**60, 2**60 + 2, 0]
+    with pytest.raises(OverflowError):
+        col2im([[0, big], [1, 0]], 3, 2)
+
+
+def test_long_sums_keep_their_precision():
+    tolerance = {"rel": 100 * np.finfo(float).eps, "abs": 0}
+    tenths = np.broadcast_to(0.1, (301**2, 301**2))
+    assert col2im(tenths, (1, 1), 301, mode="full") == pytest.approx(0.1 * 301**2, **tolerance)
+    folded = col2im(tenths[:701, :700], 2, 700, mode="full", boundary="nearest")
+    assert folded.sum() == pytest.approx(0.1 * 701 * 700, **tolerance)
+
+
+def test_non_finite_entries_reach_only_their_sample():
+    columns = np.ones((3, 300))
+    columns[0, 0], columns[1, 150] = np.nan, np.inf
+    image = col2im(columns, 302, 300)
+    assert np.flatnonzero(~np.isfinite(image)).tolist() == [0, 151]
+
+
+def test_out_may_overlap_the_input():
+    memory = np.arange(8.0)
+    im2col(memory[3:], 2, out=memory.reshape(4, 2))
+    assert memory.tolist() == [3, 4, 4, 5, 5, 6, 6, 7]
+    col2im(memory.reshape(4, 2), 5, 2, out=memory[2:7])
+    assert memory[2:7].tolist() == [3, 8, 10, 12, 7]
+
+    memory = np.full(4, 200, np.uint8)
+    with pytest.raises(OverflowError):
+        col2im(memory.reshape(2, 2), 3, 2, out=memory[:3])
+    assert memory.tolist() == [200] * 4
+
+
+def test_another_dtype_is_rounded_and_checked():
+    x = np.array([0.6, 300.0, 254.5])
+    assert im2col(x, 1, stride=2, dtype=np.uint8).tolist() == [[1], [254]]
+    assert im2col(x, 2, dtype=np.uint8, clip=True).tolist() == [[1, 255], [255, 254]]
+    with pytest.raises(OverflowError):
+        im2col(x, 2, out=np.empty((2, 2), np.uint8))
+    swapped = im2col(np.float32([1, 2]), 2, mode="same", fillvalue=7, out=np.empty((2, 2), ">f4"))
+    assert swapped.tolist() == [[7, 1], [1, 2]]
+    assert im2col([1, 2], 2, mode="same", fillvalue=0.5, dtype=float)[0].tolist() == [0.5, 1]
+    assert col2im([[1.0, 2.0]], 2, 2, dtype=complex).tolist() == [1, 2]
+
+
+def test_empty_and_scalar_inputs():
+    assert im2col(np.zeros((0, 4)), 3, mode="same").shape == (0, 9)
+    assert im2col(np.zeros(0), 2, mode="full", fillvalue=3).tolist() == [[3, 3]]
+    assert col2im(np.zeros((0, 9)), (0, 4), 3, mode="same").shape == (0, 4)
+    assert col2im(np.zeros((0, 3)), 2, 3, mode=[(0, 0)]).tolist() == [0, 0]
+    assert im2col(5.0, ()).tolist() == [[5]]
+    assert col2im([[5.0]], (), ()) == 5
+
+
+def test_offsets_past_2_to_the_31():
+    x = np.zeros((2, 2**30 + 8), np.uint8)  # its pages are never touched
+    x[-1, -1] = 5
+    assert im2col(x, (1, 2), stride=(1, 2**30 + 6)).tolist() == [[0, 0]] * 3 + [[0, 5]]
+    columns = x[:, :: 2**30 + 7]
+    assert col2im(columns, 3, 2).tolist() == [0, 0, 5]
+
+
+def test_a_matrix_too_large_is_refused_with_its_size():
+    with pytest.raises(MemoryError, match=r"4\d\d TB.*method='im2col'"):
+        im2col(np.broadcast_to(np.float32(0), (10**5, 10**5)), 101, mode="same")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"kernel_shape": (2, 2, 2)}, ValueError, "kernel_shape must be one value"),
+        ({"kernel_shape": 0}, ValueError, "kernel_shape must be at least 1"),
+        ({"kernel_shape": 2.5}, TypeError, "kernel_shape must be an integer"),
+        ({"kernel_shape": 4}, ValueError, "must fit inside"),
+        ({"order": "K"}, ValueError, "order must be"),
+        ({"boundary": "reflect"}, ValueError, "ambiguous"),
+        ({"fillvalue": 0.5}, ValueError, "cannot hold 0.5"),
+        ({"out": np.empty((4, 5), int)}, ValueError, "out has shape"),
+        ({"workers": 0}, ValueError, "workers"),
+        ({"device": "tpu"}, ValueError, "device"),
+        ({"x": np.ones((3, 3), object)}, TypeError, "x has dtype object"),
+        ({"x": np.ma.masked_equal(np.eye(3), 1)}, TypeError, "masked"),
+    ],
+)
+def test_bad_arguments_are_named(options, error, message):
+    with pytest.raises(error, match=message):
+        im2col(**{"x": np.ones((3, 3), int), "kernel_shape": 2} | options)
+
+
+def test_col2im_names_the_shape_that_it_expects():
+    with pytest.raises(ValueError, match=r"shape \(4, 9\).*gives \(9, 4\)"):
+        col2im(np.ones((4, 9)), (4, 4), 2)
