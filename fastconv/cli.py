@@ -126,9 +126,10 @@ def report(
 @app.command()
 def info() -> None:
     """Show the CPU's vectors, the threads, the devices and the installed peers."""
+    from fastconv import cuda
     from fastconv.bench import machine
 
-    facts = machine.describe() | machine.versions()
+    facts = machine.describe() | {"CUDA": cuda.describe()} | machine.versions()
     width = max(map(len, facts))
     for name, value in facts.items():
         typer.echo(f"{name:{width}}  {value}")

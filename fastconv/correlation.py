@@ -29,6 +29,8 @@ class Correlation:
     `dtype_argument` is what the caller's users pass to widen the result.
     """
 
+    device = "cpu"
+
     def __init__(
         self,
         geometry: Geometry,
@@ -45,7 +47,7 @@ class Correlation:
         chain: bool = False,
         dtype_argument: str = "dtype",
     ) -> None:
-        plan.candidates("correlate", method, "cpu")
+        plan.candidates("correlate", method, self.device)
         self.geometry, self.shape = geometry, geometry.output_shape
         self.source, self.dtype = source, dtypes.result_dtype(source, kernel, result)
         self.method, self.clip, self.skip_zeros, self.chain = method, clip, skip_zeros, chain
@@ -64,6 +66,11 @@ class Correlation:
         self._reversal = geometry.reversal if flip else ()
         self._conjugate = conjugate and kernel.kind == "c"
         self._is_trivial = not (geometry.outputs and geometry.taps)
+
+    @classmethod
+    @functools.lru_cache(CACHED_ROUTES, typed=True)
+    def find(cls, *arguments: Any, **options: Any) -> "Correlation":
+        return cls(*arguments, **options)
 
     def on(self, geometry: Geometry) -> "Correlation":
         """The same correlation for the geometry of one of its regions."""
@@ -99,7 +106,7 @@ class Correlation:
             key = x.dtype, x.strides, None if out is None else out.strides, compute
             prepared = memo and memo.get(key)
             if not prepared:
-                prepared = self._prepare(_route(self, *key), kernel, compute)
+                prepared = self._prepare(find_route(self, *key), kernel, compute)
                 if memo is not None and len(memo) < MEMO_ENTRIES:
                     memo[key] = prepared
             status = prepared[0](workers, x, result, *prepared[1])
@@ -113,9 +120,12 @@ class Correlation:
         low, high = dtypes.integer_range(self.source)
         bound = gain * max(-low, high, abs(self.fill))
         if bound >= 2**53:  # only now is a pass over the samples worth its time
-            bound = max(2**24, gain * max(dtypes.largest_magnitude(x), abs(self.fill), 1))
+            bound = max(2**24, gain * max(self._largest_magnitude(x), abs(self.fill), 1))
         compute = dtypes.exact_compute_dtype(bound)
         return dtypes.FLOAT64 if compute is None and self.dtype.kind == "f" else compute
+
+    def _largest_magnitude(self, x: np.ndarray) -> int:
+        return dtypes.largest_magnitude(x)
 
     def _weights(self, kernel: Any) -> np.ndarray:
         """The kernel as the correlation sees it, with an axis for each of the input's."""
@@ -147,7 +157,7 @@ class Correlation:
         method = "direct" if self.method == "separable" else self.method  # limbs do not factor
 
         def correlate(geometry: Geometry, x: np.ndarray, weights: np.ndarray, fill: int) -> Any:
-            limb = find_correlation(geometry, x.dtype, weights.dtype, method=method, fill=fill)
+            limb = self.find(geometry, x.dtype, weights.dtype, method=method, fill=fill)
             return limb(x, weights, None, workers)
 
         weights = self._weights(kernel)
@@ -190,18 +200,19 @@ class _Route:
 
     def __init__(self, correlation: Correlation, *layout: Any) -> None:
         self.problem, self._method = correlation.problem(*layout), correlation.method
+        self._device = correlation.device
         self._runners: dict[bool, Runner] = {}
         self.wants_factors = self._worth_factoring(0 if correlation.chain else SEARCH_SECONDS)
 
     def _choose(self, factored: bool) -> tuple[plan.Method, Problem]:
         problem = self.problem._replace(factored=factored)
-        return plan.choose("correlate", self._method, "cpu", problem), problem
+        return plan.choose("correlate", self._method, self._device, problem), problem
 
     def _worth_factoring(self, search_seconds: float) -> bool:
         geometry = self.problem.geometry
         if sum(axis.taps > 1 for axis in geometry) < 2 or any(axis.bank for axis in geometry):
             return False
-        if self._method != "auto":
+        if self._method != "auto" or self._device != "cpu":
             return self._method == "separable"
         dense, factored = (row.cost(problem) for row, problem in map(self._choose, (False, True)))
         return factored + 2 * search_seconds < dense  # the search runs on one thread
@@ -213,5 +224,5 @@ class _Route:
         return self._runners[factored]
 
 
-_route = functools.lru_cache(CACHED_ROUTES)(_Route)
-find_correlation = functools.lru_cache(CACHED_ROUTES, typed=True)(Correlation)
+find_route = functools.lru_cache(CACHED_ROUTES)(_Route)
+find_correlation = Correlation.find

@@ -1,6 +1,7 @@
 """Turns the arguments of `fastconv.signal` into a `Correlation`, once for each kind of call."""
 
 import functools
+import importlib
 import math
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from fastconv.core.arrays import as_operand, checked_dtype, is_lazy, refuse_lazy_out
 from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached_by_arguments
+from fastconv.core.devices import involves_gpu
 from fastconv.core.geometry import Geometry, checked_axes, make_geometry
 from fastconv.core.workers import checked_workers
 from fastconv.correlation import Correlation
@@ -33,6 +35,8 @@ class Options(NamedTuple):
 
 class Filter:
     """One function with its options, for inputs and kernels of one shape and dtype."""
+
+    correlation = Correlation
 
     def __init__(
         self,
@@ -71,7 +75,7 @@ class Filter:
         )
         self._convolves = options.function.startswith("convolve")
         correlation = functools.partial(
-            Correlation,
+            self.correlation,
             result=None if options.dtype is None else checked_dtype("dtype", options.dtype),
             method=options.method,
             fill=options.fillvalue,
@@ -108,6 +112,7 @@ class Filter:
             )
             self._exchanged = correlation(exchanged, kernel_dtype, dtype, flip=True)
             self.shape = self._exchanged.shape
+        self.is_one_correlation = self._exchanged is None and type(self._plain) is self.correlation
 
     def __call__(
         self,
@@ -198,6 +203,13 @@ def _exchange_pays(geometry: Geometry, axes: tuple[int, ...], fill: complex) -> 
 find_filter = cached_by_arguments(Filter)
 
 
+@functools.cache
+def on_gpu() -> Any:
+    """The module of that name, or one line that says why there is no GPU to use."""
+    importlib.import_module("fastconv.cuda").require()
+    return importlib.import_module("fastconv.on_gpu")
+
+
 def result_dtype_for(out: Any, dtype: Any) -> Any:
     """`dtype=`, or failing that the dtype of `out=`."""
     written = getattr(out, "dtype", dtype)
@@ -208,8 +220,8 @@ def result_dtype_for(out: Any, dtype: Any) -> Any:
 
 def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple) -> Any:
     """One call of a public function. `options` has the fields of `Options`."""
-    if device is not None and device != "cpu":
-        raise ValueError(f"device must be 'cpu' or None, not {device!r}")
+    if (device is not None or type(in1) is not np.ndarray) and involves_gpu(device, in1):
+        return on_gpu().run(in1, in2, out, workers, device, options)
     x, kernel, lazy = in1, in2, False
     if type(x) is not np.ndarray or type(kernel) is not np.ndarray:
         x, kernel = as_operand("in1", in1, options[-3] == "omit"), as_operand("in2", in2)

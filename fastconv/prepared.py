@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastconv.core.arrays import as_array, as_operand, checked_dtype, is_lazy
+from fastconv.core.devices import checked_device, is_on_gpu
 from fastconv.core.geometry import Mode, PerAxis, checked_shape
 from fastconv.core.workers import checked_workers
-from fastconv.filtering import Options, find_filter, result_dtype_for
+from fastconv.filtering import Options, find_filter, on_gpu, result_dtype_for
 
 
 class Plan:
@@ -45,41 +46,61 @@ class Plan:
         workers: int | None = None,
         device: str | None = None,
     ) -> None:
+        if is_on_gpu(kernel):
+            kernel = on_gpu().to_host(on_gpu().take("kernel", kernel))
         self._kernel = as_array("kernel", kernel).copy()
         self.input_shape = checked_shape("input_shape", input_shape)
         self.input_dtype = checked_dtype("input_dtype", input_dtype)
-        self._workers, self._device = checked_workers(workers), device
+        self._workers, self._device = checked_workers(workers), checked_device(device)
         function = "convolve" if flip else "correlate"
         self._options = Options(
             function, mode, method, boundary, fillvalue, stride, dilation, axes, nan, dtype, clip
         )
-        self._filter = self._find(dtype)
+        self._filter = self._find(dtype, device)
+        self._gpu_filter: Any = None
         self._filter.check_kernel(self._kernel)
         self._memo: dict = {}
         self.output_shape, self.dtype = self._filter.shape, self._filter.dtype
 
-    def _find(self, dtype: Any) -> Any:
+    def _find(self, dtype: Any, device: str | None) -> Any:
         options = self._options._replace(dtype=dtype)
-        return find_filter(
+        find = on_gpu().find_cuda_filter if device == "cuda" else find_filter
+        return find(
             self.input_shape, self.input_dtype, self._kernel.shape, self._kernel.dtype, *options
         )
 
     def __call__(self, x: Any, out: Any = None) -> Any:
         lazy = False
-        if type(x) is not np.ndarray:
+        if type(x) is not np.ndarray or self._device == "cuda":
+            if self._device == "cuda" or is_on_gpu(x):
+                return self._call_with_gpu(x, out)
             x = as_operand("x", x, self._options.nan == "omit")
             lazy = is_lazy(x)
-        if x.shape != self.input_shape:
-            raise ValueError(f"x has shape {x.shape}, but this plan is for {self.input_shape}")
-        if x.dtype != self.input_dtype:
-            raise TypeError(f"x has dtype {x.dtype}, but this plan is for {self.input_dtype}")
+        if x.shape != self.input_shape or x.dtype != self.input_dtype:
+            raise self._mismatch(x)
         if lazy:
             return self._filter.lazily(x, self._kernel, out, self._workers)
         if out is None or getattr(out, "dtype", None) == self.dtype:
             return self._filter(x, self._kernel, out, self._workers, self._memo)
-        return self._find(result_dtype_for(out, self._options.dtype))(
+        return self._find(result_dtype_for(out, self._options.dtype), "cpu")(
             x, self._kernel, out, self._workers
         )
+
+    def _call_with_gpu(self, x: Any, out: Any) -> Any:
+        gpu, device = on_gpu(), self._device or "cuda"
+        x, out = gpu.take("x", x, self._options.nan == "omit"), gpu.take_out(out)
+        if x.shape != self.input_shape or x.dtype != self.input_dtype:
+            raise self._mismatch(x)
+        if out is not None and getattr(out, "dtype", None) != self.dtype:
+            found = self._find(result_dtype_for(out, self._options.dtype), device)
+            return gpu.apply(found, x, self._kernel, out, self._workers)
+        self._gpu_filter = self._gpu_filter or self._find(self._options.dtype, device)
+        return gpu.apply(self._gpu_filter, x, self._kernel, out, self._workers, self._memo)
+
+    def _mismatch(self, x: Any) -> Exception:
+        if x.shape != self.input_shape:
+            return ValueError(f"x has shape {x.shape}, but this plan is for {self.input_shape}")
+        return TypeError(f"x has dtype {x.dtype}, but this plan is for {self.input_dtype}")
 
     def __reduce__(self) -> tuple:
         function, *values = self._options

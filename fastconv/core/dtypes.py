@@ -22,6 +22,17 @@ def integer_range(dtype: np.dtype) -> tuple[int, int]:
     return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
+def range_limits(compute: np.dtype, result: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest sum that fits an integer result, and its own greatest value."""
+    if result.kind not in "iu":
+        return np.zeros(2, compute), np.zeros(1, result)
+    low, high = integer_range(result)
+    limits = np.array([low, min(high, 2**63 - 1) if compute.kind == "i" else high], compute)
+    if int(limits[1]) > high:
+        limits[1] = np.nextafter(limits[1], limits[0])
+    return limits, np.array([high], result)
+
+
 def result_dtype(source: np.dtype, kernel: np.dtype, requested: np.dtype | None) -> np.dtype:
     natural = np.result_type(source, kernel).newbyteorder("=")
     if requested is not None and natural.kind == "c" and requested.kind != "c":

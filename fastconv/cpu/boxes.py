@@ -18,11 +18,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastconv.core.dtypes import range_limits
 from fastconv.cpu.grid import Grid, Window, row_pitch
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, advance, call, inline, routine
 from fastconv.cpu.reader import Reading, Span, Stretch, clamp, read_box
 from fastconv.cpu.threads import Job
-from fastconv.cpu.writer import WRITERS, Writing, range_limits
+from fastconv.cpu.writer import WRITERS, Writing
 
 SOURCE, RESULT, WEIGHTS = range(3)  # the operands of every correlation; a method may add more
 

@@ -53,4 +53,3 @@ TARGET = Target(
 VECTORS = _vectors_of(TARGET)
 CACHE_LINE = 64
 BOUNDS_CHECKED = bool(config.BOUNDSCHECK)
-CACHE_DIRECTORY: str = config.CACHE_DIR

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastconv.core.dtypes import integer_range
 from fastconv.core.problem import NOT_A_NUMBER, OUT_OF_RANGE
 from fastconv.cpu.native import Pointer, Real, Routine, advance, element, inline, itemsize, routine
 from fastconv.cpu.native.pointer import Intrinsic, emit_call
@@ -26,17 +24,6 @@ class Writing(NamedTuple):
     limits: Pointer[Real]  # the least and the greatest sum that fits
     greatest: Pointer[Result]  # may lie between two floats
     clip: int
-
-
-def range_limits(compute: np.dtype, result: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """`Writing.limits` and `Writing.greatest`."""
-    if result.kind not in "iu":
-        return np.zeros(2, compute), np.zeros(1, result)
-    low, high = integer_range(result)
-    limits = np.array([low, min(high, 2**63 - 1) if compute.kind == "i" else high], compute)
-    if int(limits[1]) > high:
-        limits[1] = np.nextafter(limits[1], limits[0])
-    return limits, np.array([high], result)
 
 
 @intrinsic

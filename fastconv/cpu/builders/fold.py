@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.dtypes import FLOAT64, real_part
+from fastconv.core.dtypes import FLOAT64, range_limits, real_part
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.pattern import Sweep, exchanged, folds, steps_below, stretch, sweep_of
 from fastconv.cpu.builders.lines import Strand, choose_line, even_share, strands, units_per_task
@@ -18,7 +18,7 @@ from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.native import Operand, Pointer, Scratch, advance, call, inline, itemsize, routine
 from fastconv.cpu.reader import Source, Span, Stretch, clamp
 from fastconv.cpu.threads import Job
-from fastconv.cpu.writer import WRITERS, Writing, range_limits
+from fastconv.cpu.writer import WRITERS, Writing
 
 RUN_TERMS = 256
 LONG_WINDOW = 32  # taps; from here on, a loop along each window beats one across the windows

@@ -23,13 +23,14 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 
+from fastconv.core.code_cache import CodeCache
 from fastconv.cpu.host import BOUNDS_CHECKED, TARGET, VECTORS, Target
-from fastconv.cpu.native import cache
 from fastconv.cpu.native.pointer import WORD, PointerTo, PointerType, register_function
 from fastconv.cpu.native.record import field_types
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 ENTRY = "entry"
+_cache = CodeCache("cpu")
 
 if hasattr(os, "register_at_fork"):
     # A child forked in the middle of another thread's compile would find the lock held for good.
@@ -175,11 +176,11 @@ class Routine:
             f"{[(name, np.dtype(dtype).str) for name, dtype in dtypes.items()]} "
             f"{TARGET} {VECTORS} {BOUNDS_CHECKED} {object.__basicsize__} {tuple.__basicsize__}"
         )
-        code = cache.load(key)
+        code = _cache.load(key)
         if code is None:
             with _collector_paused():
                 code = _machine(TARGET).emit_object(self._module(TARGET, dtypes))
-            cache.save(key, code)
+            _cache.save(key, code)
         return code
 
     def _module(self, target: Target, dtypes: dict[str, Any]) -> llvm.ModuleRef:

@@ -1,0 +1,47 @@
+"""The CUDA device. Importing this package loads neither Numba's CUDA target nor the driver."""
+
+import functools
+import importlib.util
+
+from numba import config
+
+from fastconv.core.arrays import describe_bytes
+
+SIMULATED = bool(config.ENABLE_CUDASIM)
+
+
+@functools.cache
+def missing() -> str:
+    """What keeps `device="cuda"` from working here, or "" if nothing does."""
+    if SIMULATED:
+        return ""
+    if importlib.util.find_spec("numba_cuda") is None:
+        return "the cuda extra is not installed (pip install 'fastconv[cuda]')"
+    from cuda.bindings import driver
+
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError):
+        return "no NVIDIA driver was found"
+    if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
+        return "the NVIDIA driver sees no GPU (check nvidia-smi and CUDA_VISIBLE_DEVICES)"
+    return f"the NVIDIA driver did not start ({status.name})" if status else ""
+
+
+def require() -> None:
+    if cause := missing():
+        raise RuntimeError(f"device='cuda' is unavailable: {cause}")
+
+
+def describe() -> str:
+    """The GPUs, or why there are none, in one line."""
+    if cause := missing():
+        return f"none: {cause}"
+    if SIMULATED:
+        return "Numba's simulator (NUMBA_ENABLE_CUDASIM)"
+    from fastconv.cuda.driver import devices
+
+    return "; ".join(
+        f"{device.name}, {device.multiprocessors} multiprocessors, {describe_bytes(device.memory)}"
+        for device in devices()
+    )

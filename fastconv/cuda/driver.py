@@ -1,0 +1,186 @@
+"""A queue on a real GPU, straight on the driver: Numba's own launch takes several times as long."""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from cuda.bindings import driver
+
+from fastconv.core.arrays import too_large
+from fastconv.core.caching import ENTRIES
+from fastconv.cuda import compiler
+from fastconv.cuda.arrays import TOO_LARGE, DeviceArray, Queue
+from fastconv.cuda.launch import Inline, Kernel, Launch
+
+KEPT_BYTES = 64 << 20  # of freed scratch memory; the rest goes back to the driver
+LEGACY_STREAM = 1  # the default stream, under the name that the CUDA array interface gives it
+_launch, _push, _pop = driver.cuLaunchKernel, driver.cuCtxPushCurrent, driver.cuCtxPopCurrent
+
+
+def checked(reply: tuple) -> Any:
+    """What a call of the driver returned beside its status."""
+    if reply[0]:
+        reason = driver.cuGetErrorString(reply[0])[1].decode()
+        raise RuntimeError(f"CUDA failed with {reply[0].name}: {reason}")
+    return reply[-1]
+
+
+class Device(NamedTuple):
+    handle: Any
+    name: str
+    capability: tuple[int, int]
+    multiprocessors: int
+    memory: int
+
+
+@functools.cache
+def devices() -> list[Device]:
+    def describe(handle: Any) -> Device:
+        names = "COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT"
+        attributes = (driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"] for name in names)
+        major, minor, count = (checked(driver.cuDeviceGetAttribute(a, handle)) for a in attributes)
+        name = checked(driver.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode()
+        return Device(handle, name, (major, minor), count, checked(driver.cuDeviceTotalMem(handle)))
+
+    count = checked(driver.cuDeviceGetCount())
+    return [describe(checked(driver.cuDeviceGet(number))) for number in range(count)]
+
+
+def device_of(address: int) -> int:
+    ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(checked(driver.cuPointerGetAttribute(ordinal, address)))
+
+
+@functools.cache
+def _context(device: int) -> Any:
+    """The primary one, which CuPy, PyTorch and Numba share."""
+    return checked(driver.cuDevicePrimaryCtxRetain(devices()[device].handle))
+
+
+@functools.cache
+def _pool(device: int) -> Any:
+    """Our own, since the setting below would otherwise change everyone's."""
+    properties = driver.CUmemPoolProps()
+    properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = device
+    pool = checked(driver.cuMemPoolCreate(properties))
+    threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(KEPT_BYTES)))
+    return pool
+
+
+@functools.cache
+def _function(cubin: bytes) -> Any:
+    """Loaded for every context at once, and for good: a launch may still be in a queue."""
+    library = checked(driver.cuLibraryLoadData(cubin, [], [], 0, [], [], 0))
+    return driver.CUfunction(int(checked(driver.cuLibraryEnumerateKernels(1, library))[0]))
+
+
+def _numbers(record: tuple) -> Iterator[Any]:
+    for value in record:
+        yield from _numbers(value) if isinstance(value, tuple) else [value]
+
+
+def _field(operand: np.dtype | Inline) -> str:
+    return f"{operand.length * operand.dtype.itemsize}s" if isinstance(operand, Inline) else "Q"
+
+
+class _Loaded:
+    """A kernel on a device, with its parameters packed. Each launch rewrites only the pointers."""
+
+    def __init__(self, launch: Launch, capability: tuple[int, int]) -> None:
+        kernel: Kernel = launch.kernel
+        self.function = _function(compiler.machine_code(kernel, launch.job, capability))
+        self.threads, self.grids, self.lock = kernel.threads, launch.grids(), threading.Lock()
+        head = struct.Struct("".join(map(_field, kernel.operands)) + "q")
+        numbers = list(_numbers(launch.job))
+        fields = "".join(n.dtype.char if isinstance(n, np.generic) else "q" for n in numbers)
+        packed = bytes(head.size) + struct.pack(fields, *numbers)
+        self.parameters = ctypes.create_string_buffer(packed, len(packed))
+        self.pack_into = head.pack_into
+
+        self._size = ctypes.c_size_t(len(packed))
+        self._extra = (ctypes.c_void_p * 5)(
+            *(driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, ctypes.addressof(self.parameters)),
+            *(driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, ctypes.addressof(self._size)),
+            driver.CU_LAUNCH_PARAM_END_AS_INT,
+        )
+        self.extra = ctypes.addressof(self._extra)
+
+
+class _Memory:
+    def __init__(self, queue: "GpuQueue", pointer: Any, lasting: bool) -> None:
+        free = driver.cuMemFree if lasting else driver.cuMemFreeAsync
+        arguments = (pointer,) if lasting else (pointer, queue.stream)
+        # Held here, since module globals may be gone when the interpreter drops this.
+        self._calls = (_push, (queue.context,)), (free, arguments), (_pop, ())
+
+    def __del__(self) -> None:
+        for function, arguments in self._calls:
+            function(*arguments)
+
+
+class GpuQueue(Queue):
+    def __init__(self, device: int, stream: int) -> None:
+        self.device, self.context, self.stream = device, _context(device), driver.CUstream(stream)
+
+    def call(self, function: Any, *arguments: Any) -> tuple:
+        """With the device's context current, and the caller's own left as it was."""
+        checked(_push(self.context))
+        try:
+            return function(*arguments)
+        finally:
+            _pop()
+
+    def _reserve(self, nbytes: int, lasting: bool) -> tuple[int, Any]:
+        if nbytes <= devices()[self.device].memory:
+            if lasting:
+                reply = self.call(driver.cuMemAlloc, nbytes)
+            else:
+                pool = _pool(self.device)
+                reply = self.call(driver.cuMemAllocFromPoolAsync, nbytes, pool, self.stream)
+            if reply[0] != driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                return int(checked(reply)), _Memory(self, reply[1], lasting)
+        raise too_large("an array on the GPU", nbytes, TOO_LARGE)
+
+    def _send(self, source: np.ndarray, address: int) -> None:
+        # The driver has taken the bytes of pageable memory when this returns.
+        arguments = address, source.ctypes.data, source.nbytes, self.stream
+        checked(self.call(driver.cuMemcpyHtoDAsync, *arguments))
+
+    def _receive(self, address: int, target: np.ndarray) -> None:
+        arguments = target.ctypes.data, address, target.nbytes, self.stream
+        checked(self.call(driver.cuMemcpyDtoHAsync, *arguments))
+        self.synchronize()
+
+    def launch(self, launch: Launch, *operands: DeviceArray | bytes) -> None:
+        loaded = launch.loaded.get(self.device)
+        if loaded is None:
+            loaded = launch.loaded[self.device] = _Loaded(launch, devices()[self.device].capability)
+        values = [getattr(operand, "address", operand) for operand in operands]
+        with loaded.lock:
+            for first, count in loaded.grids:
+                loaded.pack_into(loaded.parameters, 0, *values, first)
+                shape = count, 1, 1, loaded.threads, 1, 1
+                checked(
+                    self.call(_launch, loaded.function, *shape, 0, self.stream, 0, loaded.extra)
+                )
+
+    def synchronize(self) -> None:
+        checked(self.call(driver.cuStreamSynchronize, self.stream))
+
+
+_queue = functools.lru_cache(ENTRIES)(GpuQueue)
+
+
+def find_queue(device: int | None = None, stream: int = 0) -> Queue:
+    """By default, the default stream of the calling thread's device, or of the first."""
+    if device is None:
+        status, current = driver.cuCtxGetDevice()
+        device = 0 if status else int(current)
+    return _queue(device, stream or LEGACY_STREAM)

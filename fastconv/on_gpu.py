@@ -1,0 +1,117 @@
+"""The filter functions, where a GPU computes or holds the input. Imported only then."""
+
+from typing import Any
+
+import numpy as np
+
+from fastconv.core.arrays import as_operand, is_lazy
+from fastconv.core.caching import cached_by_arguments
+from fastconv.core.devices import is_on_gpu
+from fastconv.core.problem import overflow
+from fastconv.core.workers import checked_workers
+from fastconv.correlation import MEMO_ENTRIES, Correlation, find_route
+from fastconv.cuda import elements
+from fastconv.cuda.arrays import DeviceArray, Queue
+from fastconv.cuda.elements import to_host
+from fastconv.cuda.libraries import borrow
+from fastconv.cuda.results import on_device, produce, produce_on_host
+from fastconv.filtering import Filter, find_filter, result_dtype_for
+
+
+class CudaCorrelation(Correlation):
+    """Takes NumPy arrays and `DeviceArray`s alike, and returns the caller's kind of array."""
+
+    device = "cuda"
+
+    def __call__(
+        self,
+        x: Any,
+        kernel: Any,
+        out: Any = None,
+        workers: int | None = None,
+        memo: dict | None = None,
+    ) -> Any:
+        def write(queue: Queue, result: DeviceArray) -> None:
+            if self._is_trivial:
+                elements.clear(queue, result)
+            elif status := self._write(queue, x, kernel, result, memo):
+                raise overflow(status, self.dtype)
+
+        return produce(write, self.shape, self.dtype, out, x, kernel)
+
+    def _write(
+        self, queue: Queue, x: Any, kernel: Any, result: DeviceArray, memo: dict | None
+    ) -> int:
+        x = on_device(queue, to_host(x).astype(self.dtype) if self._widen_source else x)
+        compute: Any = self._compute
+        if self._exact:
+            kernel = to_host(kernel)
+            compute = self._exact_compute(x, kernel)
+            if compute is None:
+                sums = np.empty(self.shape, self.dtype.newbyteorder("="))
+                status = self._run_in_limbs(to_host(x), kernel, sums, None)
+                elements.copy(queue, queue.upload(sums), result)
+                return status
+
+        key = x.dtype, x.strides, result.strides, compute, queue.device
+        prepared = memo and memo.get(key)
+        if not prepared:
+            route = find_route(self, *key[:-1])
+            if type(kernel) is DeviceArray and kernel.dtype == compute and not self._complex_kernel:
+                # Read where it is: fetching it would wait for all the work in the stream.
+                weights: Any = self._weights(kernel)
+                prepared = route.runner(False).run, elements.packed(queue, weights)
+            else:
+                run, (weights,) = self._prepare(route, to_host(kernel), compute)
+                keep = memo is not None and len(memo) < MEMO_ENTRIES
+                prepared = run, weights if type(weights) is bytes else queue.upload(weights, keep)
+                if memo is not None and keep:
+                    memo[key] = prepared
+        return prepared[0](queue, x, result, prepared[1])
+
+    def _largest_magnitude(self, x: Any) -> int:
+        return elements.largest_magnitude(x.queue, x)
+
+
+class CudaFilter(Filter):
+    correlation = CudaCorrelation
+
+
+find_cuda_filter = cached_by_arguments(CudaFilter)
+
+
+def take(name: str, value: Any, masks: bool = False) -> Any:
+    """A `DeviceArray` for an array on a GPU, and `as_operand` of any other."""
+    if type(value) is np.ndarray:
+        return value
+    return borrow(name, value) if is_on_gpu(value) else as_operand(name, value, masks)
+
+
+def take_out(out: Any) -> Any:
+    return borrow("out", out) if out is not None and is_on_gpu(out) else out
+
+
+def apply(found: Filter, x: Any, kernel: Any, out: Any, workers: Any, memo: Any = None) -> Any:
+    if type(x) is not DeviceArray and (is_lazy(x) or is_lazy(kernel)):
+        return found.lazily(x, to_host(kernel), out, workers)
+    if type(found) is CudaFilter and found.is_one_correlation:
+        return found(x, kernel, out, workers, memo)
+    # The steps around the sums are NumPy's.
+    if type(out) is not DeviceArray and (out is not None or type(x) is not DeviceArray):
+        return found(to_host(x), to_host(kernel), out, workers, memo)
+
+    def compute(*arrays: np.ndarray) -> np.ndarray:
+        return found(arrays[0], arrays[1], None, workers, memo)
+
+    return produce_on_host(compute, found.shape, found.dtype, out, x, kernel)
+
+
+def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple) -> Any:
+    """`filtering.run`."""
+    x, kernel = take("in1", in1, options[-3] == "omit"), take("in2", in2)
+    if out is not None:
+        out = take_out(out)
+        options = (*options[:-2], result_dtype_for(out, options[-2]), options[-1])
+    find = find_filter if device == "cpu" else find_cuda_filter
+    found = find(x.shape, x.dtype, kernel.shape, kernel.dtype, *options)
+    return apply(found, x, kernel, out, checked_workers(workers))
