@@ -73,7 +73,7 @@ def add_into(
 ) -> None:
     """Store the sum of `terms` over their first axis, rounded and checked like any result."""
     count, *shape = terms.shape
-    geometry, ones = Geometry((Axis(count, count), *map(Axis, shape))), np.ones(count, np.float32)
+    geometry, ones = Geometry((Axis(count, count), *map(Axis, shape))), np.ones(count, np.int8)
     total = find_correlation(
         geometry, terms.dtype, ones.dtype, out.dtype, clip=clip, dtype_argument=dtype_argument
     )

@@ -62,7 +62,13 @@ def magnitude_sum(integers: np.ndarray) -> int:
     return total if total < 2**53 else total + (total >> 30)
 
 
-def checked_fill(value: Any, result: np.dtype, exact: bool, name: str = "fillvalue") -> complex:
+def checked_fill(
+    value: Any,
+    result: np.dtype,
+    exact: bool,
+    name: str = "fillvalue",
+    dtype_argument: str = "dtype",
+) -> complex:
     """The fill value as a Python number: an int wherever sums of integers stay exact with it."""
     array = np.asarray(value)
     if array.size != 1:
@@ -85,5 +91,5 @@ def checked_fill(value: Any, result: np.dtype, exact: bool, name: str = "fillval
     if exact and is_integer(result):
         low, high = integer_range(result)
         if not (whole and low <= real <= high):
-            raise ValueError(f"{refusal}; pass a dtype= that can")
+            raise ValueError(f"{refusal}; pass a wider {dtype_argument}= that can")
     return int(real) if exact and whole else float(real)

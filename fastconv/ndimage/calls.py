@@ -1,0 +1,86 @@
+"""One call of an ndimage function: finds its design, once for each kind of call, and runs it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastconv.core import dtypes
+from fastconv.core.arrays import as_operand, checked_dtype, is_lazy, refuse_lazy_out
+from fastconv.core.caching import cached_by_arguments
+from fastconv.core.workers import checked_workers
+from fastconv.ndimage import designs
+from fastconv.ndimage.chains import Combination, Design, Request
+from fastconv.ndimage.conventions import checked_output
+
+# For a complex result these refuse a real dtype as `output`, which the others promote.
+_STRICT = frozenset(
+    {designs.gaussian, designs.gaussian_derivatives, designs.edges, designs.laplace}
+)
+
+
+@cached_by_arguments
+def _find(
+    design: Callable[..., Design],
+    shape: tuple[int, ...],
+    source: np.dtype,
+    result: np.dtype | None,
+    complex_weights: bool,
+    cval: Any,
+    method: str,
+    clip: Any,
+    *options: Any,
+) -> tuple[Any, Any, dict | None]:
+    """The operation, its own weights if it has any, and a memo for their packed form."""
+    source = checked_dtype("input", source)
+    if result is None:
+        result = np.promote_types(source, np.complex64 if complex_weights else source)
+        result = result.newbyteorder("=")
+    if np.iscomplexobj(cval) and source.kind != "c":
+        raise (ValueError if complex_weights else TypeError)(
+            f"Cannot provide a complex-valued cval when the input is real; cval is {cval!r}"
+        )
+    cval = dtypes.checked_fill(cval, np.dtype(complex), True, "cval")
+    operation, weights = design(Request(shape, source, result, cval, method, bool(clip)), *options)
+    return operation, weights, None if weights is None else {}
+
+
+def run(
+    design: Callable[..., Design],
+    input: Any,
+    given: Any,
+    output: Any,
+    workers: int | None,
+    *options: Any,
+) -> Any:
+    """`given` are the caller's weights, or None. `options` start with cval, method and clip."""
+    x, lazy = input, False
+    if type(x) is not np.ndarray or not (given is None or type(given) is np.ndarray):
+        x = as_operand("input", input)
+        lazy = is_lazy(x) or is_lazy(given)
+    complex_weights = given is not None and given.dtype.kind == "c"
+    result = out = None
+    if output is not None:
+        is_complex = complex_weights or x.dtype.kind == "c"
+        result, out = checked_output(output, x.shape, is_complex, design not in _STRICT)
+    operation, weights, memo = _find(design, x.shape, x.dtype, result, complex_weights, *options)
+    weights = given if weights is None else weights
+    workers = workers if workers is None else checked_workers(workers)
+    if lazy:
+        refuse_lazy_out(out, "output")
+        return _lazily(operation, x, weights, workers)
+    return operation(x, weights, out, workers, memo)
+
+
+def _lazily(operation: Any, x: Any, weights: Any, workers: int | None) -> Any:
+    from fastconv.chunked import filter_chunks
+
+    if not isinstance(operation, Combination):
+        return filter_chunks(operation, x, weights, workers)
+    first, *others = (
+        filter_chunks(term, x, factors, workers)
+        for term, factors in zip(operation.terms, weights, strict=True)
+    )
+    combine = functools.partial(operation.combine_chunks, workers=workers or 1)
+    return first.map_blocks(combine, *others, meta=np.empty((0,) * x.ndim, operation.dtype))

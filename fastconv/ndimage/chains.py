@@ -1,0 +1,222 @@
+"""Chains of 1-D passes and sums of chains, kept in floats and rounded once."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastconv.core import dtypes
+from fastconv.core.boundary import FILL, MIRROR, SYMM, WRAP
+from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.regions import Region
+from fastconv.correlation import Correlation, find_correlation
+from fastconv.stepwise import Stepwise, add_into, working_dtype
+
+# Fused passes filter the halo of each box again and again. These are the most taps an axis at
+# which that still costs less than a temporary, for two fused axes and for three.
+FUSED_TAPS = {2: 100, 3: 12}
+
+
+class Request(NamedTuple):
+    """What every filter is told, besides its own options."""
+
+    shape: tuple[int, ...]
+    source: np.dtype
+    result: np.dtype
+    cval: complex
+    method: str
+    clip: bool
+
+    def correlation(self, geometry: Geometry, kernel: np.dtype, **options: bool) -> Correlation:
+        exact = dtypes.is_integer(self.source) and dtypes.is_integer(kernel)
+        fill = self.cval if geometry.reads_fill else 0
+        return find_correlation(
+            geometry,
+            self.source,
+            kernel,
+            self.result,
+            method=self.method,
+            fill=dtypes.checked_fill(fill, self.result, exact, "cval", "output"),
+            clip=self.clip,
+            dtype_argument="output",
+            **options,
+        )
+
+    def geometry(self, filtered: dict[int, Axis]) -> Geometry:
+        return Geometry(filtered.get(n) or Axis(size) for n, size in enumerate(self.shape))
+
+    def holds_cval(self) -> bool:
+        """Whether cval is a whole number in the range of an integer result."""
+        if not (isinstance(self.cval, int) and dtypes.is_integer(self.result)):
+            return False
+        low, high = dtypes.integer_range(self.result)
+        return low <= self.cval <= high
+
+    def exact_dtype(self) -> np.dtype:
+        """A dtype that holds integer samples exactly, between passes of small whole weights."""
+        return dtypes.INT64 if self.source.itemsize == 8 else dtypes.FLOAT64
+
+    def for_terms(self) -> "Request":
+        """The request for a term of a `Combination`."""
+        work = working_dtype(self.source, self.result, self.source.kind == "c")
+        return self._replace(result=work, clip=False)
+
+
+class Design(NamedTuple):
+    """A filter, called like a `Correlation`, and its weights unless the caller brings them."""
+
+    operation: Any
+    weights: Any = None
+
+
+class Pass(NamedTuple):
+    number: int  # of the axis
+    axis: Axis
+    weights: np.ndarray
+
+
+def chain(request: Request, passes: Sequence[Pass]) -> Design:
+    """These passes in turn, each with its own input extended. No passes copy the input."""
+    if not passes:
+        one = np.ones((1,) * len(request.shape), np.int64)
+        return Design(request.correlation(request.geometry({}), one.dtype), one)
+    passes = [_folded(step) for step in passes]
+    geometry = request.geometry({step.number: step.axis for step in passes})
+    factors = [np.ones(1, passes[0].weights.dtype)] * len(geometry)
+    for step in passes:
+        factors[step.number] = step.weights
+    groups = _groups(request, passes)
+    if len(groups) > 1:
+        return Design(Passes(request, geometry, groups, factors[0].dtype), factors)
+    return Design(request.correlation(geometry, factors[0].dtype, chain=True), factors)
+
+
+def _folded(step: Pass) -> Pass:
+    """The pass with its taps added together where they always read the same sample."""
+    axis = step.axis
+    size, offsets = axis.size, np.arange(axis.taps) - axis.before
+    if not 0 < 2 * size < axis.taps - 1:
+        return step
+    periods = {WRAP: size, SYMM: 2 * size, MIRROR: max(1, 2 * size - 2)}
+    period = periods.get(axis.boundary)
+    offsets = (
+        (offsets + period // 2) % period - period // 2 if period else offsets.clip(-size, size)
+    )
+    before, after = -int(offsets.min()), int(offsets.max())
+    weights = np.bincount(offsets + before, step.weights)
+    return Pass(step.number, axis._replace(taps=len(weights), before=before, after=after), weights)
+
+
+def _groups(request: Request, passes: Sequence[Pass]) -> list[list[int]]:
+    """The axes in the order of their passes, together where one separable method runs them."""
+    groups: list[list[Pass]] = []
+    for step in reversed(passes):
+        if groups and _fuses(request, [step, *groups[0]]):
+            groups[0].insert(0, step)
+        else:
+            groups.insert(0, [step])
+    return [[step.number for step in group] for group in groups]
+
+
+def _fuses(request: Request, passes: Sequence[Pass]) -> bool:
+    """A fused chain extends only its input, so later passes see cval as earlier ones filter it."""
+    first, *later = passes
+    keeps_cval = (
+        request.cval == 0
+        or math.isclose(first.weights.sum(), 1, rel_tol=1e-14)
+        or all(step.axis.boundary != FILL for step in later)
+    )
+    short = max(step.axis.taps for step in passes) <= FUSED_TAPS.get(len(passes), 0)
+    return keeps_cval and short and request.method in ("auto", "separable")
+
+
+class Passes(Stepwise):
+    """A chain whose groups of axes are filtered one after another."""
+
+    def __init__(
+        self, request: Request, geometry: Geometry, groups: list[list[int]], kernel: np.dtype
+    ) -> None:
+        super().__init__(geometry, request.result)
+        self._request, self._groups, self._kernel = request, groups, kernel
+        self._work = request.for_terms().result
+        if dtypes.is_integer(request.source) and dtypes.is_integer(kernel):
+            self._work = request.exact_dtype()
+        self._steps(geometry)  # refuses a bad method now
+
+    def _steps(self, geometry: Geometry) -> list[Correlation]:
+        request, steps = self._request._replace(shape=geometry.input_shape), []
+        for group in self._groups:
+            between = request._replace(result=self._work, clip=False)
+            step = request if group is self._groups[-1] else between
+            filtered = step.geometry({number: geometry[number] for number in group})
+            steps.append(step.correlation(filtered, self._kernel, chain=True))
+            request = request._replace(shape=filtered.output_shape, source=self._work)
+        return steps
+
+    def _prepare(self, geometry: Geometry, factors: list[np.ndarray]) -> list[tuple]:
+        one = np.ones(1, self._kernel)
+        return [
+            (step, [factor if n in group else one for n, factor in enumerate(factors)], {})
+            for step, group in zip(self._steps(geometry), self._groups, strict=True)
+        ]
+
+    def compute(
+        self,
+        region: Region,
+        x: np.ndarray,
+        kernel: list[np.ndarray],
+        out: np.ndarray,
+        workers: int | None,
+        memo: dict,
+    ) -> None:
+        geometry, values = region.geometry, region.samples(x)
+        steps = memo.get(geometry) or memo.setdefault(geometry, self._prepare(geometry, kernel))
+        for number, (step, factors, kept) in enumerate(steps, 1):
+            values = step(values, factors, out if number == len(steps) else None, workers, kept)
+
+
+class Combination(Stepwise):
+    """The sum of several filters of one input, or with `magnitude` the root of their squares'."""
+
+    def __init__(self, request: Request, terms: Sequence[Any], magnitude: bool) -> None:
+        super().__init__(terms[0].geometry, request.result)
+        self.terms, self._magnitude, self._clip = terms, magnitude, request.clip
+
+    def compute(
+        self,
+        region: Region,
+        x: np.ndarray,
+        kernel: list,
+        out: np.ndarray,
+        workers: int | None,
+        memo: dict,
+    ) -> None:
+        values = np.empty((len(self.terms), *out.shape), self.terms[0].dtype)
+        for number, term in enumerate(self.terms):
+            part = Region.of(term.geometry, region.outputs)  # each term has its own boundaries
+            geometry = part.geometry
+            kept = memo.setdefault((number, geometry), {})
+            term.on(geometry)(part.samples(x), kernel[number], values[number], workers, kept)
+        self._combine(values, out, workers)
+
+    def combine_chunks(self, *chunks: np.ndarray, workers: int) -> np.ndarray:
+        out = np.empty(chunks[0].shape, self.dtype)
+        self._combine(np.stack(chunks), out, workers)
+        return out
+
+    def _combine(self, values: np.ndarray, out: np.ndarray, workers: int | None) -> None:
+        if self._magnitude:
+            with np.errstate(all="ignore"):
+                total = np.square(values, out=values)[0]
+                for squares in values[1:]:
+                    total += squares
+                values = np.sqrt(total, out=total)[np.newaxis]
+        add_into(out, values, self._clip, "output", workers)
+
+
+def combination(request: Request, terms: Sequence[Design], magnitude: bool = False) -> Design:
+    if not terms:
+        return chain(request, [])
+    operations, weights = zip(*terms, strict=True)
+    return Design(Combination(request, operations, magnitude), weights)
