@@ -131,7 +131,7 @@ def filter_chunks(
     rims: dict[tuple, set[Box]] = defaultdict(set)
     for index in np.ndindex(*map(len, cuts)):
         chosen = [axis[i] for axis, i in zip(cuts, index, strict=True)]
-        region, pieces = Region(s for s, _ in chosen), [p for _, p in chosen]
+        region, pieces = Region.of([s for s, _ in chosen]), [p for _, p in chosen]
         sources = []
         for grid_piece in itertools.product(*pieces):
             chunk, (box, shape) = tuple(p.chunk for p in grid_piece), _box_and_shape(grid_piece)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from fastconv.core.regions import slabs
 
 CACHED_ROUTES = 256
 MEMO_ENTRIES = 8
+LIMB_SAMPLES = 1 << 16  # at a time, since each takes several Python integers
 TOO_LARGE = "pass a np.memmap as out=, or a Dask array as the input"
 
 
@@ -26,6 +28,7 @@ class Correlation:
 
     `flip` reverses the kernel along its taps and `conjugate` conjugates it. With `chain`, a call
     passes a list of one real 1-D factor for each axis in place of their outer product.
+    `uniform` promises that all weights are equal.
     `dtype_argument` is what the caller's users pass to widen the result.
     """
 
@@ -45,13 +48,14 @@ class Correlation:
         clip: bool = False,
         skip_zeros: bool = False,
         chain: bool = False,
+        uniform: bool = False,
         dtype_argument: str = "dtype",
     ) -> None:
         plan.candidates("correlate", method, self.device)
         self.geometry, self.shape = geometry, geometry.output_shape
         self.source, self.dtype = source, dtypes.result_dtype(source, kernel, result)
         self.method, self.clip, self.skip_zeros, self.chain = method, clip, skip_zeros, chain
-        self._dtype_argument = dtype_argument
+        self._uniform, self._dtype_argument = uniform, dtype_argument
 
         integers = dtypes.is_integer(source) and dtypes.is_integer(kernel)
         fill = dtypes.checked_fill(fill, self.dtype, integers)
@@ -116,7 +120,7 @@ class Correlation:
 
     def _exact_compute(self, x: np.ndarray, kernel: Any) -> np.dtype | None:
         """The dtype in which these integers add exactly; None if 64 bits are too few."""
-        gain = dtypes.magnitude_sum(outer(kernel) if self.chain else kernel)
+        gain = math.prod(map(dtypes.magnitude_sum, kernel if self.chain else [kernel]))
         low, high = dtypes.integer_range(self.source)
         bound = gain * max(-low, high, abs(self.fill))
         if bound >= 2**53:  # only now is a pass over the samples worth its time
@@ -161,7 +165,7 @@ class Correlation:
             return limb(x, weights, None, workers)
 
         weights = self._weights(kernel)
-        for region in slabs(self.geometry):
+        for region in slabs(self.geometry, LIMB_SAMPLES):
             limb = functools.partial(correlate, region.geometry)
             arrays = region.samples(x), region.weights(weights)
             total = sum_in_limbs(limb, *arrays, self.fill, self.geometry.taps)
@@ -183,6 +187,7 @@ class Correlation:
             clip=self.clip,
             exact=self._exact and dtypes.is_integer(self.dtype),
             skip_zeros=self.skip_zeros,
+            uniform=self._uniform,
         )
         return split_complex(problem, self._complex_kernel) if self.dtype.kind == "c" else problem
 
@@ -210,7 +215,7 @@ class _Route:
 
     def _worth_factoring(self, search_seconds: float) -> bool:
         geometry = self.problem.geometry
-        if sum(axis.taps > 1 for axis in geometry) < 2 or any(axis.bank for axis in geometry):
+        if sum(axis.taps > 1 for axis in geometry) < 2 or geometry.is_bank:
             return False
         if self._method != "auto" or self._device != "cpu":
             return self._method == "separable"

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core import dtypes
-from fastconv.core.geometry import Geometry
 from fastconv.core.regions import Region
 from fastconv.correlation import Correlation
 from fastconv.stepwise import Stepwise, add_into, working_dtype
@@ -81,7 +80,8 @@ class Omission(Stepwise):
         geometry = region.geometry
 
         def run(name: str, samples: np.ndarray, weights: np.ndarray, out: Any = None) -> np.ndarray:
-            kept = None if _has_bank(geometry) else memo.setdefault((name, geometry), {})
+            # In a bank, slabs of one geometry differ in their weights.
+            kept = None if geometry.is_bank else memo.setdefault((name, geometry), {})
             step = self._steps[name].on(geometry)
             return step(samples, region.weights(weights), out, workers, kept)
 
@@ -108,8 +108,3 @@ class Omission(Stepwise):
             np.divide(total, share, out=total if dtypes.is_integer(out.dtype) else out)
         if dtypes.is_integer(out.dtype):
             add_into(out, total[np.newaxis], self._steps["plain"].clip, "dtype", workers)
-
-
-def _has_bank(geometry: Geometry) -> bool:
-    """Then slabs of one geometry can differ in their weights."""
-    return any(axis.bank for axis in geometry)

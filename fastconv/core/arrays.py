@@ -51,6 +51,8 @@ def is_lazy(value: Any) -> bool:
 
 def as_operand(name: str, value: Any, masks: bool = False) -> Any:
     """`as_array`, except that a Dask array stays lazy, and with `masks` a masked one masked."""
+    if type(value) is np.ndarray:
+        return value
     if is_lazy(value):
         if any(map(math.isnan, value.shape)):
             raise ValueError(f"{name} has chunks of unknown size: call its .compute_chunk_sizes()")

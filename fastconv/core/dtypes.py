@@ -1,5 +1,6 @@
 """Which dtype a result has, and which one its sums are kept in."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 # Every integer below the bound, and so every partial sum, is exact in the dtype.
 EXACT_SUMS = ((2**24, FLOAT32), (2**53, FLOAT64), (2**63, INT64))
+FEW_WEIGHTS = 100  # Python adds these sooner than NumPy starts
 
 
 def is_integer(dtype: np.dtype) -> bool:
@@ -18,6 +20,7 @@ def real_part(dtype: np.dtype) -> np.dtype:
     return np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
 
 
+@functools.cache
 def integer_range(dtype: np.dtype) -> tuple[int, int]:
     return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
@@ -58,6 +61,8 @@ def largest_magnitude(integers: Any) -> int:
 
 def magnitude_sum(integers: np.ndarray) -> int:
     """Σ|k|: exact below 2**53, and never too low."""
+    if integers.size <= FEW_WEIGHTS:
+        return sum(map(abs, integers.ravel().tolist()))
     total = int(np.abs(integers, dtype=np.float64).sum())
     return total if total < 2**53 else total + (total >> 30)
 

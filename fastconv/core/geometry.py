@@ -79,6 +79,10 @@ class Geometry(tuple[Axis, ...]):
         return tuple(slice(None, None, 1 if axis.bank else -1) for axis in self)
 
     @property
+    def is_bank(self) -> bool:
+        return any(axis.bank for axis in self)
+
+    @property
     def reads_fill(self) -> bool:
         return any(axis.boundary == FILL and len(axis.interior()) < axis.outputs for axis in self)
 

@@ -43,6 +43,7 @@ class Problem(NamedTuple):
     exact: bool = False  # the samples and weights are integers, and each sum must be exact
     skip_zeros: bool = False  # a weight of zero takes no part, even against NaN
     factored: bool = False  # the weights are a 1-D factor for each axis of several taps, then a 1
+    uniform: bool = False  # all weights of the kernel, or of each factor, are equal
 
 
 class Runner(NamedTuple):

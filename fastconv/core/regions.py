@@ -3,9 +3,10 @@
 Slabs of an array too large for temporaries and the chunks of a Dask array are both such boxes.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ import numpy as np
 from fastconv.core.boundary import MIRROR, SYMM, WRAP
 from fastconv.core.geometry import Axis, Geometry
 
-SLAB_SAMPLES = 1 << 18  # a slab's temporaries stay in cache, and Python's time for it is small
+SLAB_SAMPLES = 1 << 20  # a slab's temporaries stay in L3, and Python's time for it is small
 LEAST_SLAB, LEAST_HALOS = 16, 4  # outputs along an axis: thinner slabs would mostly overlap
+CACHED_SLABS = 32  # geometries
 
 
 class Selection(NamedTuple):
@@ -54,58 +56,62 @@ def cut(axis: Axis, edges: Iterable[int]) -> list[Selection]:
     return [select(axis, first, stop) for first, stop in itertools.pairwise(edges)]
 
 
-class Region(tuple[Selection, ...]):
-    """One `Selection` for each axis."""
+class Region(NamedTuple):
+    """A box of outputs. `geometry` gives them from `samples(x)` and `weights(kernel)`."""
 
-    __slots__ = ()
+    outputs: tuple[Any, ...]  # an index, whose ellipsis keeps a 0-d result a view
+    runs: tuple[tuple[slice, ...], ...]
+    geometry: Geometry
 
     @classmethod
-    def of(cls, geometry: Geometry, outputs: Sequence[Any]) -> "Region":
-        return cls(select(a, s.start, s.stop) for a, s in zip(geometry, outputs, strict=False))
+    def of(cls, selections: Sequence[Selection]) -> "Region":
+        outputs, runs, axes = zip(*selections, strict=True) if selections else ((), (), ())
+        return cls((*outputs, ...), runs, Geometry(axes))
 
-    @property
-    def outputs(self) -> tuple[Any, ...]:
-        """The index of the box in the result. The ellipsis keeps a 0-d result a view."""
-        return *(selection.outputs for selection in self), ...
-
-    @property
-    def geometry(self) -> Geometry:
-        return Geometry(selection.axis for selection in self)
+    def within(self, geometry: Geometry) -> "Region":
+        """The same outputs of another geometry."""
+        boxes = zip(geometry, self.outputs[:-1], strict=True)
+        return Region.of([select(axis, box.start, box.stop) for axis, box in boxes])
 
     def samples(self, x: Any) -> np.ndarray:
-        """The input of `geometry`: a view of `x`, unless the box wraps around it."""
-        runs = [selection.samples for selection in self]
-        pieces = [x[(*index, ...)] for index in itertools.product(*runs)]
-        return join(pieces, [[run.stop - run.start for run in axis] for axis in runs])
+        """A view of `x`, unless the box wraps around it."""
+        pieces = [x[(*index, ...)] for index in itertools.product(*self.runs)]
+        return join(pieces, ([run.stop - run.start for run in axis] for axis in self.runs))
 
     def weights(self, kernel: Any) -> Any:
-        """The kernel of `geometry`: all of it, or this box's part of a filter bank."""
-        if not any(selection.axis.bank for selection in self):
+        """All of the kernel, or this box's part of a filter bank."""
+        if not self.geometry.is_bank:
             return kernel
-        return kernel[tuple(s.outputs if s.axis.bank else slice(None) for s in self)]
+        boxes = zip(self.geometry, self.outputs[:-1], strict=True)
+        return kernel[tuple(box if axis.bank else slice(None) for axis, box in boxes)]
 
 
-def join(pieces: Sequence[np.ndarray], lengths: Sequence[Sequence[int]]) -> np.ndarray:
+def join(pieces: Sequence[np.ndarray], lengths: Iterable[Sequence[int]]) -> np.ndarray:
     """One array from a grid of pieces in C order, with these lengths along each axis."""
     if len(pieces) == 1:
         return pieces[0]
     empty: Any = np.ma.empty if any(map(np.ma.isMA, pieces)) else np.empty
-    whole = empty(tuple(map(sum, lengths)), pieces[0].dtype)
-    edges = (itertools.pairwise(itertools.accumulate(axis, initial=0)) for axis in lengths)
-    for place, piece in zip(itertools.product(*edges), pieces, strict=True):
+    edges = [list(itertools.accumulate(axis, initial=0)) for axis in lengths]
+    whole = empty([axis[-1] for axis in edges], pieces[0].dtype)
+    places = itertools.product(*map(itertools.pairwise, edges))
+    for place, piece in zip(places, pieces, strict=True):
         whole[tuple(slice(*ends) for ends in place)] = piece
     return whole
 
 
-def slabs(geometry: Geometry) -> Iterator[Region]:
-    """Boxes that cover the outputs, each of about SLAB_SAMPLES or a few kernels' worth."""
+@functools.lru_cache(CACHED_SLABS)
+def slabs(geometry: Geometry, samples: int | None = None) -> tuple[Region, ...]:
+    """Boxes that cover the outputs, each reading about this many samples, or a few windows."""
+    if not geometry.outputs:
+        return ()
     spans = [axis.outputs * axis.stride + axis.extent - 1 for axis in geometry]
     cuts = []
-    for number, axis in enumerate(geometry if geometry.outputs else ()):
+    for number, axis in enumerate(geometry):
         halo, others = axis.extent - 1, math.prod(spans[:number] + spans[number + 1 :])
+        fitting = (samples or SLAB_SAMPLES) // max(others, 1) - halo
         least = LEAST_SLAB + LEAST_HALOS * halo if halo else 1
-        longest = max(1, max(SLAB_SAMPLES // max(others, 1) - halo, least) // axis.stride)
+        longest = max(1, max(fitting, least) // axis.stride)
         length = -(-axis.outputs // -(-axis.outputs // longest))  # near-equal slabs
         spans[number] = length * axis.stride + halo
         cuts.append(cut(axis, [*range(0, axis.outputs, length), axis.outputs]))
-    return map(Region, itertools.product(*cuts) if geometry.outputs else ())
+    return tuple(map(Region.of, itertools.product(*cuts)))

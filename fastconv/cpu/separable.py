@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 from fastconv.core.problem import Problem, Runner
+from fastconv.cpu import box as box_sums
 from fastconv.cpu import direct, tiles
 from fastconv.cpu.boxes import Loop, box_job, column_granule
 from fastconv.cpu.grid import UNIT, Grid, Window, row_pitch
@@ -130,6 +131,10 @@ def supports(problem: Problem) -> bool:
 
 
 def cost(problem: Problem) -> float:
+    return min(_passes_cost(problem), box_sums.cost(problem))
+
+
+def _passes_cost(problem: Problem) -> float:
     if not problem.factored:
         return math.nextafter(direct.cost(problem), math.inf)
     *others, last = _filtered_axes(problem)
@@ -140,6 +145,8 @@ def cost(problem: Problem) -> float:
 
 
 def prepare(problem: Problem) -> Runner:
+    if box_sums.cost(problem) < _passes_cost(problem):
+        return box_sums.prepare(problem)
     if not problem.factored:  # a 1-D kernel is its own factor
         return direct.prepare(problem)
     grid, seconds = Grid(problem), cost(problem)

@@ -48,7 +48,7 @@ Radii: TypeAlias = int | Sequence[int | None] | None
 
 def _has_zeros(weights: Any) -> bool:
     """Weights without zeros take a faster loop, which does not look for them."""
-    return type(weights) is not np.ndarray or np.count_nonzero(weights) < weights.size
+    return type(weights) is not np.ndarray or int(np.count_nonzero(weights)) < weights.size
 
 
 def correlate(

@@ -15,7 +15,7 @@ from fastconv.stepwise import Stepwise, add_into, working_dtype
 
 # Fused passes filter the halo of each box again and again. These are the most taps an axis at
 # which that still costs less than a temporary, for two fused axes and for three.
-FUSED_TAPS = {2: 100, 3: 12}
+FUSED_TAPS = {2: 70, 3: 9}
 
 
 class Request(NamedTuple):
@@ -86,10 +86,11 @@ def chain(request: Request, passes: Sequence[Pass]) -> Design:
     factors = [np.ones(1, passes[0].weights.dtype)] * len(geometry)
     for step in passes:
         factors[step.number] = step.weights
-    groups = _groups(request, passes)
+    groups, dtype = _groups(request, passes), factors[0].dtype
+    uniform = all((factor == factor[0]).all() for factor in factors)
     if len(groups) > 1:
-        return Design(Passes(request, geometry, groups, factors[0].dtype), factors)
-    return Design(request.correlation(geometry, factors[0].dtype, chain=True), factors)
+        return Design(Passes(request, geometry, groups, dtype, uniform), factors)
+    return Design(request.correlation(geometry, dtype, chain=True, uniform=uniform), factors)
 
 
 def _folded(step: Pass) -> Pass:
@@ -135,10 +136,15 @@ class Passes(Stepwise):
     """A chain whose groups of axes are filtered one after another."""
 
     def __init__(
-        self, request: Request, geometry: Geometry, groups: list[list[int]], kernel: np.dtype
+        self,
+        request: Request,
+        geometry: Geometry,
+        groups: list[list[int]],
+        kernel: np.dtype,
+        uniform: bool,
     ) -> None:
         super().__init__(geometry, request.result)
-        self._request, self._groups, self._kernel = request, groups, kernel
+        self._request, self._groups, self._kernel, self._uniform = request, groups, kernel, uniform
         self._work = request.for_terms().result
         if dtypes.is_integer(request.source) and dtypes.is_integer(kernel):
             self._work = request.exact_dtype()
@@ -150,7 +156,9 @@ class Passes(Stepwise):
             between = request._replace(result=self._work, clip=False)
             step = request if group is self._groups[-1] else between
             filtered = step.geometry({number: geometry[number] for number in group})
-            steps.append(step.correlation(filtered, self._kernel, chain=True))
+            steps.append(
+                step.correlation(filtered, self._kernel, chain=True, uniform=self._uniform)
+            )
             request = request._replace(shape=filtered.output_shape, source=self._work)
         return steps
 
@@ -194,7 +202,7 @@ class Combination(Stepwise):
     ) -> None:
         values = np.empty((len(self.terms), *out.shape), self.terms[0].dtype)
         for number, term in enumerate(self.terms):
-            part = Region.of(term.geometry, region.outputs)  # each term has its own boundaries
+            part = region if term.geometry == self.geometry else region.within(term.geometry)
             geometry = part.geometry
             kept = memo.setdefault((number, geometry), {})
             term.on(geometry)(part.samples(x), kernel[number], values[number], workers, kept)
@@ -202,16 +210,23 @@ class Combination(Stepwise):
 
     def combine_chunks(self, *chunks: np.ndarray, workers: int) -> np.ndarray:
         out = np.empty(chunks[0].shape, self.dtype)
-        self._combine(np.stack(chunks), out, workers)
+        if out.size:
+            self._combine(np.array(chunks, order="C"), out, workers)
         return out
 
     def _combine(self, values: np.ndarray, out: np.ndarray, workers: int | None) -> None:
-        if self._magnitude:
+        from fastconv.cpu.magnitude import magnitude
+
+        if self._magnitude and values.dtype.kind == "c":  # as in SciPy, of squares and not moduli
             with np.errstate(all="ignore"):
-                total = np.square(values, out=values)[0]
-                for squares in values[1:]:
-                    total += squares
-                values = np.sqrt(total, out=total)[np.newaxis]
+                values = np.sqrt(np.square(values).sum(0, keepdims=True))
+        elif self._magnitude:
+            in_place = out.dtype == values.dtype and out.flags.c_contiguous
+            lengths = np.asarray(out) if in_place else np.empty_like(values[0])
+            magnitude(values, lengths, workers)
+            if in_place:
+                return
+            values = lengths[np.newaxis]
         add_into(out, values, self._clip, "output", workers)
 
 

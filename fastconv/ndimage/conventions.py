@@ -45,7 +45,8 @@ def checked_axes(axes: Any, ndim: int) -> list[int]:
         return list(range(ndim))
     if not (np.isscalar(axes) or isinstance(axes, Iterable)):
         raise ValueError(f"axes must be an integer, iterable of integers, or None; got {axes!r}")
-    named = [integer("each of axes", axis) for axis in (axes if is_sequence(axes) else [axes])]
+    given: Any = axes if is_sequence(axes) else [axes]
+    named = [integer("each of axes", axis) for axis in given]
     for axis in named:
         if not -ndim <= axis < ndim:
             raise AxisError(f"specified axis: {axis} is out of range for {ndim} dimensions")

@@ -56,6 +56,8 @@ def test_slabs_cover_the_outputs_with_few_samples_each(shape, kernel, stride, bo
 def test_a_region_that_does_not_wrap_is_a_view():
     x = np.arange(20.0).reshape(4, 5)
     geometry = make_geometry(x.shape, (3, 3), mode="same", boundary="symm")
-    samples = regions.Region.of(geometry, np.s_[0:1, 2:4]).samples(x)
+    samples = regions.Region.of(
+        [regions.select(geometry[0], 0, 1), regions.select(geometry[1], 2, 4)]
+    ).samples(x)
     assert np.shares_memory(samples, x)
     assert samples.tolist() == x[:2, 1:].tolist()

@@ -1,0 +1,205 @@
+"""The separable method for equal weights, in a time that hardly grows with the window.
+
+A running sum would subtract the samples that leave it, and so carry a NaN, or the rounding error
+of one huge sample, along the whole row. Here every sum holds samples of its own window alone:
+
+- Down the rows, in blocks as tall as the window: a window is the end of one block and the start
+  of the next, so it takes one suffix sum and one prefix sum.
+- Across each row, while it is in L1: sums of r neighbours, then of r such sums, and so on. The
+  digits of the width in base r say how many of each make a window.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastconv.core.problem import Problem, Runner
+from fastconv.cpu import tiles
+from fastconv.cpu.boxes import Loop, box_job, column_granule
+from fastconv.cpu.grid import Grid, Window, row_pitch
+from fastconv.cpu.native import Pointer, Real, Scratch, inline, routine
+from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, muladd, store
+
+STRIP = 4  # vectors
+MAX_HEIGHT = 1024  # a prefix sum of n terms can lose n/2 eps
+DOWN_OPERATIONS, LOAD_OPERATIONS, STORE_OPERATIONS = 12, 1.6, 3  # in FMAs' worth of time
+
+
+class _Sum(NamedTuple):
+    """One pass across: each output adds the entries of `lines` at these offsets from it."""
+
+    first: int  # in `offsets`
+    stop: int
+    target: int  # in `lines`
+    beyond: int  # how many more outputs than the box has columns
+
+
+class _Windows(NamedTuple):
+    plane_pitch: int
+    row_pitch: int
+    height: int
+    beyond: int  # the samples of a row past the box's columns
+    second_factor: int  # where its weight is, or 0 if there is none
+    pitch: int
+    suffixes: Pointer[Real]  # a row of zeros, then the sums of 1, 2, ... rows
+    prefixes: Pointer[Real]  # two rows that take turns
+    lines: Pointer[Real]  # the sums down, then each pass across but the last
+    sums: Pointer[_Sum]
+    sum_count: int
+    offsets: Pointer[int]
+
+
+@inline
+def _add_row(samples: Pointer, scale: float, old: Pointer, new: Pointer, count: int) -> None:
+    strip = STRIP * lanes(new)
+    for left in range(0, count, strip):
+        at = left if left < count - strip else count - strip  # the last strip overlaps
+        store(new + at, muladd(load_strip(samples + at, STRIP), scale, load_strip(old + at, STRIP)))
+
+
+@inline
+def _add_ends(
+    samples: Pointer,
+    scale: float,
+    old: Pointer,
+    new: Pointer,
+    suffix: Pointer,
+    line: Pointer,
+    count: int,
+) -> None:
+    """`_add_row` to a prefix sum, which with the suffix sum before it makes a line of windows."""
+    strip = STRIP * lanes(new)
+    for left in range(0, count, strip):
+        at = left if left < count - strip else count - strip
+        prefix = muladd(load_strip(samples + at, STRIP), scale, load_strip(old + at, STRIP))
+        store(new + at, prefix)
+        store(line + at, add(prefix, load_strip(suffix + at, STRIP)))
+
+
+@inline
+def _add_across(windows: _Windows, step: _Sum, target: Pointer, count: int) -> None:
+    strip, lines = STRIP * lanes(target), windows.lines
+    for left in range(0, count, strip):
+        at = left if left < count - strip else count - strip
+        total = load_strip(lines + (at + windows.offsets[step.first]), STRIP)
+        for term in range(step.first + 1, step.stop):
+            total = add(total, load_strip(lines + (at + windows.offsets[term]), STRIP))
+        store(target + at, total)
+
+
+@routine
+def sum_windows(
+    settings: Pointer[_Windows],
+    source: Pointer[Real],
+    weights: Pointer[Real],
+    sums: Pointer[Real],
+    plane_pitch: int,
+    row_pitch: int,
+    planes: int,
+    rows: int,
+    columns: int,
+) -> int:
+    windows, strip = settings[0], STRIP * lanes(source)
+    height, pitch, zeros = windows.height, windows.pitch, windows.suffixes
+    scale = weights[0] * weights[windows.second_factor] if windows.second_factor else weights[0]
+    columns = columns if columns > strip else strip
+    wide = columns + windows.beyond
+    for i in range(wide):
+        zeros[i] = 0
+    for plane in range(planes):
+        for top in range(0, rows, height):
+            # The row that all of this block's windows hold starts their prefix sums.
+            middle = source + (plane * windows.plane_pitch + (top + height - 1) * windows.row_pitch)
+            for length in range(1, height):
+                suffix = zeros + length * pitch
+                _add_row(middle - length * windows.row_pitch, scale, suffix - pitch, suffix, wide)
+            old = zeros
+            for i in range(height if height < rows - top else rows - top):
+                samples, new = middle + i * windows.row_pitch, windows.prefixes + (i & 1) * pitch
+                result = sums + (plane * plane_pitch + (top + i) * row_pitch)
+                line = windows.lines if windows.sum_count else result
+                _add_ends(samples, scale, old, new, zeros + (height - 1 - i) * pitch, line, wide)
+                old = new
+                for number in range(windows.sum_count):
+                    step = windows.sums[number]
+                    target = line + step.target if number < windows.sum_count - 1 else result
+                    _add_across(windows, step, target, columns + step.beyond)
+    return 0
+
+
+def _digits(width: int, radix: int) -> list[int]:
+    """Lowest first. The last may pass the radix, where another pass would not pay."""
+    return [width] if width < 2 * radix + 2 else [width % radix, *_digits(width // radix, radix)]
+
+
+def _operations(width: int, radix: int) -> float:
+    digits = _digits(width, radix)
+    loads = sum(digits) + radix * (len(digits) - 1)
+    return LOAD_OPERATIONS * loads + STORE_OPERATIONS * len(digits) if width > 1 else 0
+
+
+def _best_radix(width: int) -> int:
+    return min(range(3, 9), key=lambda radix: _operations(width, radix))
+
+
+def _settings(problem: Problem, layout: list[Window]) -> _Windows:
+    planes, rows, columns = layout[-3:]
+    height, width, depth = rows.dimension.axis.taps, columns.dimension.axis.taps, columns.pitch
+    pitch = row_pitch((columns.box + width - 1) * depth, problem.compute.itemsize)
+    radix = _best_radix(width)
+    digits = _digits(width, radix)
+    passes, window, covered = [], [], 0
+    for level, digit in enumerate(digits):  # line `level` holds sums of `span` samples
+        span, line = radix**level, level * pitch
+        window += [line + (covered + term * span) * depth for term in range(digit)]
+        covered += digit * span
+        passes.append([line + term * span * depth for term in range(radix)])
+    passes[-1] = window
+    sums, offsets = [], []
+    for level, terms in enumerate(passes, 1):
+        beyond = 0 if terms is window else (width - radix**level) * depth
+        sums.append(_Sum(len(offsets), len(offsets) + len(terms), level * pitch, beyond))
+        offsets += terms
+    row_bytes = pitch * problem.compute.itemsize
+    return _Windows(
+        planes.pitch,
+        rows.pitch,
+        height,
+        (width - 1) * depth,
+        max(rows.dimension.weight_offset, columns.dimension.weight_offset) * problem.factored,
+        pitch,
+        Scratch(height * row_bytes),
+        Scratch(2 * row_bytes),
+        Scratch(len(digits) * row_bytes),
+        np.array(sums, np.int64),
+        len(sums) if width > 1 else 0,
+        np.array(offsets, np.int64),
+    )
+
+
+def cost(problem: Problem) -> float:
+    """Infinite for a problem that this loop cannot serve."""
+    if not problem.uniform or problem.compute.kind != "f":
+        return np.inf
+    grid = Grid(problem)
+    *others, rows, columns = (dimension.axis for dimension in grid.dimensions)
+    if (
+        any(axis.taps > 1 or axis.bank for axis in others)
+        or any(axis.stride > 1 or axis.dilation > 1 for axis in (rows, columns))
+        or rows.taps > MAX_HEIGHT
+    ):
+        return np.inf
+    across = _operations(columns.taps, _best_radix(columns.taps))
+    return tiles.seconds(grid, DOWN_OPERATIONS + across)
+
+
+def prepare(problem: Problem) -> Runner:
+    grid, seconds, samples = Grid(problem), cost(problem), STRIP * lanes_of(problem.compute)
+    height, width = (dimension.axis.taps for dimension in grid.dimensions[-2:])
+    # Smaller boxes would spend most of their time on the halo.
+    least = column_granule(grid, samples)
+    least *= -(-min(4 * width, grid.shape[2]) // least)
+    box = grid.choose_box((1, min(2 * height - 1, grid.shape[1]), least), seconds)
+    address = sum_windows.compile(Real=problem.compute)
+    loop = Loop(address, lambda layout: _settings(problem, layout), (1, samples))
+    return Runner(box_job(grid, box, loop, seconds))

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from fastconv import ndimage
+from fastconv.cpu import box
+from tests.checks import assert_correlation
+
+
+@pytest.fixture(autouse=True)
+def box_runs(monkeypatch):
+    """Takes the box loop wherever it can serve, and fails a test that never reaches it."""
+    prepared, prepare = [], box.prepare
+    monkeypatch.setattr(box, "prepare", lambda problem: prepared.append(1) or prepare(problem))
+    monkeypatch.setattr(box, "DOWN_OPERATIONS", -3)
+    monkeypatch.setattr(box, "LOAD_OPERATIONS", 0.01)
+    monkeypatch.setattr(box, "STORE_OPERATIONS", 0.02)
+    yield
+    assert prepared
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [
+        ((90, 300), (13, 31)),
+        ((9, 11), (7, 17)),
+        ((300, 70), (101, 1)),
+        ((5, 700), (1, 257)),
+        ((3000,), (1001,)),
+        ((40, 50, 3), (12, 16, 1)),
+        ((3, 20, 90), (1, 9, 25)),
+        ((200, 2), (40, 1)),
+    ],
+)
+def test_each_mean_is_of_its_own_window(shape, size):
+    x = np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+    x.flat[[7, x.size // 2, -9]] = np.nan, 3e38, np.inf
+    y = ndimage.uniform_filter(x, size, mode="constant", cval=2)
+    assert_correlation(y, x, np.full(size, 1 / np.prod(size)), "same", fillvalue=2)
+
+
+def test_every_width():
+    x = np.random.default_rng(0).random((2, 150))
+    for width in range(2, 140):
+        expected = [np.convolve(row, np.ones(width) / width, "same") for row in x]
+        np.testing.assert_allclose(ndimage.uniform_filter1d(x, width, mode="constant"), expected)
+
+
+def test_the_same_bits_with_any_number_of_workers():
+    x = np.random.default_rng(0).random((500, 600), np.float32)
+    one, three = (ndimage.uniform_filter(x, 21, workers=workers) for workers in (1, 3))
+    assert one.tobytes() == three.tobytes()
