@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import random
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -41,6 +42,7 @@ class Runner:
         self.results, self.scratch, self.timeout = results, scratch, timeout
         self.processes: dict[tuple[str, int, str], Process] = {}
         self.measured_limits: dict[tuple[Any, ...], Any] = {}
+        self.rows_by_peak: dict[tuple[Process, str], list[Row]] = defaultdict(list)
         self.order = random.Random(0)
 
     def close(self) -> None:
@@ -72,7 +74,8 @@ class Runner:
                         self._fill(row, process, "parts")
                     if process.child:
                         process.ask("release", timeout=self.timeout)
-            self._add_limits(case, [row for row, _ in entered if row.samples])
+            if timed := [row for row, _ in entered if row.samples]:
+                self._add_limits(case, timed)
         finally:
             self.results.rows += _ranked([row for row, _ in entered])
 
@@ -125,12 +128,20 @@ class Runner:
             return self.measured_limits[key]
 
         try:
-            for row in rows:
-                self.results.machine |= measured("hardware")
-                row.peak_flops = measured("peak_flops", case["dtype"])
-                row.bandwidth = measured("bandwidth", row.bytes_read, row.bytes_written)
+            self.results.machine |= measured("hardware")
+            bandwidth = measured("bandwidth", rows[0].bytes_read, rows[0].bytes_written)
+            # Taken anew at each size, and the best stands for all: one try may meet a busy moment.
+            peak = measured("peak_flops", case["dtype"], rows[0].bytes_read if rows[0].flops else 0)
         except Failure as failure:
             self.results.machine["Limits"] = f"not measured: {failure.detail}"
+            return
+        sharing = self.rows_by_peak[process, case["dtype"]]
+        sharing += rows
+        peak = max(peak, sharing[0].peak_flops or 0)
+        for row in sharing:
+            row.peak_flops = peak
+        for row in rows:
+            row.bandwidth = bandwidth
 
 
 def _blank_row(case: Case, contender: Contender) -> Row:

@@ -42,9 +42,9 @@ class Contest:
         return best
 
     def rival_of(self, entrant: Row) -> Row | None:
-        """For ours, the best peer if any ran. Otherwise the fastest of all the others."""
+        """The fastest of the other side, ours or the peers, or else of its own."""
         others = [row for row in self.ranked if row is not entrant]
-        return min(others, key=lambda row: entrant.ours and row.ours, default=None)
+        return min(others, key=lambda row: row.ours == entrant.ours, default=None)
 
     @property
     def lead(self) -> float | None:
@@ -68,17 +68,13 @@ class Standing:
 class Group:
     """The cases of one operation in one suite."""
 
+    title: str
     contests: list[Contest]
     varying: list[str]  # the keys that tell the cases apart; figures run along the first
 
     @cached_property
     def rows(self) -> list[Row]:
         return [row for contest in self.contests for row in contest.rows]
-
-    @property
-    def title(self) -> str:
-        first = self.rows[0]
-        return first.title if first.suite == "default" else f"{first.title} ({first.suite})"
 
     def options(self, key: str) -> list[str]:
         """A key's values: by magnitude if they are numbers or shapes, else as they came."""
@@ -135,7 +131,7 @@ class Group:
         """The default call's standing, or each named method's if the default did not run."""
         contested = [c for c in self.contests if any(not row.ours for row in c.ranked)]
         names = dict.fromkeys(row.backend for c in contested for row in c.ranked if row.ours)
-        part = Group(contested, self.varying)
+        part = replace(self, contests=contested)
         standings = map(part.standing, [DEFAULT] if DEFAULT in names else names)
         return [standing for standing in standings if standing]
 
@@ -157,11 +153,13 @@ def groups(rows: list[Row]) -> list[Group]:
     for row in rows:
         nested[row.suite, row.operation][row.case].append(row)
     found = []
-    for cases in nested.values():
+    for (suite, operation), cases in nested.items():
         contests = [Contest(sorted(case, key=lambda row: row.time)) for case in cases.values()]
         first, *others = contests[0].values
         varying = [key for key in others if len({c.values.get(key) for c in contests}) > 1]
-        found.append(Group(contests, [first, *varying]))
+        repeated = sum(name == operation for _, name in nested) > 1
+        title = contests[0].rows[0].title + f" ({suite})" * repeated
+        found.append(Group(title, contests, [first, *varying]))
     return found
 
 
@@ -222,11 +220,13 @@ def magnitude(value: str) -> float:
 
 
 def pretty(value: str) -> str:
+    if value.isdecimal() and len(value) > 4:
+        return f"{int(value):,}"
     return value.replace("x", "×") if magnitude(value) else value
 
 
 def _phrase(key: str, value: str) -> str:
-    if key == "workers":
-        return f"{value} thread{'s' * (value != '1')}"
+    if noun := {"workers": "thread", "channels": "channel"}.get(key):
+        return f"{value} {noun}{'s' * (value != '1')}"
     plain = key == "size" or not re.match(r"\d", value)
     return pretty(value) if plain else f"{key} {pretty(value)}"

@@ -1,5 +1,6 @@
 """The results as text in a terminal."""
 
+from collections import defaultdict
 from typing import Any
 
 from rich import box
@@ -24,8 +25,8 @@ def print_results(console: Console, rows: list[Row]) -> None:
     for group in every:
         console.print(Text.assemble("\n", _text(group.title, "bold"), _text(f": {group.setting}")))
         console.print(_measurements(group))
-        for row in group.absent().values():
-            console.print(_text(f"{row.backend} is {row.status}: {row.detail}", "dim"))
+        for cause in _causes(group):
+            console.print(_text(cause, "dim"))
     console.print(
         "\nof limit: the least time that the measured FLOP/s and bandwidth allow, over the time.\n"
         "vs peer: the best peer's time over this one's. error: in eps of the window's Σ|x||k|.",
@@ -68,14 +69,21 @@ def _measurements(group: Group) -> Table:
             table.add_row(_text(label), *(_text(cell, style) for cell in [row.backend, *cells]))
             label = ""
         table.add_section()
-    causes = (
-        f"{row.backend} at {group.label(contest)} is {row.status}: {row.detail}"
-        for contest in group.contests
-        for row in contest.rows
-        if not row.seconds and row.backend not in absent
-    )
-    table.caption, table.caption_justify = Text("\n").join(map(_text, causes)), "left"
     return table
+
+
+def _causes(group: Group) -> list[str]:
+    """Why rows have no time, a line for each distinct cause."""
+    cases = defaultdict(list)
+    for contest in group.contests:
+        for row in contest.rows:
+            if not row.seconds:
+                cases[row.backend, row.status, row.detail].append(group.label(contest))
+    lines = []
+    for (backend, status, detail), labels in cases.items():
+        where = labels[0] if len(labels) == 1 else f"{len(labels)} cases"
+        lines.append(f"{backend}, {where}: {status}: {detail}")
+    return lines
 
 
 def _winners(group: Group) -> Table:

@@ -229,8 +229,8 @@ class MatrixProduct(GridOperation):
         return expect_correlation(inputs["x"], inputs["kernel"], self.padding(case))
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
-        arguments = inputs.values()
-        return Call(partial(fastconv.correlate, *arguments, method=method, workers=case.workers))
+        x, kernel, mode = inputs.values()
+        return Call(partial(fastconv.correlate, x, kernel, mode, method, workers=case.workers))
 
     def peers(self) -> list[Backend]:
         return [

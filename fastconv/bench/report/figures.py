@@ -1,6 +1,7 @@
 """The report's figures. Each function draws one kind, for one operation of one suite."""
 
 import math
+import textwrap
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -31,18 +32,16 @@ def winners(group: Group) -> Figures:
     figure, axes = canvas(group.title, group.setting, 0.5 + 0.54 * len(series))
     for y, contests in enumerate(series.values()):
         for x, contest in enumerate(map(contests.get, steps)):
-            _cell(axes, x, y, contest)
+            _cell(axes, x, y, contest, letters=66 // len(steps))
     axes.set(xlim=(-0.5, len(steps) - 0.5), ylim=(len(series) - 0.5, -0.5), xlabel=group.varying[0])
-    axes.set_xticks(range(len(steps)), map(_tick, steps))
-    axes.set_yticks(
-        range(len(series)), [short(label, 40).replace(", ", "\n", 1) for label in series]
-    )
+    axes.set_xticks(range(len(steps)), _ticks(steps))
+    axes.set_yticks(range(len(series)), map(_stacked, series))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     yield figure
 
 
-def _cell(axes: Axes, x: int, y: int, contest: Contest | None) -> None:
+def _cell(axes: Axes, x: int, y: int, contest: Contest | None, letters: int) -> None:
     winner = contest and contest.winner
     fill = colour(winner.backend) if winner else FAINT
     axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fc=fill, ec="white", lw=2))
@@ -52,14 +51,14 @@ def _cell(axes: Axes, x: int, y: int, contest: Contest | None) -> None:
         return
     rival = contest.rival_of(winner)
     lead = units.times(rival.time / winner.time) if rival else units.seconds(winner.time)
-    axes.text(x, y - 0.28, _nickname(winner), style)
+    axes.text(x, y - 0.28, _nickname(winner, letters), style)
     axes.text(x, y + 0.02, lead, style, weight="bold", size=10.5)
     if rival:
-        axes.text(x, y + 0.29, f"vs {_nickname(rival)}", style, size=6.5, alpha=0.85)
+        axes.text(x, y + 0.29, f"vs {_nickname(rival, letters)}", style, size=6.5, alpha=0.85)
 
 
-def _nickname(row: Row) -> str:
-    return short(row.backend.removeprefix("fastconv.").removeprefix("scipy."), 11)
+def _nickname(row: Row, letters: int) -> str:
+    return short(row.backend.removeprefix("fastconv.").removeprefix("scipy."), letters)
 
 
 def _lead_bars(group: Group) -> Figure:
@@ -83,7 +82,8 @@ def scaling(group: Group) -> Figures:
         for label, contests in group.series().items()
         if sum(bool(contest.ranked) for contest in contests.values()) > 1
     }
-    if not (curves and all(map(magnitude, steps))):
+    many_stubs = len(steps) < 3 and len(curves) > 4
+    if not curves or many_stubs or not all(map(magnitude, steps)):
         yield _dots(group)
         return
     for label, contests in curves.items():
@@ -103,7 +103,7 @@ def _curves(group: Group, subtitle: str, steps: list[str], contests: list[Contes
         axes.plot(x, rate, **_look(backend), lw=2.2 if backend == "fastconv" else 1.2)
         ends[backend] = x[-1], rate[-1]
     axes.set(yscale="log", xlabel=group.varying[0], ylabel=_rate_unit(group))
-    axes.set_xticks(range(len(steps)), map(_tick, steps))
+    axes.set_xticks(range(len(steps)), _ticks(steps))
     log_ticks(axes.yaxis, units.figure)
     _name_in_margin(axes, ends)
     return figure
@@ -140,7 +140,9 @@ def _dots(group: Group) -> Figure:
         axes.hlines(y, fast, slow, color=colour(backend), alpha=0.4, lw=2)
         axes.plot([row.time for row in rows], y, **_look(backend), ls="", label=short(backend, 20))
     axes.set(xscale="log", xlabel="time (less is better)", ylim=(len(contests) - 0.5, -0.5))
-    axes.set_yticks(range(len(contests)), [short(group.label(contest), 36) for contest in contests])
+    axes.set_yticks(
+        range(len(contests)), [short(group.label(contest), 52) for contest in contests], size=7.5
+    )
     axes.grid(True)
     log_ticks(axes.xaxis, units.seconds)
     legend(figure)
@@ -250,9 +252,19 @@ def _rate_unit(group: Group) -> str:
     return f"{'GFLOP/s' if group.rows[0].flops else 'GB/s'} (more is better)"
 
 
+def _stacked(label: str) -> str:
+    """A case's label on up to three lines, so that the map keeps its width."""
+    first, _, rest = label.partition(", ")
+    return "\n".join([short(first), *textwrap.wrap(rest, 24, max_lines=2, placeholder="…")])
+
+
+def _ticks(values: list[str]) -> list[str]:
+    return [_tick(value).replace("×", "\n×", len(values) > 3) for value in values]
+
+
 def _tick(value: str) -> str:
     """A square's side with a power, which is half as long."""
     lengths = value.split("x")
     if magnitude(value) and len(set(lengths)) == 1 and len(lengths) in (2, 3):
         return lengths[0] + "²³"[len(lengths) - 2]
-    return short(pretty(value), 12).replace("×", "\n×", 1)
+    return short(pretty(value), 12)

@@ -1,0 +1,70 @@
+"""Every peer does the same work as fastconv: both pass the same check, in every mode."""
+
+import numpy as np
+import pytest
+
+from fastconv.bench.operation import Unsupported
+from fastconv.bench.operations import operations
+from fastconv.bench.suite import load_suite
+
+MODES = 'mode = ["same", "valid", "full"]'
+PIXELS = 'channels = [1, 3]\ndtype = ["float32", "uint8"]'
+TABLES = {
+    "correlate2d": f'size = "19x30"\nkernel = [3, "4x6", "1x5"]\n{MODES}',
+    "im2col": f'size = "9x12"\nkernel = [3, "2x5"]\n{MODES}',
+    "toeplitz": f'size = "9x12"\nkernel = [3, "2x5", 1]\n{MODES}',
+    "matrix_product": f'size = "9x12"\nkernel = "2x5"\n{MODES}',
+    "correlate_signal": f"size = 700\nkernel = [4, 9]\n{MODES}",
+    "correlate_volume": f'size = "6x7x8"\nkernel = "3x2x5"\n{MODES}',
+    "correlate_image": f'size = 20\nkernel = "3x4"\n{PIXELS}\n{MODES}',
+    "separable": 'filter = ["gaussian", "box", "sobel"]\nsize = 40\nkernel = [3, 7]\n' + PIXELS,
+}
+# The textbook loops start OpenMP, which a later fork would not survive; test_session runs them.
+CONTENDERS = [
+    pytest.param(name, backend, id=f"{name}-{backend.name}")
+    for name in TABLES
+    for backend in [operations()[name].ours(), *operations()[name].peers()]
+    if backend.name != "textbook" and (name, backend.name) != ("correlate_volume", "opencv")
+]
+
+
+def cases(tmp_path, name):
+    (path := tmp_path / "s.toml").write_text(f'[[cases]]\noperation = "{name}"\n{TABLES[name]}')
+    return load_suite(path)
+
+
+@pytest.mark.parametrize(("name", "backend"), CONTENDERS)
+def test_contender_is_right(tmp_path, name, backend):
+    pytest.importorskip(
+        {"opencv": "cv2", "torch": "torch"}.get(backend.name.split(".")[0], "scipy")
+    )
+    complaints = {}
+    for case in cases(tmp_path, name):
+        inputs = operations()[name].inputs(case)
+        try:
+            call = backend.prepare(case, inputs)
+        except Unsupported:
+            continue
+        accuracy = operations()[name].check(case, inputs)(call.collect(call.run()))
+        tolerance = call.tolerance or backend.tolerance
+        complaints[case.name] = accuracy.complaint(backend.method is not None, tolerance)
+    assert set(complaints.values()) == {""}, complaints
+
+
+@pytest.mark.parametrize("name", ["im2col", "toeplitz"])
+def test_a_builder_is_held_to_every_entry_and_its_bytes_are_known(tmp_path, name):
+    operation = operations()[name]
+    for case in cases(tmp_path, name):
+        inputs = operation.inputs(case)
+        matrix = operation.numpy(case, inputs).run()
+        arrays = [matrix] if name == "im2col" else [matrix.data, matrix.indices, matrix.indptr]
+        assert sum(array.nbytes for array in arrays) == operation.work(case).written
+        arrays[0].flat[arrays[0].size // 3] += np.float32(0.01)
+        assert operation.check(case, inputs)(matrix).complaint(ours=False)
+
+
+def test_a_matrix_that_cannot_fit_says_what_it_would_need(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastconv.bench.memory.installed", lambda: 3000)
+    operation, case = operations()["matrix_product"], cases(tmp_path, "matrix_product")[0]
+    with pytest.raises(MemoryError, match=r"its matrix would need 4\.32 kB"):
+        operation.im2col(case, operation.inputs(case))

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from fastconv.bench.case import BenchError
+from fastconv.bench.suite import load_suite, suite_names
+
+TYPED = '[[cases]]\nsize = [16, "9x20"]\nkernel = 3\n'
+
+
+def load(tmp_path, text, **options):
+    (path := tmp_path / "mine.toml").write_bytes(text.encode())
+    return load_suite(path, **options)
+
+
+@pytest.mark.parametrize("name", suite_names())
+def test_built_in_suites_load(name):
+    assert load_suite(name)
+
+
+def test_lists_are_axes_of_a_grid(tmp_path):
+    cases = load(tmp_path, TYPED + 'dtype = ["float32", "float64"]\nworkers = 1')
+    assert [case.name for case in cases] == [
+        f"correlate2d size={size} kernel=3x3 dtype={dtype} workers=1"
+        for size in ("16x16", "9x20")
+        for dtype in ("float32", "float64")
+    ]
+    assert (cases[2]["size"], cases[2]["mode"], cases[2].workers) == ((9, 20), "same", 1)
+
+
+def test_a_file_saved_on_windows_gives_the_same_cases(tmp_path):
+    assert load(tmp_path, "\ufeff" + TYPED.replace("\n", "\r\n")) == load(tmp_path, TYPED)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TYPED + "kernal = 3", "unknown key 'kernal'; expected one of .*kernel"),
+        (TYPED + 'dtype = "float8"', "key 'dtype': expected one of float32, float64, got 'float8'"),
+        (TYPED + 'operation = "blur"', "key 'operation': expected one of .*correlate2d"),
+        (TYPED + "workers = 0", "key 'workers': expected a whole number from 1 up"),
+        (TYPED + 'backends = "scipy"', "key 'backends': expected a list of names"),
+        (TYPED + 'fixed = "yes"', "key 'fixed': expected true or false"),
+        ("[[cases]]\nsize = 8", "key 'kernel' is missing; expected a positive whole number"),
+        *[
+            (f"[[cases]]\nkernel = 3\nsize = {size}", "key 'size': expected a positive whole")
+            for size in ("0", "-4", "2.5", "true", "[]", '"4x4x4"', '"big"', "[[4, 4]]")
+        ],
+        ('[[cases]]\nsize = 2\nkernel = 3\nmode = "valid"', "kernel must fit inside the input"),
+        (f"[[cases]]\nsize = {[*range(1, 200)]}\nkernel = {[*range(1, 200)]}", "the limit is"),
+        ("size = 8", "unknown key 'size'; expected one of description, cases"),
+        ("[cases]\nsize = 8", r"expected one or more \[\[cases\]\] tables"),
+        ("", r"expected one or more \[\[cases\]\] tables"),
+        ("[[cases]]\nsize = 8x8", "line 2"),
+    ],
+)
+def test_a_mistake_gets_its_key_and_what_was_expected(tmp_path, text, message):
+    with pytest.raises(BenchError, match=message):
+        load(tmp_path, text)
+
+
+def test_overrides_drop_fixed_tables_and_impossible_combinations():
+    cases = load_suite("default", {"size": ["8"], "kernel": [3, 9]})
+    kernels = {(case.operation, case["kernel"][0]) for case in cases}
+    assert {case["size"] for case in cases} == {(8, 8)}
+    assert {("correlate2d", 9), ("im2col", 3)} <= kernels
+    assert ("im2col", 9) not in kernels
+    assert max(case["kernel"] for case in load_suite("default", {"size": [100]})) == (15, 15)
+
+
+def test_an_image_keeps_its_size_unless_one_is_given(tmp_path):
+    np.save(image := tmp_path / "x.npy", np.ones((30, 40)))
+    assert {case["size"] for case in load_suite("default", image=image)} == {(30, 40)}
+    assert {case["size"] for case in load_suite("default", {"size": [20]}, image)} == {(20, 20)}

@@ -1,0 +1,38 @@
+import pytest
+from rich.console import Console
+
+from fastconv.bench.summary import groups
+from fastconv.bench.table import print_results
+
+OUTCOMES = {
+    64: {"fastconv": 2.0, "fastconv.direct": 1.9, "opencv": 1.0, "cheat": "wrong"},
+    128: {"fastconv": 1.0, "fastconv.direct": 0.95, "opencv": 9.0, "scipy": 8.0},
+    256: {"fastconv": 4.0, "fastconv.direct": 1.0, "opencv": 8.0},
+}
+
+
+def test_a_named_method_wins_only_by_a_clear_lead(make_results):
+    (group,) = groups(make_results(OUTCOMES).rows)
+    assert [(contest.winner.backend, contest.lead) for contest in group.contests] == [
+        ("opencv", 1.9),
+        ("fastconv", 8),
+        ("fastconv.direct", 8),
+    ]
+
+
+def test_the_standing_is_against_each_cases_best_peer(make_results):
+    (group,) = groups(
+        make_results(OUTCOMES | {512: {"fastconv": 1.0, "fastconv.direct": 9.0}}).rows
+    )
+    (standing,) = group.against_peers()
+    assert standing.mean == pytest.approx((0.5 * 8 * 2) ** (1 / 3))
+    assert (standing.cases, standing.worst, standing.worst_case) == (3, 0.5, "64×64")
+
+
+def test_the_table_ends_with_the_mean_and_the_worst_and_keeps_names_as_text(make_results):
+    console = Console(width=120, record=True)
+    print_results(console, make_results(OUTCOMES | {8: {"[/x]\x1b[2J": 1.0}}).rows)
+    text = console.export_text()
+    assert text.splitlines()[-1].split()[-4:] == ["3", "2.00×", "0.50×", "64×64"]
+    assert "cheat, 64×64: wrong: because of cheat" in text
+    assert "[/x]?[2J" in text
