@@ -351,12 +351,12 @@ def emit_transpose(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value
     return rows
 
 
+def emit_prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
+    address = emit_address(builder, pointer)
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+
 @intrinsic
 def prefetch(_: Any, pointer: PointerType) -> Intrinsic:
     """Start to bring a line into the caches. Any address is allowed."""
-
-    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
-        address = emit_address(builder, args[0])
-        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
-
-    return types.none(pointer), emit
+    return types.none(pointer), lambda _, builder, __, args: emit_prefetch(builder, *args)

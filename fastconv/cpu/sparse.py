@@ -1,42 +1,201 @@
-"""The one sparse product: rows of a CSR matrix times a dense one, vectorised along its columns."""
+"""The one sparse product: rows of a CSR matrix times a dense one, vectorised along its columns.
 
-from typing import Annotated, Any
+sums[i, c] = Σ values[e]·dense[indices[e], c], over the entries e of row i. A row's sums stay in
+registers while its entries go by, so each entry costs one load and one FMA a vector. Rows share
+nothing, and each adds its entries in their stored order, so any split of them gives the same bits.
+"""
 
-from fastconv.cpu.native import Pointer, Real, routine
-from fastconv.cpu.simd import add, lanes, load_strip, muladd, store, zero_strip
+import functools
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastconv.cpu.host import CACHE_LINE, VECTORS
+from fastconv.cpu.native import Pointer, Real, Routine, inline, routine
+from fastconv.cpu.native.pointer import WORD, Intrinsic, PointerType, emit_access, emit_advance
+from fastconv.cpu.simd import (
+    add,
+    emit_prefetch,
+    emit_splat,
+    lanes,
+    lanes_of,
+    muladd,
+    prefetch,
+    zero_tile,
+)
 
 Index = Annotated[Any, "Index"]
-VECTORS_A_PASS = 8  # independent sums, to hide the latency of the FMAs
-RUN_TERMS = 512  # longer rows are added in partial sums, and those in partial sums again
+Value = Annotated[Any, "Value"]
+VECTORS_A_PASS = 8  # independent sums, enough to hide the latency of the FMAs
+RUN_TERMS = 256  # longer rows are added in runs, each of which makes up for the last one's rounding
+BROKEN = 1  # the status for an `indptr` or an index that is out of range
 
 
-@routine
-def multiply_rows(
-    indptr: Pointer[Index],
-    indices: Pointer[Index],
-    values: Pointer[Real],
-    dense: Pointer[Real],
-    dense_pitch: int,
-    sums: Pointer[Real],
-    sums_pitch: int,
-    rows: int,
-    columns: int,
-) -> int:
-    """sums[i, j] = Σ values[e]·dense[indices[e]·dense_pitch + j], over the entries e of row i."""
-    zeros, width = zero_strip(dense, VECTORS_A_PASS), VECTORS_A_PASS * lanes(dense)
-    last = columns - width if columns > width else 0
-    for row in range(rows):
-        first, stop = indptr[row], indptr[row + 1]
-        for left in range(0, columns, width):
-            column = left if left < last else last
-            total, group, run = zeros, zeros, zeros
-            for entry in range(first, stop):
-                strip = load_strip(dense + (indices[entry] * dense_pitch + column), VECTORS_A_PASS)
-                run = muladd(strip, values[entry], run)
-                terms = entry - first + 1
-                if terms & (RUN_TERMS - 1) == 0:
-                    group, run = add(group, run), zeros
-                    if terms & (RUN_TERMS * RUN_TERMS - 1) == 0:
-                        total, group = add(total, group), zeros
-            store(sums + (row * sums_pitch + column), add(total, add(group, run)))
-    return 0
+class Pattern(NamedTuple):
+    """Where the entries of a CSR matrix lie. They may be unsorted, repeated, or even broken."""
+
+    indptr: Pointer[Index]
+    indices: Pointer[Index]
+    entries: int  # the length of `indices`
+    sources: int  # every index must be below this
+    lookahead: int = 0  # how many entries ahead to prefetch `dense`; 0 where it is in cache
+
+
+@inline
+def outside(index: int, count: int) -> Any:
+    return np.uint64(index) >= np.uint64(count)
+
+
+@inline
+def is_broken(first: int, stop: int, entries: int) -> Any:
+    """Whether two neighbours in `indptr` fail to mark out a run of the entries."""
+    return outside(stop, entries + 1) or outside(first, stop + 1)
+
+
+def _places(builder: ir.IRBuilder, tile: ir.ArrayType, args: Any) -> Iterator[list[ir.Value]]:
+    """The addresses of each strip's vectors, given (pointer, strip pitch, last vector's offset)."""
+    start, pitch, last = args
+    vector = tile.element.element
+    size = WORD(VECTORS.bytes // vector.count)
+    offsets = [*(WORD(i * vector.count) for i in range(tile.element.count - 1)), last]
+    for i in range(tile.count):
+        strip = emit_advance(builder, start, builder.mul(builder.mul(pitch, size), WORD(i)))
+        places = (emit_advance(builder, strip, builder.mul(at, size)) for at in offsets)
+        yield [emit_access(builder, place, vector, VECTORS.bytes) for place in places]
+
+
+@intrinsic
+def _load(_: Any, start: PointerType, pitch: Any, last: Any, like: Any) -> Intrinsic:
+    """A tile whose strips are `pitch` apart. Each one's last vector is at `last`: no tail loop."""
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        strips = [
+            cgutils.pack_array(builder, [builder.load(place, align=1) for place in places])
+            for places in _places(builder, args[3].type, args[:3])
+        ]
+        return cgutils.pack_array(builder, strips)
+
+    return like(start, types.int64, types.int64, like), emit
+
+
+@intrinsic
+def _store(_: Any, start: PointerType, pitch: Any, last: Any, tile: Any) -> Intrinsic:
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
+        for i, places in enumerate(_places(builder, args[3].type, args[:3])):
+            for j, place in enumerate(places):
+                builder.store(builder.extract_value(args[3], [i, j]), place, align=1)
+
+    return types.none(start, types.int64, types.int64, tile), emit
+
+
+@intrinsic
+def _weights(_: Any, values: PointerType, like: Any) -> Intrinsic:
+    """A tile that has values[i], cast, in every lane of strip i."""
+    vector = like.dtype.dtype
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        kind, size, strips = context.get_value_type(values.element), values.itemsize(context), []
+        for i in range(like.count):
+            place = emit_access(builder, emit_advance(builder, args[0], WORD(i * size)), kind, size)
+            value = builder.load(place, align=1)
+            cast = context.cast(builder, value, values.element, vector.element)
+            strip = [emit_splat(builder, cast, vector.lanes)] * like.dtype.count
+            strips.append(cgutils.pack_array(builder, strip))
+        return cgutils.pack_array(builder, strips)
+
+    return like(values, like), emit
+
+
+@intrinsic
+def _prefetch(_: Any, start: PointerType, like: Any) -> Intrinsic:
+    """Ask for as many bytes as a tile holds."""
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
+        for offset in range(0, like.count * like.dtype.count * VECTORS.bytes, CACHE_LINE):
+            emit_prefetch(builder, emit_advance(builder, args[0], WORD(offset)))
+
+    return types.none(start, like), emit
+
+
+@functools.cache
+def _product(heads: int, vectors: int) -> Routine:
+    @routine
+    def multiply_rows(
+        matrix: Pointer[Pattern],
+        values: Pointer[Value],
+        values_pitch: int,
+        dense: Pointer[Real],
+        dense_pitch: int,
+        sums: Pointer[Real],
+        sums_pitch: int,
+        first_row: int,
+        stop_row: int,
+        columns: int,
+    ) -> int:
+        indptr, indices, entries, sources, lookahead = matrix[0]
+        zeros, size = zero_tile(dense, heads, vectors), lanes(dense)
+        width = columns if columns < vectors * size else vectors * size
+        last = width - size if vectors > 1 else 0
+        reach = (heads - 1) * columns + width - 1
+        prefetched = entries - lookahead if lookahead else 0
+        for row in range(first_row, stop_row):
+            first, stop = indptr[row], indptr[row + 1]
+            if is_broken(first, stop, entries):
+                return BROKEN
+            column = 0
+            while True:
+                source, target, run, entry = dense + column, sums + column, zeros, first
+                weights = values + first * values_pitch
+                while True:
+                    start, end = entry, stop if stop - entry < RUN_TERMS else entry + RUN_TERMS
+                    while entry < end:
+                        index = indices[entry]
+                        if outside(index, sources):
+                            return BROKEN
+                        if entry < prefetched:
+                            coming = source + indices[entry + lookahead] * dense_pitch
+                            _prefetch(coming, zeros)
+                            prefetch(coming + reach)  # NumPy's rows straddle cache lines
+                        samples = _load(source + index * dense_pitch, columns, last, zeros)
+                        run = muladd(samples, _weights(weights, zeros), run)
+                        entry, weights = entry + 1, weights + values_pitch
+                    if start == first:
+                        _store(target, columns, last, run)
+                        run = zeros
+                    else:  # Kahan's sum: what this addition loses starts the next run
+                        before = _load(target, columns, last, zeros)
+                        total = add(before, run)
+                        _store(target, columns, last, total)
+                        run = muladd(muladd(before, -1, total), -1, run)
+                    if end == stop:
+                        break
+                if column + width == columns:
+                    break
+                column = column + width if column + 2 * width < columns else columns - width
+            sums += sums_pitch
+        return 0
+
+    return multiply_rows
+
+
+def row_product(columns: int, dtype: Any, index: Any, value: Any = None, heads: int = 1) -> int:
+    """The address of a loop for this many columns or more, which returns 0 or BROKEN:
+
+        call(address, pattern, values, values_pitch, dense, dense_pitch, sums, sums_pitch,
+             first_row, stop_row, columns)
+
+    `pattern` points at a `Pattern` of `index` integers, and `sums` at the sums of `first_row`.
+    Entry e weighs values[e·values_pitch], of dtype `value`. Several `heads` are blocks of
+    `columns` side by side, and head h takes the h-th value from there. A head narrower than a
+    vector is read and written as a whole one, from left to right, so leave room after it.
+    """
+    vectors = -(-columns // lanes_of(dtype))
+    passes = -(-vectors // VECTORS_A_PASS)
+    loop = _product(heads, -(-vectors // passes))
+    real, value = np.dtype(dtype), np.dtype(dtype if value is None else value)
+    return loop.compile(Real=real, Index=np.dtype(index), Value=value)

@@ -7,7 +7,8 @@ the whole row of outputs. Every box has this same matrix, because the reader ext
 boundaries and supplies the fill value.
 """
 
-from typing import NamedTuple
+import sys
+from typing import Any, NamedTuple
 
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import tiles
@@ -15,8 +16,8 @@ from fastconv.cpu.boxes import Loop, box_job, column_granule
 from fastconv.cpu.grid import Grid, Window
 from fastconv.cpu.native import Pointer, Real, Scratch, call, element, inline, routine
 from fastconv.cpu.reader import clamp
-from fastconv.cpu.simd import lanes_of
-from fastconv.cpu.sparse import VECTORS_A_PASS, multiply_rows
+from fastconv.cpu.simd import lanes, lanes_of
+from fastconv.cpu.sparse import VECTORS_A_PASS, Pattern, row_product
 from fastconv.cpu.tiles import Stencil
 
 MATRIX_ENTRIES = 512  # later block rows repeat the first ones, further along the diagonal
@@ -27,6 +28,7 @@ class _Matrix(NamedTuple):
     stencil: Stencil
     multiply: int
     block_rows: int
+    pattern: Pointer[Any]
     indptr: Pointer[int]
     indices: Pointer[int]
     values: Pointer[Real]
@@ -64,7 +66,7 @@ def apply_matrix(
     columns: int,
 ) -> int:
     matrix = settings[0]
-    stencil, csr = matrix.stencil, (matrix.indptr, matrix.indices, matrix.values)
+    stencil, narrowest = matrix.stencil, VECTORS_A_PASS * lanes(source)
     _build(matrix, weights, clamp(rows, 1, matrix.block_rows))
     for plane in range(planes):
         for row in range(0, rows, matrix.block_rows):
@@ -73,15 +75,16 @@ def apply_matrix(
             count = clamp(rows - row, 1, matrix.block_rows)
             call(
                 matrix.multiply,
-                csr[0],
-                csr[1],
-                csr[2],
+                matrix.pattern,
+                matrix.values,
+                1,
                 samples,
                 1,
                 results,
                 row_pitch,
+                0,
                 count,
-                columns,
+                columns if columns > narrowest else narrowest,
             )
     return 0
 
@@ -96,19 +99,21 @@ def cost(problem: Problem) -> float:
 
 def prepare(problem: Problem) -> Runner:
     compute, taps = problem.compute, problem.geometry.taps
-    block_rows = max(1, MATRIX_ENTRIES // taps)
+    block_rows, samples = max(1, MATRIX_ENTRIES // taps), VECTORS_A_PASS * lanes_of(compute)
 
     def settings(windows: list[Window]) -> _Matrix:
+        indptr, indices = Scratch(8 * (block_rows + 1)), Scratch(8 * block_rows * taps)
         return _Matrix(
             tiles.make_stencil(windows, False, problem.skip_zeros),
-            multiply_rows.compile(Real=compute, Index="int64"),
+            row_product(samples, compute, "int64"),
             block_rows,
-            Scratch(8 * (block_rows + 1)),
-            Scratch(8 * block_rows * taps),
+            Pattern(indptr, indices, block_rows * taps, sys.maxsize),
+            indptr,
+            indices,
             Scratch(compute.itemsize * block_rows * taps),
         )
 
-    grid, samples, seconds = Grid(problem), VECTORS_A_PASS * lanes_of(compute), cost(problem)
+    grid, seconds = Grid(problem), cost(problem)
     box = grid.choose_box((1, 1, column_granule(grid, samples)), seconds)
     loop = Loop(apply_matrix.compile(Real=compute), settings, (1, samples))
     return Runner(box_job(grid, box, loop, seconds))
