@@ -42,7 +42,7 @@ class Row:
     note: str = ""
     status: str = Status.OK
     detail: str = ""  # the cause of any other status
-    seconds: float | None = None  # the median of `samples`
+    seconds: float | None = None  # the lower quartile of `samples`
     samples: list[float] = field(default_factory=list)
     ratio: float | None = None  # the best peer's time over this one's
     error: float | None = None  # in eps of the output's own window sum

@@ -6,7 +6,6 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from .case import Case, spell
@@ -173,7 +172,8 @@ def _recording_failure(row: Row) -> Iterator[None]:
 
 def _ranked(rows: list[Row]) -> list[Row]:
     for row in rows:
-        row.seconds = median(row.samples) if row.samples else None
+        # Noise only ever adds time, often for many rounds together, and the minimum rewards luck.
+        row.seconds = sorted(row.samples)[len(row.samples) // 4] if row.samples else None
     if peers := [row.seconds for row in rows if row.seconds and not row.ours]:
         for row in rows:
             row.ratio = min(peers) / row.seconds if row.seconds else None

@@ -99,7 +99,7 @@ def _curves(group: Group, subtitle: str, steps: list[str], contests: list[Contes
         x = [at for at, contest in enumerate(contests) for row in contest.ranked if row in rows]
         work = np.array([row.flops or row.traffic for row in rows]) / 1e9
         rate = work / [row.time for row in rows]
-        axes.fill_between(x, *work / _quartiles(rows), color=colour(backend), alpha=0.16, lw=0)
+        axes.fill_between(x, *work / _spread(rows), color=colour(backend), alpha=0.16, lw=0)
         axes.plot(x, rate, **_look(backend), lw=2.2 if backend == "fastconv" else 1.2)
         ends[backend] = x[-1], rate[-1]
     axes.set(yscale="log", xlabel=group.varying[0], ylabel=_rate_unit(group))
@@ -136,7 +136,7 @@ def _dots(group: Group) -> Figure:
     figure, axes = canvas(group.title, group.setting, height)
     for backend, rows in backends.items():
         y = [at for at, contest in enumerate(contests) for row in contest.ranked if row in rows]
-        fast, slow = _quartiles(rows)
+        fast, slow = _spread(rows)
         axes.hlines(y, fast, slow, color=colour(backend), alpha=0.4, lw=2)
         axes.plot([row.time for row in rows], y, **_look(backend), ls="", label=short(backend, 20))
     axes.set(xscale="log", xlabel="time (less is better)", ylim=(len(contests) - 0.5, -0.5))
@@ -239,8 +239,8 @@ def _bars(
     return figure, axes
 
 
-def _quartiles(rows: list[Row]) -> np.ndarray:
-    return np.transpose([np.percentile(row.samples or [row.time], [25, 75]) for row in rows])
+def _spread(rows: list[Row]) -> np.ndarray:
+    return np.transpose([np.percentile(row.samples or [row.time], [0, 75]) for row in rows])
 
 
 def _look(backend: str) -> dict:
