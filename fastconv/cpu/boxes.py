@@ -26,6 +26,7 @@ from fastconv.cpu.threads import Job
 from fastconv.cpu.writer import WRITERS, Writing
 
 SOURCE, RESULT, WEIGHTS = range(3)  # the operands of every correlation; a method may add more
+IN_PLACE_GRANULES = 8  # in narrower rows, two more parts cost more than copying the middle one
 
 
 class Loop(NamedTuple):
@@ -171,7 +172,9 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
     problem, depth = grid.problem, grid.depth
     compute, itemsize = problem.compute, problem.compute.itemsize
     windows = grid.windows(box)
-    in_place = grid.windows_in_place(windows) if loop.in_place else None
+    bordered = len(windows[-1].dimension.axis.interior()) < grid.shape[2]
+    narrow = grid.shape[2] * depth.axis.size < IN_PLACE_GRANULES * loop.granule[1]
+    in_place = grid.windows_in_place(windows) if loop.in_place and not (bordered and narrow) else None
     spans = [_span(window) for window in (*windows, Window(depth, depth.axis.size, 1, 1))]
     table = np.array(spans, np.int64)
     planes, rows, columns = spans[-4:-1]
