@@ -11,15 +11,18 @@ import numpy as np
 from fastconv import plan
 from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, checked_out, contiguous_strides
-from fastconv.core.factors import SEARCH_SECONDS, factorise, join_factors, may_factor, outer
+from fastconv.core.factors import integer_factors, join_factors, may_factor, outer
 from fastconv.core.geometry import Geometry
 from fastconv.core.limbs import sum_in_limbs, write_exact
 from fastconv.core.problem import Problem, Runner, overflow, split_complex, split_weights
 from fastconv.core.regions import slabs
+from fastconv.cpu.factors import float_factors
 
 CACHED_ROUTES = 256
 MEMO_ENTRIES = 8
+SHORTCUT_BYTES = 1 << 22
 LIMB_SAMPLES = 1 << 16  # at a time, since each takes several Python integers
+FLOAT_SEARCH_SECONDS, INTEGER_SEARCH_SECONDS = 4e-6, 40e-6  # to find a kernel's factors
 TOO_LARGE = "pass a np.memmap as out=, or a Dask array as the input"
 
 
@@ -66,10 +69,14 @@ class Correlation:
         self._complex_kernel = self.dtype.kind == "c" and (kernel.kind == "c" or source.kind != "c")
         self._widen_source = isinstance(self.fill, complex) and source.kind != "c"
 
+        # Twice the lanes of float32, for the small kernels that 8-bit images mostly meet.
+        self._adds_shorts = self.device == "cpu" and method != "fft" and geometry.taps < 128
+
         self._kernel_shape = geometry.kernel_shape
         self._reversal = geometry.reversal if flip else ()
         self._conjugate = conjugate and kernel.kind == "c"
         self._is_trivial = not (geometry.outputs and geometry.taps)
+        self._shortcuts: dict[tuple, Any] = {}
 
     @classmethod
     @functools.lru_cache(CACHED_ROUTES, typed=True)
@@ -89,6 +96,12 @@ class Correlation:
         memo: dict | None = None,
     ) -> np.ndarray:
         """Filter `x`. A caller whose kernel never changes keeps its packed form in `memo`."""
+        if out is None and (run := self._shortcuts.get((x.strides, x.dtype))):
+            result = np.empty(self.shape, self.dtype)
+            weights = kernel[self._reversal] if self._reversal else kernel
+            if status := run(workers, x, result, np.ascontiguousarray(weights, self._compute)):
+                raise overflow(status, self.dtype, self._dtype_argument)
+            return result
         if out is None:
             result = allocate(self.shape, self.dtype, TOO_LARGE)
         else:
@@ -110,7 +123,10 @@ class Correlation:
             key = x.dtype, x.strides, None if out is None else out.strides, compute
             prepared = memo and memo.get(key)
             if not prepared:
-                prepared = self._prepare(find_route(self, *key), kernel, compute)
+                route = find_route(self, *key)
+                prepared = self._prepare(route, kernel, compute)
+                if out is None and result.nbytes < SHORTCUT_BYTES:
+                    self._keep_shortcut((x.strides, x.dtype), kernel, route)
                 if memo is not None and len(memo) < MEMO_ENTRIES:
                     memo[key] = prepared
             status = prepared[0](workers, x, result, *prepared[1])
@@ -118,13 +134,23 @@ class Correlation:
             raise overflow(status, self.dtype, self._dtype_argument)
         return result
 
+    def _keep_shortcut(self, layout: tuple, kernel: Any, route: "_Route") -> None:
+        """Spare small calls the steps above, where none of them depends on the weights."""
+        special = self._exact or self.chain or self.dtype.kind == "c" or route.wants_factors
+        if special or len(self._shortcuts) >= MEMO_ENTRIES or route.runner(False).pack:
+            return
+        if kernel.shape == self._kernel_shape or not self._reversal:
+            self._shortcuts[layout] = route.runner(False).run
+
     def _exact_compute(self, x: np.ndarray, kernel: Any) -> np.dtype | None:
         """The dtype in which these integers add exactly; None if 64 bits are too few."""
         gain = math.prod(map(dtypes.magnitude_sum, kernel if self.chain else [kernel]))
         low, high = dtypes.integer_range(self.source)
-        bound = gain * max(-low, high, abs(self.fill))
+        bound = max(gain, 1) * max(-low, high, abs(self.fill))
         if bound >= 2**53:  # only now is a pass over the samples worth its time
             bound = max(2**24, gain * max(self._largest_magnitude(x), abs(self.fill), 1))
+        if bound < 2**15 and self._adds_shorts:
+            return dtypes.INT16
         compute = dtypes.exact_compute_dtype(bound)
         return dtypes.FLOAT64 if compute is None and self.dtype.kind == "f" else compute
 
@@ -141,20 +167,20 @@ class Correlation:
         return weights.conj() if self._conjugate else weights
 
     def _prepare(self, route: "_Route", kernel: Any, compute: np.dtype) -> tuple[Any, Sequence]:
-        problem, factors = route.problem, None
+        factors = None
         if self.chain and route.wants_factors:
-            factors = [factor[::-1] for factor in kernel] if self._reversal else kernel
+            factors = join_factors([f[::-1] for f in kernel] if self._reversal else kernel, compute)
         elif self._complex_kernel:
             source = self.dtype if self._widen_source else self.source
             weights = split_weights(self._weights(kernel), source, compute)
         else:
             weights = np.ascontiguousarray(self._weights(kernel), compute)
             if route.wants_factors and may_factor(weights):
-                factors = factorise(weights, problem.exact)
+                factors = (integer_factors if self._exact else float_factors)(weights)
         if factors is None:
             runner = route.runner(False)
         else:
-            runner, weights = route.runner(True), join_factors(factors, compute)
+            runner, weights = route.runner(True), factors
         return runner.run, runner.pack(weights) if runner.pack else (weights,)
 
     def _run_in_limbs(self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: Any) -> int:
@@ -196,7 +222,7 @@ class Correlation:
 def _on(whole: Correlation, geometry: Geometry) -> Correlation:
     part = copy.copy(whole)
     part.geometry, part.shape = geometry, geometry.output_shape
-    part._kernel_shape = geometry.kernel_shape
+    part._kernel_shape, part._shortcuts = geometry.kernel_shape, {}
     return part
 
 
@@ -207,7 +233,10 @@ class _Route:
         self.problem, self._method = correlation.problem(*layout), correlation.method
         self._device = correlation.device
         self._runners: dict[bool, Runner] = {}
-        self.wants_factors = self._worth_factoring(0 if correlation.chain else SEARCH_SECONDS)
+        search = INTEGER_SEARCH_SECONDS if self.problem.exact else FLOAT_SEARCH_SECONDS
+        self.wants_factors = self._worth_factoring(
+            FLOAT_SEARCH_SECONDS if correlation.chain else search
+        )
 
     def _choose(self, factored: bool) -> tuple[plan.Method, Problem]:
         problem = self.problem._replace(factored=factored)

@@ -112,9 +112,11 @@ class Filter:
             )
             self._exchanged = correlation(exchanged, kernel_dtype, dtype, flip=True)
             self.shape = self._exchanged.shape
+        is_plain = self._exchanged is None and self._order is None
+        self.apply = self._plain.__call__ if is_plain else self._rearrange
         self.is_one_correlation = self._exchanged is None and type(self._plain) is self.correlation
 
-    def __call__(
+    def _rearrange(
         self,
         x: np.ndarray,
         kernel: np.ndarray,
@@ -231,4 +233,4 @@ def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple)
     found = find_filter(x.shape, x.dtype, kernel.shape, kernel.dtype, *options)
     if lazy:
         return found.lazily(x, kernel, out, checked_workers(workers))
-    return found(x, kernel, out, workers if workers is None else checked_workers(workers))
+    return found.apply(x, kernel, out, workers if workers is None else checked_workers(workers))

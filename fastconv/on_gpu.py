@@ -95,13 +95,13 @@ def apply(found: Filter, x: Any, kernel: Any, out: Any, workers: Any, memo: Any 
     if type(x) is not DeviceArray and (is_lazy(x) or is_lazy(kernel)):
         return found.lazily(x, to_host(kernel), out, workers)
     if type(found) is CudaFilter and found.is_one_correlation:
-        return found(x, kernel, out, workers, memo)
+        return found.apply(x, kernel, out, workers, memo)
     # The steps around the sums are NumPy's.
     if type(out) is not DeviceArray and (out is not None or type(x) is not DeviceArray):
-        return found(to_host(x), to_host(kernel), out, workers, memo)
+        return found.apply(to_host(x), to_host(kernel), out, workers, memo)
 
     def compute(*arrays: np.ndarray) -> np.ndarray:
-        return found(arrays[0], arrays[1], None, workers, memo)
+        return found.apply(arrays[0], arrays[1], None, workers, memo)
 
     return produce_on_host(compute, found.shape, found.dtype, out, x, kernel)
 

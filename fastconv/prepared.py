@@ -81,8 +81,8 @@ class Plan:
         if lazy:
             return self._filter.lazily(x, self._kernel, out, self._workers)
         if out is None or getattr(out, "dtype", None) == self.dtype:
-            return self._filter(x, self._kernel, out, self._workers, self._memo)
-        return self._find(result_dtype_for(out, self._options.dtype), "cpu")(
+            return self._filter.apply(x, self._kernel, out, self._workers, self._memo)
+        return self._find(result_dtype_for(out, self._options.dtype), "cpu").apply(
             x, self._kernel, out, self._workers
         )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+FLOAT32, FLOAT64, INT16, INT64 = map(np.dtype, ("float32", "float64", "int16", "int64"))
 # Every integer below the bound, and so every partial sum, is exact in the dtype.
 EXACT_SUMS = ((2**24, FLOAT32), (2**53, FLOAT64), (2**63, INT64))
 FEW_WEIGHTS = 100  # Python adds these sooner than NumPy starts
@@ -30,7 +30,8 @@ def range_limits(compute: np.dtype, result: np.dtype) -> tuple[np.ndarray, np.nd
     if result.kind not in "iu":
         return np.zeros(2, compute), np.zeros(1, result)
     low, high = integer_range(result)
-    limits = np.array([low, min(high, 2**63 - 1) if compute.kind == "i" else high], compute)
+    least, most = integer_range(compute) if compute.kind == "i" else (low, high)
+    limits = np.array([max(low, least), min(high, most)], compute)
     if int(limits[1]) > high:
         limits[1] = np.nextafter(limits[1], limits[0])
     return limits, np.array([high], result)

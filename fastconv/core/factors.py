@@ -1,42 +1,32 @@
-"""Finding the 1-D factors of a kernel that is an outer product."""
+"""Kernels that are an outer product of 1-D factors."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-# How far each weight may lie from the product of its factors, in eps of that weight. Bounding
-# each weight, not a norm, is what keeps every output within its own window's bound.
-TOLERANCE = 64
-SEARCH_SECONDS = 25e-6
-
 
 def may_factor(kernel: np.ndarray) -> bool:
     """Rejects most kernels within a microsecond, by one minor of their corners."""
-    row = kernel.size // len(kernel)
+    row = kernel.size // next(taps for taps in kernel.shape if taps > 1)
     diagonal, other = kernel.item(0) * kernel.item(-1), kernel.item(row - 1) * kernel.item(-row)
     return abs(diagonal - other) <= 1e-4 * abs(other) + 1e-60
 
 
-def factorise(weights: np.ndarray, exact: bool) -> list[np.ndarray] | None:
-    """One vector for each axis, whose outer product is `weights`; whole numbers if `exact`."""
-    wide = weights.astype(np.int64 if exact else np.float64)
+def integer_factors(weights: np.ndarray) -> np.ndarray | None:
+    """The weights of the factored problem, in whole numbers so that every pass stays exact."""
+    wide = weights.astype(np.int64)
     pivot: Any = np.unravel_index(np.argmax(np.abs(wide)), wide.shape)
-    lines = [wide[(*pivot[:a], slice(None), *pivot[a + 1 :])] for a in range(wide.ndim)]
-    if not wide[pivot] or not np.isfinite(wide[pivot]):
-        return None if wide[pivot] else lines
-    if exact:
-        factors = [line // np.gcd.reduce(line) for line in lines]
-        scale = np.prod([factor[i] for factor, i in zip(factors, pivot, strict=True)])
-        factors[-1] = factors[-1] * (wide[pivot] // scale) if scale else factors[-1]
-        # Rebuilt from Python's integers, since a wrong guess can wrap around in int64.
-        same = np.array_equal(outer([factor.astype(object) for factor in factors]), wide)
-        return factors if same else None
-    factors = [line / wide[pivot] for line in lines[:-1]] + [lines[-1]]
-    product, limits = outer(factors), np.finfo(weights.dtype)
-    allowed = TOLERANCE * (float(limits.eps) * np.abs(wide) + float(limits.smallest_subnormal))
-    return factors if (np.abs(product - wide) <= allowed).all() else None
+    factors = [wide[(*pivot[:a], slice(None), *pivot[a + 1 :])] for a in range(wide.ndim)]
+    if wide[pivot]:
+        # Python's integers, since a wrong guess can wrap around in int64.
+        factors = [(line // np.gcd.reduce(line)).astype(object) for line in factors]
+        factors[-1] *= int(wide[pivot]) // math.prod(
+            f[i] for f, i in zip(factors, pivot, strict=True)
+        )
+    return join_factors(factors, weights.dtype) if np.array_equal(outer(factors), wide) else None
 
 
 def outer(factors: Sequence[np.ndarray]) -> np.ndarray:
@@ -45,6 +35,10 @@ def outer(factors: Sequence[np.ndarray]) -> np.ndarray:
 
 def join_factors(factors: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
     """The weights of a factored problem. Factors of one tap are folded into the first other."""
-    scale = np.prod([factor[0] for factor in factors if len(factor) == 1] or 1)
+    scale = math.prod(factor.item(0) for factor in factors if len(factor) == 1)
     first, *others = (factor for factor in factors if len(factor) > 1)
-    return np.concatenate([first * scale, *others, [1]], dtype=dtype, casting="unsafe")
+    return np.concatenate(
+        [first if scale == 1 else first.astype(dtype) * scale, *others, [1]],
+        dtype=dtype,
+        casting="unsafe",
+    )

@@ -23,7 +23,7 @@ from fastconv.cpu.grid import Grid, Window, row_pitch
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, advance, call, inline, routine
 from fastconv.cpu.reader import Reading, Span, Stretch, clamp, read_box
 from fastconv.cpu.threads import Job
-from fastconv.cpu.writer import WRITERS, Writing
+from fastconv.cpu.writer import Writing, writer
 
 SOURCE, RESULT, WEIGHTS = range(3)  # the operands of every correlation; a method may add more
 IN_PLACE_GRANULES = 8  # in narrower rows, two more parts cost more than copying the middle one
@@ -174,7 +174,9 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
     windows = grid.windows(box)
     bordered = len(windows[-1].dimension.axis.interior()) < grid.shape[2]
     narrow = grid.shape[2] * depth.axis.size < IN_PLACE_GRANULES * loop.granule[1]
-    in_place = grid.windows_in_place(windows) if loop.in_place and not (bordered and narrow) else None
+    in_place = (
+        grid.windows_in_place(windows) if loop.in_place and not (bordered and narrow) else None
+    )
     spans = [_span(window) for window in (*windows, Window(depth, depth.axis.size, 1, 1))]
     table = np.array(spans, np.int64)
     planes, rows, columns = spans[-4:-1]
@@ -216,7 +218,7 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
         buffered=buffered,
         unbuffered=loop.settings(in_place) if in_place else buffered,
         reads_in_place=bool(in_place),
-        write=WRITERS[problem.result.kind].compile(Real=compute, Result=problem.result),
+        write=writer(compute, problem.result),
         writing=writing,
         sums=sums,
         plane_pitch=box[1] * pitch,

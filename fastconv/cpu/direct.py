@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import tiles
 from fastconv.cpu.grid import Grid, Window
+from fastconv.cpu.host import VECTORS
 from fastconv.cpu.native import Pointer, element, inline, routine
 from fastconv.cpu.native.pointer import (
     WORD,
@@ -19,6 +20,7 @@ from fastconv.cpu.native.pointer import (
     emit_advance,
     emit_volatile_load,
 )
+from fastconv.cpu.reader import clamp
 from fastconv.cpu.simd import (
     emit_load,
     emit_muladd,
@@ -34,7 +36,7 @@ from fastconv.cpu.tiles import ROWS, STRIP, Block, Patch, Place, Stencil
 # A stencil's variant. Looping over a few taps costs a good share of their FMAs, so these widths
 # are unrolled; each is also its own variant.
 UNROLLED_WIDTHS = (1, 3, 5)
-ANY_WIDTH, UNSHARED = 0, -1
+ANY_WIDTH, UNSHARED, PAIRED = 0, -1, -2
 
 
 @intrinsic(prefer_literal=True)
@@ -141,7 +143,42 @@ def _feed_unshared(stencil: Stencil, block: Block, corner: Pointer, pitch: int) 
     return tile
 
 
-_sweep_unshared = tiles.tile_sweep(_feed_unshared)
+@intrinsic
+def _add_pair(_: Any, tile: Any, samples: Any, near: Any, far: Any) -> Intrinsic:
+    """Add two taps that lie one vector apart to a flat tile: each load serves both."""
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        strips = cgutils.unpack_tuple(builder, args[0])
+        sums = [vector for strip in strips for vector in cgutils.unpack_tuple(builder, strip)]
+        weights = [emit_splat(builder, weight, sums[0].type.count) for weight in args[2:]]
+        for i in range(len(sums) + 1):
+            at = emit_advance(builder, args[1], WORD(i * VECTORS.bytes))
+            vector = emit_load(builder, at, sums[0].type)
+            for output, weight in (i - 1, weights[1]), (i, weights[0]):
+                if 0 <= output < len(sums):
+                    sums[output] = emit_muladd(builder, vector, weight, sums[output])
+        rows = [sums[row * STRIP : (row + 1) * STRIP] for row in range(ROWS)]
+        return cgutils.pack_array(builder, [cgutils.pack_array(builder, row) for row in rows])
+
+    return tile(tile, samples, near, far), emit
+
+
+@inline
+def _feed_paired(stencil: Stencil, block: Block, corner: Pointer, _: int) -> Any:
+    tile, apart = zero_tile(corner, ROWS, STRIP), lanes(corner)
+    for r in range(block.height):
+        row, weights = corner + r * stencil.tap_row, stencil.workspace + r * block.width
+        for first in range(0, block.width, 2 * apart):
+            stop = clamp(block.width, first, first + apart)
+            pairs_stop = clamp(block.width - apart, first, stop)
+            for c in range(first, pairs_stop):
+                tile = _add_pair(tile, row + c, weights[c], weights[c + apart])
+            for c in range(pairs_stop, stop):
+                tile = muladd(load_rows(row + c, STRIP * apart, tile), weights[c], tile)
+    return tile
+
+
+_sweep_unshared, _sweep_paired = tiles.tile_sweep(_feed_unshared), tiles.tile_sweep(_feed_paired)
 
 
 @routine
@@ -151,6 +188,8 @@ def sweep(settings: Pointer[Stencil]) -> int:
     # Each call is inlined with its constant, which folds the other widths away.
     if variant == UNSHARED:
         _sweep_unshared(stencil, patch)
+    elif variant == PAIRED:
+        _sweep_paired(stencil, patch)
     elif variant == 1:
         _sweep_shared(stencil, patch, 1)
     elif variant == 3:
@@ -166,7 +205,9 @@ def stencil(problem: Problem, windows: list[Window], flat: bool) -> Stencil:
     """The settings with which `tiles.cover` is the direct loop."""
     taps = tiles.make_stencil(windows, flat, problem.skip_zeros)
     heights, widths = map(set, np.asarray(taps.blocks)[:, 2:].T.tolist())
-    if flat or problem.skip_zeros or windows[-2].jump != 1 or min(heights) < ROWS - 1:
+    if flat and taps.tap_column == 1 and not problem.skip_zeros:
+        kind = PAIRED
+    elif flat or problem.skip_zeros or windows[-2].jump != 1 or min(heights) < ROWS - 1:
         kind = UNSHARED
     else:
         kind = max(widths) if len(widths) == 1 and max(widths) in UNROLLED_WIDTHS else ANY_WIDTH

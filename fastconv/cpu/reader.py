@@ -7,7 +7,9 @@ from typing import Annotated, Any, NamedTuple
 
 from fastconv.core import boundary
 from fastconv.cpu.native import Pointer, Real, advance, inline, itemsize, routine
+from fastconv.cpu.simd import lanes, load_as, splat, store
 
+Pair = tuple[int, int]  # for rows, then columns
 Source = Annotated[Any, "Source"]
 source_index = inline(boundary.source_index)
 BAND = 64  # samples of a strided copy
@@ -65,56 +67,48 @@ def _inside(span: Span, start: int, length: int) -> tuple[int, int]:
 
 
 @inline
-def _copy(source: Pointer, step: int, buffer: Pointer, pitch: int, count: int) -> None:
-    for i in range(count):
-        buffer[i * pitch] = advance(source, i * step)[0]
-
-
-@inline
 def _copy_rectangle(
-    source: Pointer,
-    row_step: int,
-    step: int,
-    buffer: Pointer,
-    pitch: int,
-    spacing: int,
-    rows: int,
-    columns: int,
+    source: Pointer, steps: Pair, buffer: Pointer, pitches: Pair, shape: Pair
 ) -> None:
-    if spacing == 1 and step == itemsize(source):
-        for i in range(rows):
-            _copy(advance(source, i * row_step), itemsize(source), buffer + i * pitch, 1, columns)
+    rows, columns = shape
+    if pitches[1] == 1 and steps[1] == itemsize(source) and columns >= lanes(buffer):
+        last = columns - lanes(buffer)
+        for _ in range(rows):
+            j = 0
+            while j < last:
+                store(buffer + j, load_as(source + j, buffer))
+                j += lanes(buffer)
+            store(buffer + last, load_as(source + last, buffer))
+            source, buffer = advance(source, steps[0]), buffer + pitches[0]
         return
     # Along whichever way the samples lie closer, in bands whose cache lines are all used up.
-    if columns == 1 or row_step * row_step < step * step:
-        row_step, step, pitch, spacing, rows, columns = (
-            step,
-            row_step,
-            spacing,
-            pitch,
+    if (columns < 4 and rows > columns) or steps[0] * steps[0] < steps[1] * steps[1]:
+        steps, pitches, rows, columns = (
+            (steps[1], steps[0]),
+            (pitches[1], pitches[0]),
             columns,
             rows,
         )
     for left in range(0, columns, BAND):
-        corner, count = advance(source, left * step), clamp(columns - left, 0, BAND)
         for i in range(rows):
-            _copy(
-                advance(corner, i * row_step),
-                step,
-                buffer + (i * pitch + left * spacing),
-                spacing,
-                count,
-            )
+            row, line = advance(source, i * steps[0]), buffer + i * pitches[0]
+            for j in range(left, clamp(left + BAND, 0, columns)):
+                line[j * pitches[1]] = advance(row, j * steps[1])[0]
 
 
 @inline
-def _fill(
-    values: Pointer, alternates: int, buffer: Pointer, pitch: int, rows: int, columns: int
-) -> None:
-    even, odd = values[0], values[alternates]  # the parts of a complex number, or the same twice
-    for i in range(rows):
+def _fill(values: Pointer, alternates: int, buffer: Pointer, pitch: int, shape: Pair) -> None:
+    rows, columns = shape
+    if alternates or columns < lanes(buffer):  # the two values are the parts of a complex number
         for j in range(columns):
-            buffer[i * pitch + j] = odd if j & 1 else even
+            value = values[j & alternates]
+            for i in range(rows):
+                buffer[i * pitch + j] = value
+        return
+    vector, last = splat(buffer, values[0]), columns - lanes(buffer)
+    for i in range(rows):
+        for j in range(0, columns, lanes(buffer)):
+            store(buffer + (i * pitch + clamp(j, 0, last)), vector)
 
 
 @routine
@@ -163,26 +157,23 @@ def read_box(job: Pointer[Reading], box: Pointer[Stretch]) -> int:
                 corner = buffer + (i * rows.pitch + j * depth.size)
                 if row < 0 or column < 0:
                     count = width if row < 0 else left - j if j < left else width - j
-                    _fill(fill, depth.fill_step, corner, rows.pitch, row_count, count * depth.size)
+                    _fill(
+                        fill, depth.fill_step, corner, rows.pitch, (row_count, count * depth.size)
+                    )
                 else:
                     first = advance(
                         source, row * rows.source_stride + column * columns.source_stride
                     )
-                    channels, spaced, samples = depth.size, step, count
+                    channels, steps, shape = depth.size, (row_step, step), (row_count, count)
                     if reading.contiguous and count > 1:
-                        channels, spaced, samples = 1, itemsize(first), count * depth.size
+                        channels, steps, shape = (
+                            1,
+                            (row_step, itemsize(first)),
+                            (row_count, count * depth.size),
+                        )
                     for d in range(channels):
                         channel = advance(first, d * depth.source_stride)
-                        _copy_rectangle(
-                            channel,
-                            row_step,
-                            spaced,
-                            corner + d,
-                            rows.pitch,
-                            channels,
-                            row_count,
-                            samples,
-                        )
+                        _copy_rectangle(channel, steps, corner + d, (rows.pitch, channels), shape)
                 j += count
             i += row_count
     return 0

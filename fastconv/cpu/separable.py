@@ -88,9 +88,14 @@ def _filtered_axes(problem: Problem) -> list[int]:
     return [axis.taps for axis in problem.geometry if axis.taps > 1]
 
 
+def _is_flat(grid: Grid) -> bool:
+    """Whether the last pass runs on flat tiles."""
+    return tiles.pairs_taps(grid) and tiles.covered(grid, True) < 1.2 * tiles.covered(grid, False)
+
+
 def _settings(grid: Grid, windows: list[Window], loop: int) -> _Passes:
     problem, itemsize = grid.problem, grid.problem.compute.itemsize
-    least_columns = tiles.granule(problem.compute, False)[1]
+    least_columns = tiles.granule(problem.compute, _is_flat(grid))[1]
     *leading, rows, columns = windows
 
     def stencil(rows: Window, columns: Window, flat: bool = False) -> Stencil:
@@ -119,7 +124,7 @@ def _settings(grid: Grid, windows: list[Window], loop: int) -> _Passes:
         stencil(rows, ONE), factor(rows), Scratch(ROWS * pitch * itemsize), pitch, ROWS, beyond
     )
     across = down._replace(
-        stencil=stencil(ONE._replace(pitch=pitch), columns), factor=factor(columns)
+        stencil=stencil(ONE._replace(pitch=pitch), columns, _is_flat(grid)), factor=factor(columns)
     )
     return _Passes(
         loop, passes, len(passes), leading[-1].pitch, rows.pitch, down, across, least_columns
@@ -150,7 +155,7 @@ def prepare(problem: Problem) -> Runner:
     if not problem.factored:  # a 1-D kernel is its own factor
         return direct.prepare(problem)
     grid, seconds = Grid(problem), cost(problem)
-    rows, samples = tiles.granule(problem.compute, False)
+    rows, samples = ROWS, tiles.granule(problem.compute, _is_flat(grid))[1]
     through_planes = any(d.axis.taps > 1 for d in grid.dimensions[:-2])
     planes = ROWS if grid.dimensions[-3].axis.taps > 1 and grid.shape[0] >= ROWS else 1
     box = grid.choose_box((planes, rows, column_granule(grid, samples)), seconds)
@@ -159,6 +164,6 @@ def prepare(problem: Problem) -> Runner:
         run_passes.compile(Real=problem.compute),
         lambda windows: _settings(grid, windows, address),
         (rows, samples),
-        in_place=not through_planes,
+        in_place=not (through_planes or _is_flat(grid)),
     )
     return Runner(box_job(grid, box, loop, seconds))

@@ -17,6 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from fastconv.cpu.host import VECTORS
+from fastconv.cpu.native import storage
 from fastconv.cpu.native.pointer import (
     WORD,
     Intrinsic,
@@ -238,8 +239,29 @@ def _loading(kind: types.Type, pointer: PointerType, *others: types.Type) -> Int
 
 @intrinsic
 def load(_: Any, pointer: PointerType) -> Intrinsic:
-    """One vector, from any alignment. The pointer's dtype must be native and 32 or 64 bits wide."""
+    """One vector, from any alignment. The pointer's dtype must be one that Numba has."""
     return _loading(VectorType(pointer.element), pointer)
+
+
+@intrinsic
+def load_as(_: Any, pointer: PointerType, like: PointerType) -> Intrinsic:
+    """One vector of `like`'s elements, converted from as many numbers of any real dtype."""
+    source, vector = pointer.element, VectorType(like.element)
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        nbytes, kind = pointer.itemsize(context), context.get_value_type(vector)
+        stored = ir.VectorType(ir.IntType(8 * nbytes), vector.lanes)
+        bits = builder.load(emit_access(builder, args[0], stored, nbytes * vector.lanes), align=1)
+        values = storage.decode(builder, pointer.dtype, bits, context.get_value_type(source))
+        widens = vector.element.bitwidth > source.bitwidth
+        if isinstance(source, types.Float):
+            return (builder.fpext if widens else builder.fptrunc)(values, kind)
+        if isinstance(vector.element, types.Float):
+            return (builder.sitofp if source.signed else builder.uitofp)(values, kind)
+        extend = builder.sext if source.signed else builder.zext
+        return (extend if widens else builder.trunc)(values, kind)
+
+    return vector(pointer, like), emit
 
 
 @intrinsic(prefer_literal=True)

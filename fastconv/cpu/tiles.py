@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastconv.core.dtypes import INT64
 from fastconv.core.problem import Problem
 from fastconv.cpu.boxes import Loop, box_job, column_granule
 from fastconv.cpu.grid import Grid, Window
@@ -262,8 +263,16 @@ def make_stencil(
 
 
 def is_flat(grid: Grid) -> bool:
-    """Whether a tile wastes fewer lanes along one row than over several."""
-    return covered(grid, True) < 0.75 * covered(grid, False)
+    """Whether tiles do better along one row: they waste fewer lanes, or share more loads."""
+    margin = 1.2 if grid.dimensions[-2].axis.taps < ROWS - 1 and pairs_taps(grid) else 0.75
+    return covered(grid, True) < margin * covered(grid, False)
+
+
+def pairs_taps(grid: Grid) -> bool:
+    """Whether enough of the kernel's columns lie a vector apart for a flat tile to share loads."""
+    columns = grid.dimensions[-1].axis
+    spacing = columns.dilation * columns.stride * grid.depth.axis.size
+    return spacing == 1 and columns.taps > 1.3 * lanes_of(grid.problem.compute)
 
 
 def covered(grid: Grid, flat: bool) -> float:
@@ -278,7 +287,7 @@ def covered(grid: Grid, flat: bool) -> float:
 def seconds(grid: Grid, vector_operations: float) -> float:
     """The time of a method that takes this many FMAs' worth of work for each vector of outputs."""
     problem = grid.problem
-    slowdown = 4 if problem.compute.kind == "i" else 1  # few processors multiply int64 vectors
+    slowdown = 4 if problem.compute == INT64 else 1  # few processors multiply int64 vectors
     arithmetic = covered(grid, is_flat(grid)) * vector_operations * slowdown * FMA_SECONDS
     return (
         CALL_SECONDS

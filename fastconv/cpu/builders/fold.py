@@ -18,7 +18,7 @@ from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.native import Operand, Pointer, Scratch, advance, call, inline, itemsize, routine
 from fastconv.cpu.reader import Source, Span, Stretch, clamp
 from fastconv.cpu.threads import Job
-from fastconv.cpu.writer import WRITERS, Writing
+from fastconv.cpu.writer import Writing, writer
 
 RUN_TERMS = 256
 LONG_WINDOW = 32  # taps; from here on, a loop along each window beats one across the windows
@@ -198,7 +198,7 @@ def folding(
         segments,
         units,
         share,
-        WRITERS[result.kind].compile(Real=FLOAT64, Result=result),
+        writer(FLOAT64, result),
         _writing(line, totals, result, clip),
         [Stretch(0, 1)] * 3,
     )
