@@ -98,7 +98,9 @@ class Filter:
                 self._plain = directed(_middle_of_full(geometry), dtype, kernel_dtype, fill=0)
             self._plain = Omission(self._plain, kernel_dtype, directed)
             self.shape = self._plain.shape
-        elif self._must_exchange or _exchange_pays(geometry, axes, self._plain.fill):
+        elif self._must_exchange or (
+            options.method != "separable" and _exchange_pays(geometry, axes, self._plain.fill)
+        ):
             lags = [
                 (a.before + a.size - a.taps, a.after + a.size - a.taps)
                 for a in (geometry[i] for i in axes)

@@ -26,6 +26,7 @@ from fastconv.cpu.simd import (
     emit_muladd,
     emit_splat,
     lanes,
+    lanes_of,
     load_rows,
     muladd,
     multiply,
@@ -218,15 +219,25 @@ def supports(problem: Problem) -> bool:
     return not problem.factored
 
 
-def operations(taps: int, shares_loads: bool) -> float:
-    """FMAs' worth of time for each vector of outputs. Unshared, loads set the pace."""
-    return taps * (1.1 if shares_loads else 1.6) + 3
+def operations(height: int, width: int, variant: int, dtype: np.dtype) -> float:
+    """FMAs' worth of time to add a kernel of this shape to a vector of outputs, as measured."""
+    if variant == ANY_WIDTH:
+        return 1.07 * height * width + 4.5
+    apart = lanes_of(dtype)
+    pairs = width // (2 * apart) * apart + max(0, width % (2 * apart) - apart)
+    return height * (1.8 * width - 1.4 * pairs * (variant == PAIRED)) + 4  # loads set the pace
 
 
 def _seconds(grid: Grid) -> float:
-    rows = grid.dimensions[-2].axis
-    shares = rows.taps >= 3 * rows.stride and rows.dilation == 1 and not grid.problem.skip_zeros
-    return tiles.seconds(grid, operations(grid.problem.geometry.taps, shares))
+    problem, (rows, columns) = grid.problem, (d.axis for d in grid.dimensions[-2:])
+    if problem.skip_zeros:
+        variant = UNSHARED
+    elif tiles.is_flat(grid):
+        variant = PAIRED if tiles.pairs_taps(grid) else UNSHARED
+    else:
+        variant = ANY_WIDTH if rows.taps >= 3 * rows.stride and rows.dilation == 1 else UNSHARED
+    sheet = operations(rows.taps, columns.taps, variant, problem.compute)
+    return tiles.seconds(grid, sheet * problem.geometry.taps / (rows.taps * columns.taps))
 
 
 def cost(problem: Problem) -> float:

@@ -4,7 +4,6 @@ Every pass is the direct loop. The axes before the rows are reduced first, acros
 then the rows and the columns take turns on a few rows at a time, which stay in L1.
 """
 
-import math
 from typing import NamedTuple
 
 from fastconv.core.problem import Problem, Runner
@@ -132,7 +131,9 @@ def _settings(grid: Grid, windows: list[Window], loop: int) -> _Passes:
 
 
 def supports(problem: Problem) -> bool:
-    return problem.factored or len(_filtered_axes(problem)) < 2
+    # A 1-D kernel is its own factor, even with taps for the two parts of a complex sample.
+    spatial = [axis for number, axis in enumerate(problem.geometry) if number != problem.fill_axis]
+    return problem.factored or sum(axis.taps > 1 for axis in spatial) < 2
 
 
 def cost(problem: Problem) -> float:
@@ -141,18 +142,27 @@ def cost(problem: Problem) -> float:
 
 def _passes_cost(problem: Problem) -> float:
     if not problem.factored:
-        return math.nextafter(direct.cost(problem), math.inf)
-    *others, last = _filtered_axes(problem)
-    operations = sum(direct.operations(taps, True) for taps in others) + direct.operations(
-        last, False
+        return direct.cost(problem)
+    grid = Grid(problem)
+    *leading, rows, columns = (d.axis for d in grid.dimensions)
+    variant = direct.PAIRED if _is_flat(grid) else direct.UNSHARED
+    across = direct.operations(1, columns.taps, variant, problem.compute)
+    downs = [
+        direct.operations(a.taps, 1, direct.ANY_WIDTH, problem.compute)
+        for a in (*leading, rows)
+        if a.taps > 1
+    ]
+    # The earlier passes also filter the halos of the later ones, and the columns between strides.
+    spread = columns.stride * (1 + columns.extent / min(grid.shape[2], 300))
+    return tiles.seconds(
+        grid, 1.15 * across + 1.15 * spread * sum(downs) * (2.5 if len(downs) > 1 else 1)
     )
-    return tiles.seconds(Grid(problem), operations * (1.3 if len(others) > 1 else 1))
 
 
 def prepare(problem: Problem) -> Runner:
     if box_sums.cost(problem) < _passes_cost(problem):
         return box_sums.prepare(problem)
-    if not problem.factored:  # a 1-D kernel is its own factor
+    if not problem.factored:
         return direct.prepare(problem)
     grid, seconds = Grid(problem), cost(problem)
     rows, samples = ROWS, tiles.granule(problem.compute, _is_flat(grid))[1]
