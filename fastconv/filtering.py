@@ -98,9 +98,7 @@ class Filter:
                 self._plain = directed(_middle_of_full(geometry), dtype, kernel_dtype, fill=0)
             self._plain = Omission(self._plain, kernel_dtype, directed)
             self.shape = self._plain.shape
-        elif self._must_exchange or (
-            options.method != "separable" and _exchange_pays(geometry, axes, self._plain.fill)
-        ):
+        elif self._must_exchange or _exchange_pays(self._plain, axes):
             lags = [
                 (a.before + a.size - a.taps, a.after + a.size - a.taps)
                 for a in (geometry[i] for i in axes)
@@ -194,12 +192,13 @@ def _middle_of_full(geometry: Geometry) -> Geometry:
     )
 
 
-def _exchange_pays(geometry: Geometry, axes: tuple[int, ...], fill: complex) -> bool:
+def _exchange_pays(plain: Correlation, axes: tuple[int, ...]) -> bool:
     """A kernel larger than the input would spend most of its taps on the zeros around it."""
-    filtered = [geometry[number] for number in axes]
+    filtered = [plain.geometry[number] for number in axes]
     return (
-        0 < math.prod(axis.size for axis in filtered) < geometry.taps
-        and fill == 0
+        0 < math.prod(axis.size for axis in filtered) < plain.geometry.taps
+        and plain.fill == 0
+        and (plain.method != "separable" or sum(axis.size > 1 for axis in filtered) < 2)
         and all(axis.boundary == FILL and axis.dilation == 1 for axis in filtered)
     )
 
