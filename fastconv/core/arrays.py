@@ -13,6 +13,8 @@ import numpy as np
 
 _NUMBERS = frozenset("?bBhHiIlLqQefdFD")
 SURELY_FITS = 1 << 26  # bytes; smaller requests are left to the allocator
+HUGE_PAGE_BYTES = 2 << 20
+FRESH_BYTES = 32 << 20  # glibc maps new pages for every block this large
 
 
 def checked_dtype(name: str, dtype: Any) -> np.dtype:
@@ -101,6 +103,16 @@ def memory_bytes() -> int:
 
 def too_large(what: str, nbytes: int, alternative: str) -> MemoryError:
     return MemoryError(f"{what} needs {describe_bytes(nbytes)}, more than is free; {alternative}")
+
+
+def empty_on_huge_pages(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """`np.empty`, but a large array lies wholly on huge pages, which spares it 500 page faults."""
+    count, page = math.prod(shape), HUGE_PAGE_BYTES // dtype.itemsize
+    if count * dtype.itemsize < FRESH_BYTES:
+        return np.empty(shape, dtype)
+    room = np.empty(count + 2 * page, dtype)
+    first = -room.ctypes.data % HUGE_PAGE_BYTES // dtype.itemsize
+    return room[first : first + count].reshape(shape)
 
 
 def allocate(

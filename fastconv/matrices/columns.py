@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastconv.core import dtypes
-from fastconv.core.arrays import allocate, checked_dtype, checked_out
+from fastconv.core.arrays import allocate, checked_dtype, checked_out, empty_on_huge_pages
 from fastconv.core.caching import ENTRIES, cached_by_arguments
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.limbs import sum_in_limbs, write_exact
@@ -41,7 +41,7 @@ class Im2col:
 
     def __call__(self, x: np.ndarray, out: Any, workers: int | None) -> np.ndarray:
         if out is None:
-            matrix = allocate(self.shape, self.dtype, MATRIX_TOO_LARGE)
+            matrix = allocate(self.shape, self.dtype, MATRIX_TOO_LARGE, empty_on_huge_pages)
         else:
             matrix = checked_out(out, self.shape)
             x = x.copy() if np.may_share_memory(x, out) else x

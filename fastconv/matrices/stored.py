@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastconv.core.arrays import allocate, memory_bytes, too_large
+from fastconv.core.arrays import allocate, empty_on_huge_pages, memory_bytes, too_large
 from fastconv.core.caching import ENTRIES
 from fastconv.core.dtypes import magnitude_sum
 from fastconv.core.geometry import Axis, Geometry
@@ -66,9 +66,9 @@ class Csr:
     def _fill(self, weights: np.ndarray, workers: int | None) -> tuple[np.ndarray, ...]:
         builder = self._builder
         try:
-            data = np.empty(builder.entries, self._dtype)
-            indices = np.empty(builder.entries, builder.index)
-            indptr = np.empty(self.shape[0] + 1, builder.index)
+            data = empty_on_huge_pages((builder.entries,), self._dtype)
+            indices = empty_on_huge_pages((builder.entries,), builder.index)
+            indptr = empty_on_huge_pages((self.shape[0] + 1,), builder.index)
         except MemoryError:
             raise self._too_large(builder.entries) from None
         if builder.entries:

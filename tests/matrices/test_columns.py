@@ -5,7 +5,7 @@ import pytest
 
 import fastconv
 from fastconv import col2im, im2col, reference
-from tests.checks import assert_within_bound, random_array
+from tests.checks import assert_within_bound, random_array, run_python
 from tests.matrices.problems import laid_out, problems
 
 edges = pytest.mark.edges
@@ -181,3 +181,30 @@ def test_bad_arguments_are_named(options, error, message):
 def test_col2im_names_the_shape_that_it_expects():
     with pytest.raises(ValueError, match=r"shape \(4, 9\).*gives \(9, 4\)"):
         col2im(np.ones((4, 9)), (4, 4), 2)
+
+
+def test_a_large_matrix_starts_on_a_huge_page():
+    x = np.arange(2**20, dtype=np.float32)
+    columns = im2col(x, 9)
+    assert columns.ctypes.data % 2**21 == 0
+    assert np.array_equal(columns, np.lib.stride_tricks.sliding_window_view(x, 9))
+
+
+@pytest.mark.parametrize("function", ["im2col", "col2im"])
+def test_ctrl_c_stops_a_long_call(function):
+    # Zero strides make hours of work out of a few bytes.
+    script = f"""
+import _thread, threading, numpy as np, fastconv
+def run(size, taps):
+    x = np.broadcast_to(np.float32(1), (size, size))
+    shape = (size - taps + 1) ** 2, taps**2
+    columns = np.lib.stride_tricks.as_strided(np.ones(1, "f4"), shape, (0, 0))
+    if "{function}" == "im2col":
+        fastconv.im2col(x, taps, out=columns)
+    else:
+        fastconv.col2im(columns, x.shape, taps)
+run(8, 3)
+threading.Timer(0.1, _thread.interrupt_main).start()
+run(10000, 500)
+"""
+    assert "KeyboardInterrupt" in run_python("-c", script).stderr

@@ -21,18 +21,18 @@ from fastconv.core.pattern import (
     row_pattern,
     sweep_of,
 )
-from fastconv.cpu.builders.lines import TASKS, even_share, units_per_task
-from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, itemsize, routine
+from fastconv.cpu.builders.lines import PREFETCH_BYTES, TASKS, even_share, units_per_task
+from fastconv.cpu.native import Operand, Pointer, Real, Scratch, advance, call, itemsize, routine
 from fastconv.cpu.native.pointer import address_of
-from fastconv.cpu.simd import lanes, load, splat, store
+from fastconv.cpu.simd import lanes, load, prefetch, splat, store
 from fastconv.cpu.sparse import Index
 from fastconv.cpu.threads import Job
 
 Wide = Annotated[Any, "Wide"]
 
 COPIED_ENTRIES = 1024  # copies double until their source would no longer stay in L1
-CACHED_ENTRIES = 24 << 10  # a longer block would leave L2, and is quicker to build anew
-TASK_ENTRIES = range(8 << 10, 256 << 10)
+CACHED_ENTRIES = 8 << 10  # a longer block is quicker to build anew than to read back
+TASK_ENTRIES = range(8 << 10, 512 << 10)
 SECONDS_PER_BYTE = 5e-11
 SECONDS_PER_TAP = 4e-9
 
@@ -111,6 +111,7 @@ def _copy_shifted(words: Pointer[Index], distance: int, count: int, shift: int) 
     store(target, load(words) + shifts)
     i = width - (address_of(target) // itemsize(words) & (width - 1))  # aligns the stores
     while i + width < count:
+        prefetch(advance(target + i, PREFETCH_BYTES))
         store(target + i, load(words + i) + shifts)
         i += width
     store(target + (count - width), load(words + (count - width)) + shifts)

@@ -20,10 +20,18 @@ from fastconv.core.boundary import source_index
 from fastconv.core.dtypes import real_part
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.pattern import Sweep, exchanged, stretch, sweep_of
-from fastconv.cpu.builders.lines import Strand, choose_line, even_share, strands, units_per_task
+from fastconv.cpu.builders.lines import (
+    PREFETCH_BYTES,
+    Strand,
+    choose_line,
+    even_share,
+    strands,
+    units_per_task,
+)
 from fastconv.cpu.grid import round_up, row_pitch
 from fastconv.cpu.native import Operand, Pointer, Scratch, advance, call, inline, itemsize, routine
 from fastconv.cpu.native.pointer import Intrinsic, emit_access
+from fastconv.cpu.simd import prefetch
 from fastconv.cpu.threads import Job
 
 Source = Annotated[Any, "Source"]
@@ -90,11 +98,24 @@ def _spreader(width: int) -> Callable[..., None]:
         for window in range(windows):
             run = stage + window * layout.window_step
             for _ in range(layout.runs):
+                if width > SHORT:
+                    prefetch(matrix + PREFETCH_BYTES)
                 _move(run, matrix, width)
                 run += layout.pitch
                 matrix += layout.length
 
     return spread
+
+
+@inline
+def _spread_three(layout: _Runs, stage: Pointer, matrix: Pointer, windows: int) -> None:
+    """The commonest kernel, where a loop over the runs would cost more than their moves."""
+    for window in range(windows):
+        run, row = stage + window * layout.window_step, matrix + window * 3 * layout.length
+        prefetch(row + PREFETCH_BYTES)
+        _move(run, row, SHORT)
+        _move(run + layout.pitch, row + layout.length, SHORT)
+        _move(run + 2 * layout.pitch, row + 2 * layout.length, SHORT)
 
 
 _spread_short, _spread_medium, _spread_long = map(_spreader, (SHORT, MEDIUM, LONG))
@@ -107,7 +128,9 @@ def _spread(
     layout, done = runs[0], 0
     if layout.length <= LONG and windows > layout.careful_windows:
         done = windows - layout.careful_windows
-        if layout.length <= SHORT:
+        if layout.length <= SHORT and layout.runs == 3:
+            _spread_three(layout, stage, matrix, done)
+        elif layout.length <= SHORT:
             _spread_short(layout, stage, matrix, done)
         elif layout.length <= MEDIUM:
             _spread_medium(layout, stage, matrix, done)
@@ -119,6 +142,7 @@ def _spread(
         for _ in range(layout.runs):
             i = 0
             while i < layout.length and at + i + MEDIUM <= end:
+                prefetch(matrix + (at + i + PREFETCH_BYTES))
                 _move(run + i, matrix + (at + i), MEDIUM)
                 i += MEDIUM
             while i < layout.length:

@@ -7,6 +7,7 @@ from fastconv.core.geometry import Axis, Geometry
 
 LONG_LINE = 16  # shorter loops cost more to start than to run
 TASKS = 32
+PREFETCH_BYTES = 2048  # ahead of the writes; up to twice as fast once the matrix outgrows L2
 LONGEST_TASK_SECONDS = 2e-4
 
 
