@@ -102,19 +102,24 @@ def row_pattern(axis: Sweep, output: int, samples: Any, slots: Any, cursors: Any
             used += CURSOR_WORDS
         tap += length
 
+    if used == CURSOR_WORDS and cursors[2] > 0:  # nothing to merge, as at a "fill" boundary
+        tap, move, length = cursors[1], cursors[2], cursors[3]
+        for i in range(length):
+            samples[i], slots[tap + i] = least + i * move, i
+        return length
     count = 0
     while least < axis.size:
-        samples[count] = least
+        samples[count] = current = least
         least = axis.size
         for at in range(0, used, CURSOR_WORDS):
-            direction = -1 if cursors[at + 2] < 0 else 1
-            while cursors[at + 3] > 0 and cursors[at] == samples[count]:
-                slots[cursors[at + 1]] = count
-                cursors[at] += direction * cursors[at + 2]
-                cursors[at + 1] += direction
-                cursors[at + 3] -= 1
-            if cursors[at + 3] > 0 and cursors[at] < least:
-                least = cursors[at]
+            sample, tap, move, left = cursors[at], cursors[at + 1], cursors[at + 2], cursors[at + 3]
+            direction = -1 if move < 0 else 1
+            while left > 0 and sample == current:
+                slots[tap] = count
+                sample, tap, left = sample + direction * move, tap + direction, left - 1
+            cursors[at], cursors[at + 1], cursors[at + 3] = sample, tap, left
+            if left > 0 and sample < least:
+                least = sample
         count += 1
     return count
 

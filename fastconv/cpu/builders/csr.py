@@ -146,12 +146,15 @@ def _descend(
         if not interior:
             for i in range(outer * count * inner):
                 folded[i] = 0
-            for tap in range(axis.taps):
-                slot = pattern.slots[tap]
-                for i in range(inner if slot >= 0 else 0):
-                    for o in range(outer):
-                        weight = weights[(o * axis.taps + tap) * inner + i]
-                        folded[(o * count + slot) * inner + i] += weight
+            for o in range(outer):
+                for i in range(inner):
+                    taps, sums = (
+                        weights + (o * axis.taps * inner + i),
+                        folded + (o * count * inner + i),
+                    )
+                    for tap in range(axis.taps):
+                        if pattern.slots[tap] >= 0:
+                            sums[pattern.slots[tap] * inner] += taps[tap * inner]
 
         row, entries = first_row + output * level.inner_rows, outer * count * level.inner_entries
         earlier = entries_before(axis, level.border_starts, output)

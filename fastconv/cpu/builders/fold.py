@@ -42,6 +42,7 @@ class _Folding(NamedTuple):
     gather: int
     box: Pointer[Stretch]  # the samples of the segment, for each level
     terms: Pointer[int]  # the most in any of `sums`
+    has_totals: Pointer[int]
     sums: Pointer[float]
     totals: Pointer[float]
     counts: Pointer[float]
@@ -71,13 +72,16 @@ def _add(entries: Pointer, step: int, sums: Pointer, move: int, count: int) -> N
 
 
 @inline
-def _set_aside(sums: Pointer, totals: Pointer, count: int) -> None:
+def _set_aside(job: _Folding, count: int) -> None:
     """Move the sums into the totals, leaving behind what that addition rounds off."""
+    for i in range(0 if job.has_totals[0] else count):
+        job.totals[i] = 0.0
     for i in range(count):
-        total = totals[i] + sums[i]
-        lost = totals[i] - total + sums[i]
-        sums[i] = lost if lost - lost == 0 else 0.0
-        totals[i] = total
+        total = job.totals[i] + job.sums[i]
+        lost = job.totals[i] - total + job.sums[i]
+        job.sums[i] = lost if lost - lost == 0 else 0.0
+        job.totals[i] = total
+    job.terms[0], job.has_totals[0] = 0, 1
 
 
 @routine
@@ -118,8 +122,7 @@ def _gather(settings: Pointer[_Folding], number: int, matrix: Pointer[Source]) -
                     job.counts[at + i * move] += 1
                 job.terms[0] += 1 if move else length
                 if job.terms[0] >= RUN_TERMS:
-                    _set_aside(job.sums, job.totals, width)
-                    job.terms[0] = 0
+                    _set_aside(job, width)
     return 0
 
 
@@ -137,14 +140,16 @@ def _fold(settings: Pointer[_Tasks], task: int) -> int:
             size = job.levels[number].axis.size
             job.box[number], rest = Stretch(rest % size, 1), rest // size
             corner = advance(corner, job.box[number].first * job.levels[number].image_stride)
-        job.terms[0] = 0
+        job.terms[0] = job.has_totals[0] = 0
         for i in range(width):
-            job.sums[i] = job.totals[i] = job.counts[i] = 0.0
-        call(job.gather, tasks.folding, 0, tasks.matrix)
-        for i in range(width):
-            job.totals[i] += job.sums[i]
+            job.sums[i] = 0.0
         for i in range(width if job.average else 0):
-            job.totals[i] /= job.counts[i] if job.counts[i] > 1 else 1.0
+            job.counts[i] = 0.0
+        call(job.gather, tasks.folding, 0, tasks.matrix)
+        for i in range(width if job.has_totals[0] else 0):
+            job.sums[i] += job.totals[i]
+        for i in range(width if job.average else 0):
+            job.sums[i] /= job.counts[i] if job.counts[i] > 1 else 1.0
         status |= call(tasks.write, tasks.writing, tasks.written, corner)
     return status
 
@@ -157,11 +162,11 @@ def _level(strand: Strand, is_line: bool) -> _Level:
     return _Level(sweep_of(axis), image_stride, row_stride, tap_stride, reach)
 
 
-def _writing(line: Strand, totals: Pointer, result: np.dtype, clip: bool) -> Writing:
+def _writing(line: Strand, sums: Pointer, result: np.dtype, clip: bool) -> Writing:
     unit = Span(*[0] * len(Span._fields))._replace(size=1)
     spans = [unit, unit, unit._replace(result_stride=line.sample_stride), unit]
     contiguous = int(line.sample_stride == result.itemsize)
-    return Writing(spans, totals, 0, 0, contiguous, *range_limits(FLOAT64, result), int(clip))
+    return Writing(spans, sums, 0, 0, contiguous, *range_limits(FLOAT64, result), int(clip))
 
 
 def folding(
@@ -189,9 +194,9 @@ def folding(
     seconds = (geometry.outputs * geometry.taps + units * segment) * SECONDS_PER_ENTRY
     share = units_per_task(units, seconds)
     sums, totals, counts = (Scratch(8 * segment) for _ in range(3))
-    gather, box = _gather.compile(Source=source), Scratch(16 * len(levels))
+    state = Scratch(16 * len(levels)), Scratch(8), Scratch(8), sums, totals, counts
     record = _Tasks(
-        _Folding(levels, len(levels), int(average), gather, box, Scratch(8), sums, totals, counts),
+        _Folding(levels, len(levels), int(average), _gather.compile(Source=source), *state),
         Operand(0),
         Operand(1),
         segment,
@@ -199,7 +204,7 @@ def folding(
         units,
         share,
         writer(FLOAT64, result),
-        _writing(line, totals, result, clip),
+        _writing(line, sums, result, clip),
         [Stretch(0, 1)] * 3,
     )
     return Job(
