@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
 
 from fastconv.bench import TIMEOUT, table
 from fastconv.bench.case import BenchError, Case
@@ -37,7 +38,7 @@ def _option(metavar: str, help: str) -> Any:
 def bench(
     suites: Annotated[
         Values,
-        typer.Argument(metavar="[SUITE | FILE.toml]...", help=f"{', '.join(suite_names())}."),
+        typer.Argument(metavar="SUITE | FILE.toml", help=f"{', '.join(suite_names())}."),
     ] = None,
     input: Annotated[Path | None, _option("FILE", "An image or .npy file to work on.")] = None,
     size: Annotated[Values, _option("SIZES", "Input sizes, as in 256,480x640.")] = None,
@@ -46,7 +47,9 @@ def bench(
     workers: Annotated[Values, _option("N", "Threads for each backend; all by default.")] = None,
     only: Annotated[Values, _option("NAME", "Run only these backends, as in auto,opencv.")] = None,
     backend: Annotated[list[Path] | None, _option("FILE.py", "Add your own backend.")] = None,
-    timeout: Annotated[float, typer.Option(help="Seconds before a call is too slow.")] = TIMEOUT,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="When a call is too slow.")
+    ] = TIMEOUT,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For results and the report.")] = LATEST,
 ) -> None:
     """Time and verify every backend on the cases of a suite.
@@ -142,12 +145,13 @@ def _split(values: Values) -> list[str]:
 def _with_progress(planned: list[tuple[Case, Any]]) -> Iterator[Any]:
     # Drawn only between cases: a refreshing thread would compete with what is being timed.
     with Progress(
-        BarColumn(),
+        BarColumn(20),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
+        TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
         console=Console(stderr=True),
         auto_refresh=False,
+        expand=True,
     ) as progress:
         task = progress.add_task("", total=len(planned))
         for done, (case, contenders) in enumerate(planned):

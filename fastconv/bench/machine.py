@@ -5,13 +5,14 @@ import re
 from importlib import metadata
 from pathlib import Path
 
+from fastconv import __version__
 from fastconv.core.workers import default_workers
 from fastconv.cpu.host import VECTORS
 
 from .memory import installed
 from .units import nbytes
 
-LIBRARIES = ["fastconv", "numba", "llvmlite", "numpy", "scipy"]
+LIBRARIES = ["numba", "llvmlite", "numpy", "scipy"]
 # By the name that is imported, since OpenCV, CuPy and ONNX Runtime each ship under several.
 PEERS = ["cv2", "torch", "onnxruntime", "torch_geometric", "skimage", "cupy"]
 
@@ -32,7 +33,7 @@ def describe() -> dict[str, str]:
 def versions() -> dict[str, str]:
     """Python's, the libraries' and each peer's, without importing any of them."""
     shipped_as = metadata.packages_distributions()
-    found = {"python": platform.python_version()}
+    found = {"fastconv": __version__, "python": platform.python_version()}
     for module in LIBRARIES + PEERS:
         name = shipped_as.get(module, [module])[0]
         try:

@@ -18,6 +18,7 @@ ROUNDS = 9  # every contender gives one sample a round, in a new order, so that 
 FEWEST_ROUNDS = 3
 SECONDS_EACH = 0.25  # a slow contender leaves after FEWEST_ROUNDS once its calls have taken this
 SLOW_CALL = 0.25  # seconds; a call this long averages the noise itself, and is timed once
+GRACE_SECONDS = 40  # beyond the timeout, for a built-in backend to import and compile
 LIMITS_SECONDS = 120
 THREAD_VARIABLES = "OMP", "OPENBLAS", "MKL", "NUMBA"
 HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}  # has PyTorch ask for them, as NumPy does by itself
@@ -62,8 +63,9 @@ class Runner:
                 row, process = _blank_row(case, contender), self._process(contender.name, case)
                 with _recording_failure(row):
                     self._refuse_if_hopeless(row)
-                    self._fill(row, process, "prepare", contender, case, self.scratch)
-                    self._fill(row, process, "first_call")
+                    grace = GRACE_SECONDS * (contender.source is None)
+                    self._fill(row, process, "prepare", contender, case, self.scratch, grace=grace)
+                    self._fill(row, process, "first_call", grace=grace * (row.ours or row.fresh))
                     self._fill(row, process, "second_call")
                 entered.append((row, process))
             self._race(entered)
@@ -92,8 +94,10 @@ class Runner:
                         sample = process.ask("sample", estimate, timeout=self.timeout)
                         row.samples = [*row.samples, sample] if turn else [sample]
 
-    def _fill(self, row: Row, process: Process, method: str, *arguments: Any) -> None:
-        vars(row).update(process.ask(method, *arguments, timeout=self.timeout))
+    def _fill(
+        self, row: Row, process: Process, method: str, *arguments: Any, grace: float = 0
+    ) -> None:
+        vars(row).update(process.ask(method, *arguments, timeout=self.timeout + grace))
 
     def _process(self, name: str, case: Case) -> Process:
         key = name, case.workers or 1, operations()[case.operation].device

@@ -24,12 +24,13 @@ def print_results(console: Console, rows: list[Row]) -> None:
     every = groups(rows)
     for group in every:
         console.print(Text.assemble("\n", _text(group.title, "bold"), _text(f": {group.setting}")))
-        console.print(_measurements(group))
+        console.print(_measurements(group, narrow=console.width < 110))
         for cause in _causes(group):
             console.print(_text(cause, "dim"))
     console.print(
-        "\nof limit: the least time that the measured FLOP/s and bandwidth allow, over the time.\n"
-        "vs peer: the best peer's time over this one's. error: in eps of the window's Σ|x||k|.",
+        "\nof limit: the least time that the machine's limits allow, over the time\n"
+        "vs peer:  the best peer's time over this one's\n"
+        "error:    the worst output's, in eps of its window's Σ|x||k|",
         style="dim",
     )
     for group in every:
@@ -55,19 +56,22 @@ def _standings(every: list[Group]) -> Table | None:
     return table if lines else None
 
 
-def _measurements(group: Group) -> Table:
+def _measurements(group: Group, narrow: bool) -> Table:
+    """A case's label has a column of its own, or in a narrow terminal a line of its own."""
     measured, absent = columns(group.rows), group.absent()
     numbers = (Column(_text(heading), justify="right", no_wrap=True) for heading in measured)
-    table = Table("case", Column("backend", overflow="fold"), *numbers, **STYLE)
+    table = Table(*["case"] * (not narrow), Column("backend", overflow="fold"), *numbers, **STYLE)
     for contest in group.contests:
-        label = group.label(contest)
+        label = [] if narrow else [_text(group.label(contest))]
+        if narrow:
+            table.add_row(_text(group.label(contest), "italic"))
         for row in contest.rows:
-            if row.backend in absent:
-                continue
-            style = "bold" if row is contest.winner else "" if row.seconds else "yellow"
-            cells = [get(row) for get in measured.values()] if row.seconds else [row.status]
-            table.add_row(_text(label), *(_text(cell, style) for cell in [row.backend, *cells]))
-            label = ""
+            if row.backend not in absent:
+                style = "bold" if row is contest.winner else "" if row.seconds else "yellow"
+                blank = ["–" if narrow else row.status]  # the lines below the table say more
+                cells = [get(row) for get in measured.values()] if row.seconds else blank
+                table.add_row(*label, *(_text(cell, style) for cell in [row.backend, *cells]))
+                label = [Text()] * len(label)
         table.add_section()
     return table
 

@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from . import memory
+from .accuracy import Check
 from .case import Case
 from .contenders import Contender
 from .operation import Backend, Call
@@ -26,7 +27,7 @@ class Worker:
 
     backend: Backend
     call: Call
-    check_file: Path
+    check: Check
 
     def __init__(self, import_seconds: float) -> None:
         self.import_seconds = import_seconds  # of fastconv, which its first case is charged with
@@ -36,7 +37,8 @@ class Worker:
         operation = operations()[case.operation]
         # Copied, so that NumPy allocates the arrays, as it would a user's.
         inputs = copy.deepcopy(pickle.loads((folder / "inputs").read_bytes()))
-        self.check_file = folder / "check"
+        with (folder / "check").open("rb") as file:
+            self.check = pickle.load(file)
         start = perf_counter()
         self.backend = contender.load(operation)
         self.call = self.backend.prepare(case, inputs)
@@ -61,7 +63,9 @@ class Worker:
     def second_call(self) -> dict[str, Any]:
         """Free of one-time costs. It is checked too, which catches a backend that spoils inputs."""
         (result, seconds), peak = memory.peak_of(self._clocked_call)
-        return {"error": self._verify(result), "peak_bytes": peak, "samples": [seconds]}
+        error = self._verify(result)
+        del self.check  # it is several times the result's size, and every backend has a copy
+        return {"error": error, "peak_bytes": peak, "samples": [seconds]}
 
     def sample(self, estimate: float) -> float:
         return self._block(self.call.run, estimate)
@@ -75,7 +79,8 @@ class Worker:
         return {"parts": seconds}
 
     def release(self) -> None:
-        vars(self).pop("call", None)
+        for name in "call", "check":
+            vars(self).pop(name, None)
 
     def peak_flops(self, case: Case) -> float:
         return operations()[case.operation].peak_flops(case["dtype"], case.workers or 1)
@@ -100,8 +105,7 @@ class Worker:
         return kept.pop(), seconds
 
     def _verify(self, result: Any) -> float:
-        with self.check_file.open("rb") as file:
-            accuracy = pickle.load(file)(self.call.collect(result))
+        accuracy = self.check(self.call.collect(result))
         ours = self.backend.method is not None
         if complaint := accuracy.complaint(ours, self.call.tolerance or self.backend.tolerance):
             raise Failure(Status.WRONG, complaint)
