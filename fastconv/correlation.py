@@ -20,6 +20,7 @@ from fastconv.cpu.factors import float_factors
 
 CACHED_ROUTES = 256
 MEMO_ENTRIES = 8
+UNBEATABLE_SECONDS = 10e-6  # below any other method's set-up, so their models need not run
 SHORTCUT_BYTES = 1 << 22
 LIMB_SAMPLES = 1 << 16  # at a time, since each takes several Python integers
 FLOAT_SEARCH_SECONDS, INTEGER_SEARCH_SECONDS = 4e-6, 40e-6  # to find a kernel's factors
@@ -233,6 +234,9 @@ class _Route:
         self.problem, self._method = correlation.problem(*layout), correlation.method
         self._device = correlation.device
         self._runners: dict[bool, Runner] = {}
+        if (self._method, self._device) == ("auto", "cpu"):
+            direct = plan.choose("correlate", "direct", "cpu", self.problem)
+            self._method = "direct" if direct.cost(self.problem) < UNBEATABLE_SECONDS else "auto"
         search = INTEGER_SEARCH_SECONDS if self.problem.exact else FLOAT_SEARCH_SECONDS
         self.wants_factors = self._worth_factoring(
             FLOAT_SEARCH_SECONDS if correlation.chain else search

@@ -131,12 +131,9 @@ class Grid:
         if free[-2].axis.taps == 1 < free[deepest].axis.taps:
             free.insert(-1, free.pop(deepest))  # loads are shared between the taps of the rows
         self.dimensions = pinned + free
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """The outputs along planes, rows and columns."""
-        planes, rows, columns = (d.axis.outputs for d in self.dimensions[-3:])
-        return planes, rows, columns
+        planes, rows, columns = (d.axis.outputs for d in free[-3:])
+        self.shape = planes, rows, columns  # of the outputs
+        self.outputs = problem.geometry.outputs
 
     def windows(self, box: tuple[int, ...]) -> list[Window]:
         """How a box's samples lie once the reader has copied them, for each dimension."""
@@ -173,7 +170,7 @@ class Grid:
         shape, depth = self.shape, self.depth.axis.size
         # Threads wait for the last task, and every task has a cost: this balances the two.
         wanted = min(max(math.sqrt(seconds * BOX_SECONDS), 4 * BOX_SECONDS), LONGEST_TASK_SECONDS)
-        most_outputs = self.problem.geometry.outputs / depth * wanted / seconds
+        most_outputs = self.outputs / depth * wanted / seconds
         outer = math.prod(d.axis.taps for d in self.dimensions[:-3])
         sideways = abs(self.dimensions[-2].source_stride) < abs(self.dimensions[-1].source_stride)
 

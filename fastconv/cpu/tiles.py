@@ -281,7 +281,7 @@ def covered(grid: Grid, flat: bool) -> float:
     samples, compute = columns * grid.depth.axis.size, grid.problem.compute
     height, width = granule(compute, flat)
     tiles = -(-rows // height) * -(-samples // width)
-    return grid.problem.geometry.outputs / (rows * samples) * tiles * ROWS * STRIP
+    return grid.outputs / (rows * samples) * tiles * ROWS * STRIP
 
 
 def seconds(grid: Grid, vector_operations: float) -> float:
@@ -292,7 +292,7 @@ def seconds(grid: Grid, vector_operations: float) -> float:
     return (
         CALL_SECONDS
         + arithmetic
-        + problem.geometry.outputs * problem.compute.itemsize * BYTE_SECONDS
+        + grid.outputs * problem.compute.itemsize * BYTE_SECONDS
     )
 
 
