@@ -27,9 +27,10 @@ class _Operation:
     warmup_time = 0.02
 
     def setup(self, label, method):
-        """asv calls this before every sample, so each one finds the inputs somewhere else."""
+        """asv calls this before every sample, so each one finds its arrays somewhere else."""
         inputs, self.error = _verified(type(self), label, method)
-        self.call = self.cases[label, method].call(inputs, _rng)
+        tracked = self.cases[label, method]
+        self.call, self.clutter = tracked.call(inputs, _rng), tracked.clutter(_rng)
         self.call.clock(self.call.run, 1)
 
     def time_call(self, label, method):

@@ -1,6 +1,10 @@
+import sys
+
 import numpy as np
+import pytest
 import scipy.sparse
 
+from fastconv.bench import memory
 from fastconv.bench.gate.tracked import _moved, load_tracked
 from fastconv.bench.operations import operations
 from fastconv.plan import METHODS
@@ -53,3 +57,15 @@ def test_a_sparse_matrix_moves_too():
     moved = _moved(matrix, np.random.default_rng(0))
     assert np.array_equal(moved.toarray(), np.tri(4))
     assert not np.shares_memory(moved.indices, matrix.indices)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it follows glibc's malloc")
+def test_clutter_moves_what_the_call_allocates():
+    tracked = load_tracked(["gate"])[0]
+    size = tracked.operation.work(tracked.case).written
+    rng, addresses = np.random.default_rng(0), set()
+    for _ in range(20):
+        clutter = tracked.clutter(rng)
+        addresses.add(np.empty(size, np.uint8).ctypes.data)
+        del clutter
+    assert len(addresses) > 10
