@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from fastconv.bench import memory
 from fastconv.bench.gate.tracked import _moved, load_tracked
 from fastconv.bench.operations import operations
 from fastconv.plan import METHODS
