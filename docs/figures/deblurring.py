@@ -26,4 +26,4 @@ corner.imshow(page["shake"], cmap="gray_r")
 canvas = FigureCanvasAgg(figure)
 canvas.draw()
 grey = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("L")
-grey.quantize(48).save(HERE / "deblurring.png", optimize=True)
+grey.point(lambda level: level | 3).save(HERE / "deblurring.png", optimize=True)  # 64 levels

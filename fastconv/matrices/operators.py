@@ -114,11 +114,12 @@ class BlockToeplitz(CorrelationOperator):
         super().__init__(geometry, weights, workers)
         outer, rows = Geometry(geometry[:-1]), weights.reshape(-1, *weights.shape[-1:])
         along_row = find_csr(Geometry(geometry[-1:]), weights.dtype, workers)
-        nbytes = len(rows) * (along_row.nbytes + 8 * outer.outputs)
+        block_columns = math.prod(outer.input_shape)
+        nbytes = len(rows) * (along_row.nbytes + 8 * outer.outputs) + 8 * block_columns
         if nbytes >= memory_bytes():
             raise too_large(f"the blocks of a matrix of shape {self.shape}", nbytes, NO_MATRIX)
         self.blocks = tuple(along_row.matrix(row, workers) for row in rows)
-        numbers = np.arange(math.prod(outer.input_shape)).reshape(outer.input_shape)
+        numbers = np.arange(block_columns).reshape(outer.input_shape)
         self.placement = Im2col(outer, "C", np.array([-1]), False)(numbers, None, workers)
         for array in self._arrays():
             array.flags.writeable = False

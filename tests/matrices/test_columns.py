@@ -208,3 +208,12 @@ threading.Timer(0.1, _thread.interrupt_main).start()
 run(10000, 500)
 """
     assert "KeyboardInterrupt" in run_python("-c", script).stderr
+
+
+@pytest.mark.parametrize("dtype", ["f2", ">f4", "c8"])
+def test_a_round_trip_keeps_the_dtype(dtype):
+    x = random_array(np.random.default_rng(8), (5, 7), dtype)
+    columns = im2col(x, 3, dtype=dtype)
+    image = col2im(columns, x.shape, 3, average=True)
+    assert (columns.dtype, image.dtype) == (dtype, np.dtype(dtype).newbyteorder("="))
+    assert np.array_equal(image, x)
