@@ -33,10 +33,10 @@ job(1, vector[:-1], vector)
 # The FMAs and the vector spills in each innermost loop of a routine.
 INNER_LOOPS = r"""
 import json, re, sys
-from fastconv.cpu import direct, gemm
+from fastconv.cpu import gemm, sweeps
 from fastconv.cpu.host import Target
 loops = []
-for routine in (direct.sweep, gemm.multiply):
+for routine in (sweeps.sweep, gemm.multiply):
     text = routine.assembly(Target(*sys.argv[1:]), Real="float32")
     for label, body in re.findall(r"(?s)\n(\.LBB\w+):(.*?)(?=\n\.LBB)", text):
         if back := re.search(re.escape(label) + r"\b", body):

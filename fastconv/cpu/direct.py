@@ -1,205 +1,13 @@
-"""The direct method: no matrix, and each loaded strip of samples feeds every row of the tile."""
-
-from typing import Any
+"""The direct method: no matrix. It picks the sweep that suits the kernel's shape."""
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import tiles
 from fastconv.cpu.grid import Grid, Window
-from fastconv.cpu.host import VECTORS
-from fastconv.cpu.native import Pointer, element, inline, routine
-from fastconv.cpu.native.pointer import (
-    WORD,
-    Intrinsic,
-    emit_access,
-    emit_advance,
-    emit_volatile_load,
-)
-from fastconv.cpu.reader import clamp
-from fastconv.cpu.simd import (
-    emit_load,
-    emit_muladd,
-    emit_splat,
-    lanes,
-    lanes_of,
-    load_rows,
-    muladd,
-    multiply,
-    zero_tile,
-)
-from fastconv.cpu.tiles import ROWS, STRIP, Block, Patch, Place, Stencil
-
-# A stencil's variant. Looping over a few taps costs a good share of their FMAs, so these widths
-# are unrolled; each is also its own variant.
-UNROLLED_WIDTHS = (1, 3, 5)
-ANY_WIDTH, UNSHARED, PAIRED = 0, -1, -2
-
-
-@intrinsic(prefer_literal=True)
-def _add_rows(_: Any, tile: Any, rows: Any, weights: Any, taps: Any, split: Any) -> Intrinsic:
-    """Add rows[0] to the tile's first `split` strips and rows[1] to the others.
-
-    weights[0] and weights[1] are the kernel rows that they would meet in strip 0; each strip
-    below meets the kernel row above.
-    """
-    pointer, parts = rows.dtype, (range(split.literal_value), range(split.literal_value, ROWS))
-
-    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        unrolled, width, *steps = cgutils.unpack_tuple(builder, args[3])
-        scalar, nbytes = context.get_value_type(pointer.element), pointer.itemsize(context)
-        sample_step, row_step, column_step = (builder.mul(step, WORD(nbytes)) for step in steps)
-        sources = list(
-            zip(parts, *(cgutils.unpack_tuple(builder, a) for a in args[1:3]), strict=True)
-        )
-        sums = cgutils.alloca_once_value(builder, args[0])
-        slots = [
-            [cgutils.gep_inbounds(builder, sums, 0, i, j) for j in range(STRIP)]
-            for i in range(ROWS)
-        ]
-
-        def add_tap(column: ir.Value, strips: range, row: ir.Value, kernel_row: ir.Value) -> None:
-            at = emit_advance(builder, row, builder.mul(column, sample_step))
-            samples = cgutils.unpack_tuple(builder, emit_load(builder, at, args[0].type.element))
-            for i in strips:
-                offset = builder.sub(
-                    builder.mul(column, column_step), builder.mul(WORD(i), row_step)
-                )
-                at = emit_access(builder, emit_advance(builder, kernel_row, offset), scalar, nbytes)
-                # Volatile, or LLVM keeps the weight for the next row and spills a sum instead.
-                weight = emit_splat(builder, emit_volatile_load(builder, at), samples[0].type.count)
-                for vector, slot in zip(samples, slots[i], strict=True):
-                    builder.store(emit_muladd(builder, vector, weight, builder.load(slot)), slot)
-
-        def add_column(column: ir.Value) -> None:
-            for source in sources:
-                if source[0]:
-                    add_tap(column, *source)
-
-        for column in map(WORD, range(max(UNROLLED_WIDTHS))):
-            with builder.if_then(builder.icmp_signed("<", column, unrolled)):
-                add_column(column)
-        with cgutils.for_range(builder, width, start=unrolled) as loop:
-            add_column(loop.index)
-        return builder.load(sums)
-
-    return tile(tile, rows, weights, types.UniTuple(types.int64, 5), split), emit
-
-
-@inline
-def _sweep_shared(stencil: Stencil, patch: Patch, unrolled: int) -> None:
-    """A tile's first three rows of samples reach only its upper strips, and the last three only
-    its lower ones. So each tile starts in the registers that the one before has finished with,
-    and every step has a full set of independent FMAs. Padding the kernel with zeros instead would
-    spread NaN and Inf beyond their windows.
-    """
-    height, pitch, weights = patch.block.height, stencil.row_pitch, stencil.workspace
-    # The weights that meet one strip of samples lie at constant distances.
-    step, column_step = (unrolled, 1) if unrolled else (1, height)
-    tiles.copy_weights(stencil, patch, step, column_step)
-    taps = unrolled or 1, unrolled or patch.block.width, stencil.tap_column, step, column_step
-    late, tile = weights + height * step, zero_tile(weights, ROWS, STRIP)
-    # Starting from -0.0 folds a strip's first FMA into a multiply, and frees a register.
-    zeros, partial, top, left = multiply(tile[0], -1), stencil.partials, 0, 0
-    old = nowhere = Place(patch.source, stencil.zeros, weights + tiles.BLOCK_TAPS, 0)
-    done = False
-    while not done:
-        new, done = nowhere, top >= patch.rows
-        if not done:
-            new, top, left = tiles.step_on(stencil, patch, top, left, partial)
-        row, last = new.samples, old.samples + height * pitch
-        tile = _add_rows((zeros, tile[1], tile[2], tile[3]), (row, last), (weights, late), taps, 1)
-        tiles.finish_strip(old, 1, tile[1])
-        rows, kernel_rows = (row + pitch, last + pitch), (weights + step, late + step)
-        tile = _add_rows((tile[0], zeros, tile[2], tile[3]), rows, kernel_rows, taps, 2)
-        tiles.finish_strip(old, 2, tile[2])
-        rows, kernel_rows = (
-            (row + 2 * pitch, last + 2 * pitch),
-            (weights + 2 * step, late + 2 * step),
-        )
-        tile = _add_rows((tile[0], tile[1], zeros, tile[3]), rows, kernel_rows, taps, 3)
-        tiles.finish_strip(old, 3, tile[3])
-        tile = tile[0], tile[1], tile[2], zeros
-        for r in range(3, 0 if done else height):
-            tile = _add_rows(
-                tile, (row + r * pitch, row), (weights + r * step, weights), taps, ROWS
-            )
-        tiles.finish_strip(new, 0, tile[0])
-        old, partial = new, partial + ROWS * STRIP * lanes(partial)
-
-
-@inline
-def _feed_unshared(stencil: Stencil, block: Block, corner: Pointer, pitch: int) -> Any:
-    tile = zero_tile(corner, ROWS, STRIP)
-    for r in range(block.height):
-        for c in range(block.width):
-            weight = stencil.workspace[r * block.width + c]
-            if not stencil.skip_zeros or weight != element(corner, 0):
-                samples = corner + (r * stencil.tap_row + c * stencil.tap_column)
-                tile = muladd(load_rows(samples, pitch, tile), weight, tile)
-    return tile
-
-
-@intrinsic
-def _add_pair(_: Any, tile: Any, samples: Any, near: Any, far: Any) -> Intrinsic:
-    """Add two taps that lie one vector apart to a flat tile: each load serves both."""
-
-    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        strips = cgutils.unpack_tuple(builder, args[0])
-        sums = [vector for strip in strips for vector in cgutils.unpack_tuple(builder, strip)]
-        weights = [emit_splat(builder, weight, sums[0].type.count) for weight in args[2:]]
-        for i in range(len(sums) + 1):
-            at = emit_advance(builder, args[1], WORD(i * VECTORS.bytes))
-            vector = emit_load(builder, at, sums[0].type)
-            for output, weight in (i - 1, weights[1]), (i, weights[0]):
-                if 0 <= output < len(sums):
-                    sums[output] = emit_muladd(builder, vector, weight, sums[output])
-        rows = [sums[row * STRIP : (row + 1) * STRIP] for row in range(ROWS)]
-        return cgutils.pack_array(builder, [cgutils.pack_array(builder, row) for row in rows])
-
-    return tile(tile, samples, near, far), emit
-
-
-@inline
-def _feed_paired(stencil: Stencil, block: Block, corner: Pointer, _: int) -> Any:
-    tile, apart = zero_tile(corner, ROWS, STRIP), lanes(corner)
-    for r in range(block.height):
-        row, weights = corner + r * stencil.tap_row, stencil.workspace + r * block.width
-        for first in range(0, block.width, 2 * apart):
-            stop = clamp(block.width, first, first + apart)
-            pairs_stop = clamp(block.width - apart, first, stop)
-            for c in range(first, pairs_stop):
-                tile = _add_pair(tile, row + c, weights[c], weights[c + apart])
-            for c in range(pairs_stop, stop):
-                tile = muladd(load_rows(row + c, STRIP * apart, tile), weights[c], tile)
-    return tile
-
-
-_sweep_unshared, _sweep_paired = tiles.tile_sweep(_feed_unshared), tiles.tile_sweep(_feed_paired)
-
-
-@routine
-def sweep(settings: Pointer[Stencil]) -> int:
-    stencil, patch = settings[0], settings[0].patch[0]
-    variant = stencil.variant
-    # Each call is inlined with its constant, which folds the other widths away.
-    if variant == UNSHARED:
-        _sweep_unshared(stencil, patch)
-    elif variant == PAIRED:
-        _sweep_paired(stencil, patch)
-    elif variant == 1:
-        _sweep_shared(stencil, patch, 1)
-    elif variant == 3:
-        _sweep_shared(stencil, patch, 3)
-    elif variant == 5:
-        _sweep_shared(stencil, patch, 5)
-    else:
-        _sweep_shared(stencil, patch, ANY_WIDTH)
-    return 0
+from fastconv.cpu.simd import lanes_of
+from fastconv.cpu.sweeps import ANY_WIDTH, PAIRED, THREE_BY_THREE, UNROLLED_WIDTHS, UNSHARED, sweep
+from fastconv.cpu.tiles import ROWS, Stencil
 
 
 def stencil(problem: Problem, windows: list[Window], flat: bool) -> Stencil:
@@ -210,6 +18,8 @@ def stencil(problem: Problem, windows: list[Window], flat: bool) -> Stencil:
         kind = PAIRED
     elif flat or problem.skip_zeros or windows[-2].jump != 1 or min(heights) < ROWS - 1:
         kind = UNSHARED
+    elif heights == widths == {3}:
+        kind = THREE_BY_THREE
     else:
         kind = max(widths) if len(widths) == 1 and max(widths) in UNROLLED_WIDTHS else ANY_WIDTH
     return taps._replace(sweep=sweep.compile(Real=problem.compute), variant=kind)

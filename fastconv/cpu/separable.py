@@ -12,6 +12,7 @@ from fastconv.cpu import direct, tiles
 from fastconv.cpu.boxes import Loop, box_job, column_granule
 from fastconv.cpu.grid import UNIT, Grid, Window, row_pitch
 from fastconv.cpu.native import Pointer, Real, Scratch, call, routine
+from fastconv.cpu.sweeps import ANY_WIDTH, PAIRED, UNSHARED
 from fastconv.cpu.tiles import ROWS, Stencil
 
 REQUIRES = "one real kernel that is an outer product of 1-D kernels"
@@ -145,10 +146,10 @@ def _passes_cost(problem: Problem) -> float:
         return direct.cost(problem)
     grid = Grid(problem)
     *leading, rows, columns = (d.axis for d in grid.dimensions)
-    variant = direct.PAIRED if _is_flat(grid) else direct.UNSHARED
+    variant = PAIRED if _is_flat(grid) else UNSHARED
     across = direct.operations(1, columns.taps, variant, problem.compute)
     downs = [
-        direct.operations(a.taps, 1, direct.ANY_WIDTH, problem.compute)
+        direct.operations(a.taps, 1, ANY_WIDTH, problem.compute)
         for a in (*leading, rows)
         if a.taps > 1
     ]

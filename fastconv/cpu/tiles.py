@@ -289,11 +289,7 @@ def seconds(grid: Grid, vector_operations: float) -> float:
     problem = grid.problem
     slowdown = 4 if problem.compute == INT64 else 1  # few processors multiply int64 vectors
     arithmetic = covered(grid, is_flat(grid)) * vector_operations * slowdown * FMA_SECONDS
-    return (
-        CALL_SECONDS
-        + arithmetic
-        + grid.outputs * problem.compute.itemsize * BYTE_SECONDS
-    )
+    return CALL_SECONDS + arithmetic + grid.outputs * problem.compute.itemsize * BYTE_SECONDS
 
 
 def tiled_job(
