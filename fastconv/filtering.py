@@ -207,10 +207,10 @@ find_filter = cached_by_arguments(Filter)
 
 
 @functools.cache
-def on_gpu() -> Any:
-    """The module of that name, or one line that says why there is no GPU to use."""
+def load_gpu(package: str = "fastconv") -> Any:
+    """The package's module `on_gpu`, or one line that says why there is no GPU to use."""
     importlib.import_module("fastconv.cuda").require()
-    return importlib.import_module("fastconv.on_gpu")
+    return importlib.import_module(f"{package}.on_gpu")
 
 
 def result_dtype_for(out: Any, dtype: Any) -> Any:
@@ -224,7 +224,7 @@ def result_dtype_for(out: Any, dtype: Any) -> Any:
 def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple) -> Any:
     """One call of a public function. `options` has the fields of `Options`."""
     if (device is not None or type(in1) is not np.ndarray) and involves_gpu(device, in1):
-        return on_gpu().run(in1, in2, out, workers, device, options)
+        return load_gpu().run(in1, in2, out, workers, device, options)
     x, kernel, lazy = in1, in2, False
     if type(x) is not np.ndarray or type(kernel) is not np.ndarray:
         x, kernel = as_operand("in1", in1, options[-3] == "omit"), as_operand("in2", in2)

@@ -1,10 +1,11 @@
 """The filter functions, where a GPU computes or holds the input. Imported only then."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from fastconv.core.arrays import as_operand, is_lazy
+from fastconv.core.arrays import as_array, as_operand, is_lazy
 from fastconv.core.caching import cached_by_arguments
 from fastconv.core.devices import is_on_gpu
 from fastconv.core.problem import overflow
@@ -31,15 +32,18 @@ class CudaCorrelation(Correlation):
         workers: int | None = None,
         memo: dict | None = None,
     ) -> Any:
-        def write(queue: Queue, result: DeviceArray) -> None:
-            if self._is_trivial:
-                elements.clear(queue, result)
-            elif status := self._write(queue, x, kernel, result, memo):
-                raise overflow(status, self.dtype)
-
+        write = functools.partial(self.write, x, kernel, memo)
         return produce(write, self.shape, self.dtype, out, x, kernel)
 
-    def _write(
+    def write(
+        self, x: Any, kernel: Any, memo: dict | None, queue: Queue, result: DeviceArray
+    ) -> None:
+        if self._is_trivial:
+            elements.clear(queue, result)
+        elif status := self._run(queue, x, kernel, result, memo):
+            raise overflow(status, self.dtype)
+
+    def _run(
         self, queue: Queue, x: Any, kernel: Any, result: DeviceArray, memo: dict | None
     ) -> int:
         x = on_device(queue, to_host(x).astype(self.dtype) if self._widen_source else x)
@@ -85,6 +89,10 @@ def take(name: str, value: Any, masks: bool = False) -> Any:
     if type(value) is np.ndarray:
         return value
     return borrow(name, value) if is_on_gpu(value) else as_operand(name, value, masks)
+
+
+def take_array(name: str, value: Any) -> Any:
+    return borrow(name, value) if is_on_gpu(value) else as_array(name, value)
 
 
 def take_out(out: Any) -> Any:

@@ -11,7 +11,7 @@ from fastconv.core.arrays import as_array, as_operand, checked_dtype, is_lazy
 from fastconv.core.devices import checked_device, is_on_gpu
 from fastconv.core.geometry import Mode, PerAxis, checked_shape
 from fastconv.core.workers import checked_workers
-from fastconv.filtering import Options, find_filter, on_gpu, result_dtype_for
+from fastconv.filtering import Options, find_filter, load_gpu, result_dtype_for
 
 
 class Plan:
@@ -47,7 +47,7 @@ class Plan:
         device: str | None = None,
     ) -> None:
         if is_on_gpu(kernel):
-            kernel = on_gpu().to_host(on_gpu().take("kernel", kernel))
+            kernel = load_gpu().to_host(load_gpu().take_array("kernel", kernel))
         self._kernel = as_array("kernel", kernel).copy()
         self.input_shape = checked_shape("input_shape", input_shape)
         self.input_dtype = checked_dtype("input_dtype", input_dtype)
@@ -64,7 +64,7 @@ class Plan:
 
     def _find(self, dtype: Any, device: str | None) -> Any:
         options = self._options._replace(dtype=dtype)
-        find = on_gpu().find_cuda_filter if device == "cuda" else find_filter
+        find = load_gpu().find_cuda_filter if device == "cuda" else find_filter
         return find(
             self.input_shape, self.input_dtype, self._kernel.shape, self._kernel.dtype, *options
         )
@@ -87,7 +87,7 @@ class Plan:
         )
 
     def _call_with_gpu(self, x: Any, out: Any) -> Any:
-        gpu, device = on_gpu(), self._device or "cuda"
+        gpu, device = load_gpu(), self._device or "cuda"
         x, out = gpu.take("x", x, self._options.nan == "omit"), gpu.take_out(out)
         if x.shape != self.input_shape or x.dtype != self.input_dtype:
             raise self._mismatch(x)

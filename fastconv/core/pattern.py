@@ -4,10 +4,13 @@ A is the Kronecker product of its axes' patterns. The functions here are plain i
 so that every device compiles this one definition.
 """
 
+import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastconv.core.boundary import FILL, NEAREST, WRAP, source_index
-from fastconv.core.geometry import Axis
+from fastconv.core.geometry import Axis, Geometry
 
 CURSOR_WORDS = 4
 
@@ -30,6 +33,12 @@ def sweep_of(axis: Axis) -> Sweep:
     interior = axis.interior()
     steps = axis.stride, axis.dilation
     return Sweep(*axis[:3], axis.boundary, *steps, axis.outputs, interior.start, interior.stop)
+
+
+def index_dtype(geometry: Geometry, entries: int) -> np.dtype:
+    """Of a CSR matrix's indices and row starts."""
+    largest = max(entries, geometry.outputs, math.prod(geometry.input_shape))
+    return np.dtype(np.int32 if largest < 2**31 else np.int64)
 
 
 def exchanged(axis: Axis) -> Axis:

@@ -1,5 +1,6 @@
 """Arrays in a GPU's memory, and the queue of work that moves them."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,20 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from fastconv.core.arrays import allocate, contiguous_strides
-from fastconv.cuda.launch import Launch
+from fastconv.core.arrays import allocate, contiguous_strides, too_large
+from fastconv.core.caching import ENTRIES
+from fastconv.cuda.launch import INLINE_BYTES, Inline, Launch
 
 Shape = tuple[int, ...]
 TOO_LARGE = "work on a part at a time, or use device='cpu'"
 
 
+@functools.lru_cache(ENTRIES)
+def _is_contiguous(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    axes = zip(shape, strides, contiguous_strides(shape, itemsize), strict=True)
+    return all(size == 1 or stride == packed for size, stride, packed in axes)
+
+
 class DeviceArray:
     """A strided view, with as much of NumPy's interface as it takes to arrange a kernel.
 
-    `owner` keeps the memory alive, and `queue` is where work on it is ordered.
+    `owner` keeps the memory alive, and `queue` is where work on it is ordered. Unless `is_ordered`,
+    the owner might free or use it without waiting for that queue.
     """
 
-    __slots__ = ("address", "dtype", "owner", "queue", "shape", "strides")
+    __slots__ = ("address", "dtype", "is_ordered", "owner", "queue", "shape", "strides")
 
     def __init__(
         self,
@@ -30,9 +39,10 @@ class DeviceArray:
         dtype: np.dtype,
         queue: "Queue",
         owner: Any,
+        is_ordered: bool = True,
     ) -> None:
         self.address, self.shape, self.strides = address, shape, strides
-        self.dtype, self.queue, self.owner = dtype, queue, owner
+        self.dtype, self.queue, self.owner, self.is_ordered = dtype, queue, owner, is_ordered
 
     @property
     def size(self) -> int:
@@ -44,10 +54,7 @@ class DeviceArray:
 
     @property
     def is_contiguous(self) -> bool:
-        packed = contiguous_strides(self.shape, self.dtype.itemsize)
-        return all(
-            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, packed, strict=True)
-        )
+        return _is_contiguous(self.shape, self.strides, self.dtype.itemsize)
 
     def bounds(self) -> tuple[int, int]:
         """The address of the first byte, and of the one after the last."""
@@ -66,10 +73,8 @@ class DeviceArray:
         return low < other_high and other_low < high
 
     def view(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "DeviceArray":
-        address = self.address + offset
-        return DeviceArray(
-            address, tuple(shape), tuple(strides), self.dtype, self.queue, self.owner
-        )
+        layout = self.address + offset, tuple(shape), tuple(strides), self.dtype
+        return DeviceArray(*layout, self.queue, self.owner, self.is_ordered)
 
     def transpose(self, order: Sequence[int]) -> "DeviceArray":
         return self.view([self.shape[i] for i in order], [self.strides[i] for i in order])
@@ -90,11 +95,11 @@ class Queue(ABC):
     """One stream of one device. Nothing waits for the GPU unless it says so."""
 
     device: int
-    stream: Any
+    stream: int
 
     @abstractmethod
     def _reserve(self, nbytes: int, lasting: bool) -> tuple[int, Any]:
-        """An address, and the object that frees it when dropped."""
+        """An address, and the object that frees it when dropped. Raises MemoryError."""
 
     @abstractmethod
     def _send(self, source: np.ndarray, address: int) -> None: ...
@@ -108,9 +113,15 @@ class Queue(ABC):
     @abstractmethod
     def synchronize(self) -> None: ...
 
-    def empty(self, shape: Shape, dtype: np.dtype, lasting: bool = False) -> DeviceArray:
+    def empty(
+        self, shape: Shape, dtype: np.dtype, alternative: str = TOO_LARGE, lasting: bool = False
+    ) -> DeviceArray:
         """Memory for this queue alone or, if `lasting`, for any queue of the device."""
-        address, owner = self._reserve(max(1, math.prod(shape)) * dtype.itemsize, lasting)
+        nbytes = max(1, math.prod(shape)) * dtype.itemsize
+        try:
+            address, owner = self._reserve(nbytes, lasting)
+        except MemoryError:
+            raise too_large(f"an array of shape {shape} on the GPU", nbytes, alternative) from None
         strides = contiguous_strides(shape, dtype.itemsize)
         return DeviceArray(address, shape, strides, dtype, self, owner)
 
@@ -120,11 +131,19 @@ class Queue(ABC):
     def upload(self, array: np.ndarray, lasting: bool = False) -> DeviceArray:
         """A copy in C order and native byte order."""
         packed = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-        copy = self.empty(packed.shape, packed.dtype, lasting)
+        copy = self.empty(packed.shape, packed.dtype, lasting=lasting)
         self._send(packed, copy.address)
         if lasting:
             self.synchronize()
         return copy
+
+    def constant(self, array: Any, dtype: np.dtype, most_bytes: int = INLINE_BYTES) -> tuple:
+        """A kind of operand and the operand, for a contiguous array that a kernel only reads."""
+        if type(array) is DeviceArray:
+            return dtype, array
+        if array.nbytes > most_bytes:
+            return dtype, self.upload(array)
+        return Inline.holding(dtype, array.nbytes // dtype.itemsize), array.tobytes()
 
     def download(self, array: DeviceArray, out: np.ndarray | None = None) -> np.ndarray:
         """Waits for the work so far. `array` must be contiguous."""

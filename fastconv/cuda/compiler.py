@@ -64,7 +64,8 @@ def lower(kernel: Kernel, job: tuple, capability: Capability) -> bytes:
     """The kernel as LTO IR. From plain PTX, nvJitLink would make slower, relocatable code."""
     signature = *map(_operand_type, kernel.operands), types.int64, typeof(job)
     function = kernel.define(*kernel.constants)
-    options = {"cc": capability, "launch_bounds": kernel.threads, "output": "ltoir"}
+    bounds = (kernel.threads, kernel.resident) if kernel.resident else kernel.threads
+    options = {"cc": capability, "launch_bounds": bounds, "output": "ltoir"}
     return cuda.compile(function, signature, device=False, abi="numba", **options)[0]
 
 

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from cuda.bindings import driver
 
-from fastconv.core.arrays import too_large
 from fastconv.core.caching import ENTRIES
 from fastconv.cuda import compiler
-from fastconv.cuda.arrays import TOO_LARGE, DeviceArray, Queue
+from fastconv.cuda.arrays import DeviceArray, Queue
 from fastconv.cuda.launch import Inline, Kernel, Launch
 
 KEPT_BYTES = 64 << 20  # of freed scratch memory; the rest goes back to the driver
 LEGACY_STREAM = 1  # the default stream, under the name that the CUDA array interface gives it
-_launch, _push, _pop = driver.cuLaunchKernel, driver.cuCtxPushCurrent, driver.cuCtxPopCurrent
+_launch, _current = driver.cuLaunchKernel, driver.cuCtxGetCurrent
+_push, _pop = driver.cuCtxPushCurrent, driver.cuCtxPopCurrent
 
 
 def checked(reply: tuple) -> Any:
@@ -41,13 +41,17 @@ class Device(NamedTuple):
 def devices() -> list[Device]:
     def describe(handle: Any) -> Device:
         names = "COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT"
-        attributes = (driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"] for name in names)
+        attributes = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{n}") for n in names)
         major, minor, count = (checked(driver.cuDeviceGetAttribute(a, handle)) for a in attributes)
         name = checked(driver.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode()
         return Device(handle, name, (major, minor), count, checked(driver.cuDeviceTotalMem(handle)))
 
     count = checked(driver.cuDeviceGetCount())
     return [describe(checked(driver.cuDeviceGet(number))) for number in range(count)]
+
+
+def most_memory() -> int:
+    return max(device.memory for device in devices())
 
 
 def device_of(address: int) -> int:
@@ -127,10 +131,13 @@ class _Memory:
 
 class GpuQueue(Queue):
     def __init__(self, device: int, stream: int) -> None:
-        self.device, self.context, self.stream = device, _context(device), driver.CUstream(stream)
+        self.device, self.context, self.stream = device, _context(device), stream
+        self._stream = driver.CUstream(stream)
 
     def call(self, function: Any, *arguments: Any) -> tuple:
         """With the device's context current, and the caller's own left as it was."""
+        if _current()[1] == self.context:
+            return function(*arguments)
         checked(_push(self.context))
         try:
             return function(*arguments)
@@ -146,7 +153,7 @@ class GpuQueue(Queue):
                 reply = self.call(driver.cuMemAllocFromPoolAsync, nbytes, pool, self.stream)
             if reply[0] != driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
                 return int(checked(reply)), _Memory(self, reply[1], lasting)
-        raise too_large("an array on the GPU", nbytes, TOO_LARGE)
+        raise MemoryError
 
     def _send(self, source: np.ndarray, address: int) -> None:
         # The driver has taken the bytes of pageable memory when this returns.
@@ -168,7 +175,7 @@ class GpuQueue(Queue):
                 loaded.pack_into(loaded.parameters, 0, *values, first)
                 shape = count, 1, 1, loaded.threads, 1, 1
                 checked(
-                    self.call(_launch, loaded.function, *shape, 0, self.stream, 0, loaded.extra)
+                    self.call(_launch, loaded.function, *shape, 0, self._stream, 0, loaded.extra)
                 )
 
     def synchronize(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MOST_BLOCKS = 2**31 - 1  # in one grid; a larger job takes several
+INLINE_BYTES = 2048  # all of a launch's parameters may take 4 kB
 
 
 class Inline(NamedTuple):
@@ -14,6 +15,11 @@ class Inline(NamedTuple):
 
     dtype: np.dtype
     length: int
+
+    @classmethod
+    def holding(cls, dtype: np.dtype, count: int) -> "Inline":
+        """Rounded up, so that similar counts share code."""
+        return cls(dtype, max(16, 1 << (count - 1).bit_length()))
 
 
 class Kernel(NamedTuple):
@@ -26,6 +32,7 @@ class Kernel(NamedTuple):
     constants: tuple
     operands: tuple[np.dtype | Inline, ...]
     threads: int
+    resident: int = 0  # blocks to a multiprocessor, where ptxas by itself would spill to fit more
 
 
 @dataclass(eq=False)

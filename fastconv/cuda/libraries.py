@@ -12,7 +12,7 @@ import numpy as np
 
 from fastconv.core.arrays import checked_dtype, contiguous_strides, too_large
 from fastconv.cuda import SIMULATED
-from fastconv.cuda.arrays import TOO_LARGE, DeviceArray, Queue, Shape
+from fastconv.cuda.arrays import DeviceArray, Queue, Shape
 
 backend = importlib.import_module(f"fastconv.cuda.{'simulator' if SIMULATED else 'driver'}")
 find_queue = backend.find_queue
@@ -30,22 +30,19 @@ class Library:
         strides = tuple(interface.get("strides") or contiguous_strides(shape, dtype.itemsize))
         device = backend.device_of(address) if math.prod(shape) else None
         queue = find_queue(device, interface.get("stream") or 0)
-        return DeviceArray(address, shape, strides, dtype, queue, value)
+        is_numbas = hasattr(value, "__cuda_ndarray__")  # whose frees wait for the GPU
+        return DeviceArray(address, shape, strides, dtype, queue, value, is_numbas)
 
     def is_writable(self, value: Any) -> bool:
         return not value.__cuda_array_interface__["data"][1]
 
-    def orders_its_frees(self, value: Any) -> bool:
-        """Whether dropping `value` is safe while a kernel on its stream still reads it."""
-        return hasattr(value, "__cuda_ndarray__")
-
-    def empty(self, like: Any, queue: Any, shape: Shape, dtype: np.dtype) -> tuple[Any, int]:
+    def empty(self, like: Any, queue: Queue, shape: Shape, dtype: np.dtype) -> tuple[Any, int]:
         """A new array, and its address."""
         from numba import cuda
 
         memory = queue.empty(shape, dtype, lasting=True)
         interface = {"version": 3, "shape": shape, "typestr": dtype.str}
-        interface |= {"data": (memory.address, False), "stream": int(queue.stream)}
+        interface |= {"data": (memory.address, False), "stream": queue.stream}
         with cuda.gpus[queue.device]:
             array = cuda.from_cuda_array_interface(interface, (memory, like), sync=False)
         return array, memory.address
@@ -58,9 +55,6 @@ class _Native(Library):
         self.module: Any = importlib.import_module(module)
 
     def is_writable(self, value: Any) -> bool:
-        return True
-
-    def orders_its_frees(self, value: Any) -> bool:
         return True
 
 
@@ -117,20 +111,16 @@ class Simulated(_Native):
 
 
 @functools.lru_cache
-def _library(kind: Any) -> Library:
+def library_of(kind: Any) -> Library:
     homes = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if SIMULATED:
         return Simulated("numba.cuda")
     return CuPy("cupy") if "cupy" in homes else PyTorch("torch") if "torch" in homes else Library()
 
 
-def library_of(value: Any) -> Library:
-    return _library(value.__class__)
-
-
 def borrow(name: str, value: Any) -> DeviceArray:
     """A view of an array that lives on a GPU."""
-    array = library_of(value).borrow(name, value)
+    array = library_of(value.__class__).borrow(name, value)
     # A misaligned access would end the CUDA context, for every library in the process.
     misaligned = math.gcd(array.address, *array.strides) % array.dtype.alignment
     if misaligned or not array.dtype.isnative:
@@ -138,17 +128,17 @@ def borrow(name: str, value: Any) -> DeviceArray:
     return array
 
 
-def empty_beside(home: DeviceArray, shape: Shape, dtype: np.dtype) -> DeviceArray:
+def empty_beside(home: DeviceArray, shape: Shape, dtype: np.dtype, alternative: str) -> DeviceArray:
     """A new array of `home`'s library, device and stream."""
     if not dtype.isnative:
         raise TypeError(f"a result on a GPU has native byte order, so its dtype cannot be {dtype}")
     try:
-        array, address = library_of(home.owner).empty(home.owner, home.queue, shape, dtype)
+        array, address = library_of(home.owner.__class__).empty(home.owner, home.queue, shape, dtype)
     except (MemoryError, RuntimeError, ValueError, OverflowError) as error:
         nbytes = math.prod(shape) * dtype.itemsize
         if not (nbytes >= 2**63 or isinstance(error, MemoryError) or "out of memory" in str(error)):
             raise
-        raise too_large(f"a result of shape {shape} on the GPU", nbytes, TOO_LARGE) from None
+        raise too_large(f"a result of shape {shape} on the GPU", nbytes, alternative) from None
     return DeviceArray(address, shape, _packed(shape, dtype.itemsize), dtype, home.queue, array)
 
 

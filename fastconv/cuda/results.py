@@ -14,18 +14,16 @@ from fastconv.cuda.libraries import empty_beside, find_queue, library_of
 def _check_target(out: DeviceArray, shape: Shape) -> None:
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
-    if not library_of(out.owner).is_writable(out.owner):
+    if not library_of(out.owner.__class__).is_writable(out.owner):
         raise ValueError("out is read-only; pass a writable array")
 
 
-def _is_ordered(array: DeviceArray, queue: Queue) -> bool:
-    """Whether the owner's next use of `array` is sure to come after this queue's work."""
+def _wait_for(array: DeviceArray, queue: Queue) -> None:
     if array.queue.device != queue.device:
         raise ValueError(
             f"the arrays are on GPUs {queue.device} and {array.queue.device}: move them to one"
         )
-    owner = array.owner
-    return array.queue.stream == queue.stream and library_of(owner).orders_its_frees(owner)
+    array.queue.synchronize()
 
 
 def produce(
@@ -34,36 +32,40 @@ def produce(
     dtype: np.dtype,
     out: Any,
     *inputs: Any,
+    alternative: str = TOO_LARGE,
 ) -> Any:
     """The result that `write` puts into a device array: in `out`, or where the first input lives.
 
     `write` may raise, and its target never overlaps an input.
     """
-    borrowed = [array for array in (*inputs, out) if type(array) is DeviceArray]
-    queue = borrowed[0].queue if borrowed else find_queue()
-    unordered = [array for array in borrowed if not _is_ordered(array, queue)]
-    for array in unordered:
-        array.queue.synchronize()
+    queue, waits = None, type(inputs[0]) is not DeviceArray
+    for array in (*inputs, out):
+        if type(array) is DeviceArray:
+            queue = queue or array.queue
+            if array.queue is not queue or not array.is_ordered:
+                _wait_for(array, queue)
+                waits = True
+    queue = queue or find_queue()
     try:
         if type(out) is DeviceArray:
             _check_target(out, shape)
-            if any(out.overlaps(array) for array in borrowed[:-1]):
-                result = queue.empty(shape, dtype)
+            if any(type(array) is DeviceArray and out.overlaps(array) for array in inputs):
+                result = queue.empty(shape, dtype, alternative)
                 write(queue, result)
                 elements.copy(queue, result, out)
             else:
                 write(queue, out)
             return out.owner
         if out is None and type(inputs[0]) is DeviceArray:
-            result = empty_beside(inputs[0], shape, dtype)
+            result = empty_beside(inputs[0], shape, dtype, alternative)
             write(queue, result)
             return result.owner
-        out = allocate(shape, dtype, TOO_LARGE) if out is None else checked_out(out, shape)
-        result = queue.empty(shape, dtype.newbyteorder("="))
+        out = allocate(shape, dtype, alternative) if out is None else checked_out(out, shape)
+        result = queue.empty(shape, dtype.newbyteorder("="), alternative)
         write(queue, result)
         return queue.download(result, out)
     finally:
-        if unordered or type(inputs[0]) is not DeviceArray:
+        if waits:
             queue.synchronize()
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from fastconv.core.arrays import allocate
+from fastconv.core.arrays import allocate, memory_bytes
 from fastconv.cuda.arrays import TOO_LARGE, DeviceArray, Queue
 from fastconv.cuda.language.twins import Pointer, forget_shared_memory
 from fastconv.cuda.launch import Launch
 
 _one_at_a_time = threading.Lock()
+most_memory = memory_bytes
 
 
 def _pointer(operand: DeviceArray | bytes, kind: Any) -> Pointer:

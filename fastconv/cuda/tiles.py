@@ -17,10 +17,9 @@ from fastconv.core.dtypes import range_limits
 from fastconv.core.problem import NOT_A_NUMBER, OUT_OF_RANGE, Problem, Runner
 from fastconv.cuda.arrays import DeviceArray, Queue
 from fastconv.cuda.language import lang
-from fastconv.cuda.launch import Inline, Kernel, Launch
+from fastconv.cuda.launch import INLINE_BYTES, Inline, Kernel, Launch
 from fastconv.cuda.tiling import UNIT, Block, Dimension, Span, Tiling, arrange, choose_tiling
 
-INLINE_BYTES = 2048  # weights up to this size travel with the launch; parameters may take 4 kB
 STATUS = np.dtype(np.int32)
 OPERATIONS = 3e13  # a second, on an H100
 
@@ -272,8 +271,8 @@ def tiled_runner(problem: Problem, method: str, largest: Block) -> Runner:
         constants = method, tiling, problem.result.kind
         return Launch(Kernel(define, constants, operands, tiling.block.threads), job, blocks)
 
-    room = max(16, 1 << (math.prod(problem.geometry.kernel_shape) - 1).bit_length())
-    inlined, pointed = launch(Inline(compute, room)), launch(compute)
+    inlined = launch(Inline.holding(compute, math.prod(problem.geometry.kernel_shape)))
+    pointed = launch(compute)
     rounds = problem.result.kind in "iu"
 
     def run(queue: Queue, source: DeviceArray, result: DeviceArray, weights: Any) -> int:

@@ -6,21 +6,30 @@ SciPy's sparse packages are imported by the calls that return their types, not w
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastconv.core.arrays import as_array
+from fastconv.core.devices import involves_gpu
 from fastconv.core.geometry import Mode, PerAxis
 from fastconv.core.workers import checked_workers
-from fastconv.filtering import result_dtype_for
-from fastconv.matrices.arguments import check_device, find_kernel_form
+from fastconv.filtering import load_gpu, result_dtype_for
+from fastconv.matrices.arguments import find_kernel_form
 from fastconv.matrices.columns import find_col2im, find_im2col
 from fastconv.matrices.stored import build_csr, build_dense
 
 FORMATS = "csr", "dense", "blocks"
 
 
+def _take(name: str, value: Any, out: Any, device: Any) -> tuple[Any, Any, Any]:
+    """The module for a call that involves a GPU, or None, and the arrays as it takes them."""
+    if (device is not None or type(value) is not np.ndarray) and involves_gpu(device, value):
+        return load_gpu(__name__), load_gpu().take_array(name, value), load_gpu().take_out(out)
+    return None, as_array(name, value), out
+
+
 def im2col(
-    x: ArrayLike,
+    x: Any,
     kernel_shape: PerAxis,
     *,
     mode: Mode = "valid",
@@ -50,16 +59,16 @@ def im2col(
     order
         "C" flattens each window by rows, "F" by columns. The rows keep their order.
     """
-    check_device(device)
-    x = as_array("x", x)
+    gpu, x, out = _take("x", x, out, device)
     if out is not None:
         dtype = result_dtype_for(out, dtype)
     options = mode, boundary, fillvalue, stride, dilation, order, dtype, clip
-    return find_im2col(x.shape, x.dtype, kernel_shape, *options)(x, out, checked_workers(workers))
+    found, workers = find_im2col(x.shape, x.dtype, kernel_shape, *options), checked_workers(workers)
+    return gpu.im2col(found, x, out, workers, device) if gpu else found(x, out, workers)
 
 
 def col2im(
-    columns: ArrayLike,
+    columns: Any,
     input_shape: PerAxis,
     kernel_shape: PerAxis,
     *,
@@ -85,17 +94,17 @@ def col2im(
     the dtype of `columns` unless `dtype=` or `out=` says otherwise: integer sums are exact or raise
     OverflowError, and integer averages are rounded to nearest.
     """
-    check_device(device)
-    columns = as_array("columns", columns)
+    gpu, columns, out = _take("columns", columns, out, device)
     if out is not None:
         dtype = result_dtype_for(out, dtype)
     options = mode, boundary, fillvalue, stride, dilation, order, dtype, clip
     found = find_col2im(columns.shape, columns.dtype, input_shape, kernel_shape, average, *options)
-    return found(columns, out, checked_workers(workers))
+    workers = checked_workers(workers)
+    return gpu.col2im(found, columns, out, workers, device) if gpu else found(columns, out, workers)
 
 
 def toeplitz(
-    kernel: ArrayLike,
+    kernel: Any,
     input_shape: PerAxis,
     *,
     mode: Mode = "valid",
@@ -125,14 +134,16 @@ def toeplitz(
         Convolve instead: reverse the kernel, and do not conjugate it.
     format
         "csr" gives a canonical `scipy.sparse.csr_array`, with 64-bit indices where needed, "dense"
-        an array, and "blocks" a `BlockToeplitz`, which stores each distinct block once.
+        an array, and "blocks" a `BlockToeplitz`, which stores each distinct block once. A
+        kernel on a GPU gives "csr" as (data, indices, indptr, shape) in its library's arrays.
     """
-    check_device(device)
     if not isinstance(format, str) or format not in FORMATS:
         raise ValueError(f"format must be 'csr', 'dense' or 'blocks', not {format!r}")
-    kernel, workers = as_array("kernel", kernel), checked_workers(workers)
+    (gpu, kernel, _), workers = _take("kernel", kernel, None, device), checked_workers(workers)
     options = mode, boundary, fillvalue, stride, dilation, flip
     form = find_kernel_form(kernel.shape, kernel.dtype, input_shape, *options)
+    if gpu:
+        return gpu.toeplitz(form, kernel, format, workers, device)
     if format == "blocks":
         from fastconv.matrices.operators import BlockToeplitz
 
@@ -162,7 +173,8 @@ def linear_operator(
     """
     from fastconv.matrices.operators import CorrelationOperator
 
-    check_device(device)
+    if involves_gpu(device, kernel):
+        raise ValueError("a LinearOperator runs on the CPU; on a GPU, use toeplitz or correlate")
     kernel, workers = as_array("kernel", kernel), checked_workers(workers)
     options = mode, boundary, fillvalue, stride, dilation, flip
     form = find_kernel_form(kernel.shape, kernel.dtype, input_shape, *options)

@@ -11,11 +11,6 @@ from fastconv.core.caching import cached_by_arguments
 from fastconv.core.geometry import MAX_REACH, Geometry, checked_shape, make_geometry, per_axis
 
 
-def check_device(device: Any) -> None:
-    if device is not None and device != "cpu":
-        raise ValueError(f"device must be 'cpu' or None, not {device!r}")
-
-
 def checked_order(order: Any) -> str:
     if not isinstance(order, str) or order not in ("C", "F"):
         raise ValueError(f"order must be 'C' (windows by rows) or 'F' (by columns), not {order!r}")
@@ -73,14 +68,14 @@ class KernelForm:
         integers = dtypes.is_integer(dtype)
         self.dtype = dtypes.INT64 if integers else np.promote_types(dtype, dtypes.FLOAT32)
         self._may_not_fit = integers and not np.can_cast(dtype, dtypes.INT64)
-        self._reversal = self.geometry.reversal if flip else ()
+        self.reversal = self.geometry.reversal if flip else ()
         self._conjugate = dtype.kind == "c" and not flip
 
     def weights(self, kernel: np.ndarray) -> np.ndarray:
         """A new array in C order, with the weight of each tap."""
         if self._may_not_fit and int(kernel.max()) >= 2**63:
             raise weights_overflow()
-        weights = np.array(kernel[self._reversal], self.dtype, order="C")
+        weights = np.array(kernel[self.reversal], self.dtype, order="C")
         return np.conjugate(weights, out=weights) if self._conjugate else weights
 
 

@@ -48,11 +48,11 @@ class Im2col:
         if not matrix.size:
             return matrix
         if x.dtype != self.dtype and x.dtype.newbyteorder("=") != self._native:
-            x = self._converted(x, workers)
+            x = self.converted(x, workers)
         _gathering(self, x.dtype, x.strides, matrix.strides)(workers, x, matrix)
         return matrix
 
-    def _converted(self, x: np.ndarray, workers: int | None) -> np.ndarray:
+    def converted(self, x: np.ndarray, workers: int | None) -> np.ndarray:
         """`x` rounded and range-checked as any result is, by a correlation with a single 1."""
         if np.can_cast(x.dtype, self._native):
             return x.astype(self._native)
@@ -114,7 +114,7 @@ class Col2im:
         return image
 
     def _in_limbs(self, columns: np.ndarray, workers: int | None) -> np.ndarray:
-        add = Col2im(self.geometry, self.order, dtypes.INT64, dtypes.FLOAT64)
+        add = type(self)(self.geometry, self.order, dtypes.INT64, dtypes.FLOAT64)
 
         def sums(limb: np.ndarray, *_: Any) -> np.ndarray:
             return add(limb, None, workers).astype(np.int64)

@@ -31,11 +31,14 @@ def _unfolded_entries(axis: Axis) -> int:
 class Csr:
     """Makes the CSR matrices of one geometry and dtype."""
 
+    builder: Any = CsrBuilder
+    room: Any = staticmethod(memory_bytes)
+
     def __init__(self, geometry: Geometry, dtype: np.dtype, workers: int | None = None) -> None:
         self.shape, self._dtype = (geometry.outputs, math.prod(geometry.input_shape)), dtype
         # Counting the border's entries takes time, so a hopeless size is refused before that.
         self._check_room(math.prod(map(_unfolded_entries, geometry)))
-        self._builder = CsrBuilder(geometry, dtype, workers)
+        self._builder = self.builder(geometry, dtype, workers)
         self._check_room(self._builder.entries)
         self.nbytes = self._bytes(self._builder.entries)
         self._may_overflow = dtype.kind == "i" and any(map(folds, geometry))
@@ -50,18 +53,21 @@ class Csr:
         return too_large(f"a CSR matrix of shape {self.shape}", self._bytes(entries), CSR_TOO_LARGE)
 
     def _check_room(self, entries: int) -> None:
-        if self._bytes(entries) >= memory_bytes():
+        if self._bytes(entries) >= self.room():
             raise self._too_large(entries)
 
     def arrays(self, weights: np.ndarray, workers: int | None) -> tuple[np.ndarray, ...]:
         """(data, indices, indptr)."""
+        self.check_sums(weights, workers)
+        return self._fill(weights, workers)
+
+    def check_sums(self, weights: np.ndarray, workers: int | None) -> None:
         if self._may_overflow and magnitude_sum(weights) >= 2**63:
             # Sums that wrap on the way still end right if they fit, which their halves tell.
             high, low = (self._fill(half, workers)[0] for half in np.divmod(weights, 2**32))
             high += low >> 32
             if np.any(high != high.astype(np.int32)):
                 raise weights_overflow()
-        return self._fill(weights, workers)
 
     def _fill(self, weights: np.ndarray, workers: int | None) -> tuple[np.ndarray, ...]:
         builder = self._builder
@@ -93,13 +99,13 @@ class Csr:
 
 
 @functools.lru_cache(ENTRIES)
-def _cached_csr(geometry: Geometry, dtype: np.dtype) -> Csr | None:
+def _cached_csr(geometry: Geometry, dtype: np.dtype, kind: Any) -> Csr | None:
     borders = sum(axis.outputs - len(axis.interior()) for axis in geometry)
-    return Csr(geometry, dtype, 1) if borders <= CACHED_BORDER_ROWS else None
+    return kind(geometry, dtype, 1) if borders <= CACHED_BORDER_ROWS else None
 
 
-def find_csr(geometry: Geometry, dtype: np.dtype, workers: int | None) -> Csr:
-    return _cached_csr(geometry, dtype) or Csr(geometry, dtype, workers)
+def find_csr(geometry: Geometry, dtype: np.dtype, workers: int | None, kind: Any = Csr) -> Csr:
+    return _cached_csr(geometry, dtype, kind) or kind(geometry, dtype, workers)
 
 
 def build_csr(geometry: Geometry, weights: np.ndarray, workers: int | None) -> Any:

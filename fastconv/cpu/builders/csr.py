@@ -18,6 +18,7 @@ from fastconv.core.pattern import (
     Sweep,
     border_outputs,
     entries_before,
+    index_dtype,
     row_pattern,
     sweep_of,
 )
@@ -227,8 +228,7 @@ class CsrBuilder:
             for axis, starts in zip(self._axes, self._starts, strict=True)
         ]
         self.entries, self._rows, self._dtype = math.prod(self._totals), geometry.outputs, dtype
-        largest = max(self.entries, self._rows, math.prod(geometry.input_shape))
-        self.index = np.dtype(np.int32 if largest < 2**31 else np.int64)
+        self.index = index_dtype(geometry, self.entries)
         self.wide = INT64 if dtype.kind == "i" else np.promote_types(dtype, FLOAT64)
 
     @functools.cached_property

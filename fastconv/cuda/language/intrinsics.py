@@ -154,6 +154,14 @@ def nearest(_: Any, value: Any) -> Intrinsic:
 
 
 @intrinsic
+def convert(_: Any, value: Any, like: Pointer) -> Intrinsic:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> ir.Value:
+        return _convert(context, builder, args[0], value, like.dtype)
+
+    return like.dtype(value, like), emit
+
+
+@intrinsic
 def write(_: Any, pointer: Pointer, value: Any) -> Intrinsic:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         _store(context, builder, args[1], value, args[0], pointer.dtype)

@@ -6,12 +6,12 @@ Arguments named `length`, `taps` or `wide`, and the sample steps of `slide`, mus
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numba import cuda
 
-Run = np.ndarray
+Run: TypeAlias = Any
 _shared: dict[tuple, np.ndarray] = {}
 _atomic = threading.Lock()
 
@@ -115,6 +115,11 @@ def nearest(value: Any) -> Any:
 
 
 @np.errstate(all="ignore")
+def convert(value: Any, like: Pointer) -> Any:
+    return like.elements.dtype.type(value)
+
+
+@np.errstate(all="ignore")
 def write(pointer: Pointer, value: Any) -> None:
     """Store `value`, converted to the pointer's type."""
     pointer[0] = value
@@ -180,5 +185,5 @@ def slide(
 @np.errstate(all="ignore")
 def carry(totals: Run, sums: Run) -> tuple[Run, Run]:
     """Kahan's step: totals + sums, and what rounding lost of that where it is finite."""
-    added = totals + sums
+    added = totals + np.asarray(sums)
     return added, np.where(np.isfinite(added), sums - (added - totals), 0)

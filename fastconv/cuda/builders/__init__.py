@@ -1,0 +1,1 @@
+"""The kernels of `im2col`, `col2im` and `toeplitz`."""
