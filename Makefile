@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: bench test
+.PHONY: bench test gpu
 
 bench: .venv/bench-installed
 	$(if $(WITH),$(INSTALL) $(WITH))
@@ -15,6 +15,19 @@ test: .venv/test-installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+# This one installs nothing: it uses the packages that $(PYTHON) has, and this checkout.
+GPU_OUT ?= reports/latest
+SANITIZED := tests/cuda/test_cases.py::test_case \
+	tests/cuda/test_gpu.py::test_many_tiles_twice_with_the_same_bits \
+	tests/cuda/test_gpu.py::test_the_builders_on_any_geometry
+gpu: export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu:
+	$(PYTHON) -c 'import fastconv.cuda; fastconv.cuda.require()'
+	$(PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/cuda/test_cases.py tests/cuda/test_gpu.py
+	compute-sanitizer --error-exitcode 1 --tool memcheck $(PYTHON) -m pytest -q $(SANITIZED)
+	compute-sanitizer --error-exitcode 1 --tool racecheck $(PYTHON) -m pytest -q $(SANITIZED)
+	$(PYTHON) -m fastconv bench cuda --out $(GPU_OUT) $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

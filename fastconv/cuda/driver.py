@@ -188,6 +188,5 @@ _queue = functools.lru_cache(ENTRIES)(GpuQueue)
 def find_queue(device: int | None = None, stream: int = 0) -> Queue:
     """By default, the default stream of the calling thread's device, or of the first."""
     if device is None:
-        status, current = driver.cuCtxGetDevice()
-        device = 0 if status else int(current)
+        device = int(checked(driver.cuCtxGetDevice())) if int(checked(_current())) else 0
     return _queue(device, stream or LEGACY_STREAM)

@@ -133,7 +133,9 @@ def empty_beside(home: DeviceArray, shape: Shape, dtype: np.dtype, alternative: 
     if not dtype.isnative:
         raise TypeError(f"a result on a GPU has native byte order, so its dtype cannot be {dtype}")
     try:
-        array, address = library_of(home.owner.__class__).empty(home.owner, home.queue, shape, dtype)
+        array, address = library_of(home.owner.__class__).empty(
+            home.owner, home.queue, shape, dtype
+        )
     except (MemoryError, RuntimeError, ValueError, OverflowError) as error:
         nbytes = math.prod(shape) * dtype.itemsize
         if not (nbytes >= 2**63 or isinstance(error, MemoryError) or "out of memory" in str(error)):
