@@ -155,7 +155,8 @@ def _settings(problem: Problem, layout: list[Window]) -> _Windows:
         covered += digit * span
         passes.append([line + term * span * depth for term in range(radix)])
     passes[-1] = window
-    sums, offsets = [], []
+    sums: list[_Sum] = []
+    offsets: list[int] = []
     for level, terms in enumerate(passes, 1):
         beyond = 0 if terms is window else (width - radix**level) * depth
         sums.append(_Sum(len(offsets), len(offsets) + len(terms), level * pitch, beyond))

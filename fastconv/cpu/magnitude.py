@@ -17,7 +17,7 @@ SAMPLE_SECONDS = 0.3e-9
 class _Lengths(NamedTuple):
     components: Pointer[Real]
     lengths: Pointer[Real]
-    count: int
+    terms: int
     size: int
 
 
@@ -28,7 +28,7 @@ def _measure(job: Pointer[_Lengths], index: int) -> int:
     values, lengths = task.components + first, task.lengths + first
     for i in range(size):
         lengths[i] = values[i] * values[i]
-    for _ in range(1, task.count):
+    for _ in range(1, task.terms):
         values += task.size
         for i in range(size):
             lengths[i] += values[i] * values[i]
