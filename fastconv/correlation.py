@@ -10,12 +10,12 @@ import numpy as np
 
 from fastconv import plan
 from fastconv.core import dtypes
-from fastconv.core.arrays import allocate, checked_out, contiguous_strides
+from fastconv.core.arrays import allocate, checked_out, contiguous_strides, overlaps
 from fastconv.core.factors import integer_factors, join_factors, may_factor, outer
 from fastconv.core.geometry import Geometry
 from fastconv.core.limbs import sum_in_limbs, write_exact
 from fastconv.core.problem import Problem, Runner, overflow, split_complex, split_weights
-from fastconv.core.regions import slabs
+from fastconv.core.regions import in_pieces, slabs
 from fastconv.cpu.factors import float_factors
 
 CACHED_ROUTES = 256
@@ -107,15 +107,18 @@ class Correlation:
             result = allocate(self.shape, self.dtype, TOO_LARGE)
         else:
             result = checked_out(out, self.shape)
-            if any(np.may_share_memory(out, a) for a in (x, *(kernel if self.chain else [kernel]))):
+            if any(overlaps(out, a) for a in (x, *(kernel if self.chain else [kernel]))):
                 # Through a copy, so that an overflow leaves the input unharmed.
                 out[...] = self(x, kernel, None, workers, memo)
                 return out
         if self._is_trivial:
             result[...] = 0
             return result
-        if self._widen_source:
-            x = x.astype(self.dtype)
+        if self._widen_source and x.dtype.kind != "c":
+            for region in slabs(self.geometry):
+                samples, weights = region.samples(x).astype(self.dtype), region.weights(kernel)
+                self.on(region.geometry)(samples, weights, result[region.outputs], workers)
+            return result
 
         compute = self._exact_compute(x, kernel) if self._exact else self._compute
         if compute is None:
@@ -156,7 +159,7 @@ class Correlation:
         return dtypes.FLOAT64 if compute is None and self.dtype.kind == "f" else compute
 
     def _largest_magnitude(self, x: np.ndarray) -> int:
-        return dtypes.largest_magnitude(x)
+        return max(map(dtypes.largest_magnitude, in_pieces(x)))
 
     def _weights(self, kernel: Any) -> np.ndarray:
         """The kernel as the correlation sees it, with an axis for each of the input's."""

@@ -12,6 +12,7 @@ from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached_by_arguments
 from fastconv.core.devices import involves_gpu
 from fastconv.core.geometry import Geometry, checked_axes, make_geometry
+from fastconv.core.regions import in_pieces
 from fastconv.core.workers import checked_workers
 from fastconv.correlation import Correlation
 from fastconv.omit import Omission
@@ -166,7 +167,8 @@ class Filter:
 
         In N dimensions SciPy takes the larger array for the signal, so its NaN stay local.
         """
-        return bool(np.isfinite(x).all() and (not self._two_d or np.isfinite(kernel).all()))
+        arrays = (x, kernel) if self._two_d else (x,)
+        return all(np.isfinite(piece).all() for array in arrays for piece in in_pieces(array))
 
 
 def _kernel_is_larger(geometry: Geometry, axes: tuple[int, ...]) -> bool:

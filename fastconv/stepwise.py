@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastconv.core import dtypes
-from fastconv.core.arrays import allocate, checked_out
+from fastconv.core.arrays import allocate, checked_out, overlaps
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.regions import Region, slabs
 from fastconv.correlation import TOO_LARGE, find_correlation
@@ -41,7 +41,7 @@ class Stepwise(ABC):
             result = allocate(self.shape, self.dtype, TOO_LARGE)
         else:
             result = checked_out(out, self.shape)
-            if any(isinstance(a, np.ndarray) and np.may_share_memory(out, a) for a in (x, kernel)):
+            if any(isinstance(a, np.ndarray) and overlaps(out, a) for a in (x, kernel)):
                 out[...] = self(x, kernel, None, workers, memo)
                 return out
         memo = {} if memo is None else memo

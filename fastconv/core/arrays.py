@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 _NUMBERS = frozenset("?bBhHiIlLqQefdFD")
 SURELY_FITS = 1 << 26  # bytes; smaller requests are left to the allocator
@@ -78,6 +79,26 @@ def checked_out(out: Any, shape: tuple[int, ...], name: str = "out") -> np.ndarr
     if not out.flags.writeable:
         raise ValueError(f"{name} is read-only; pass a writable array")
     return out
+
+
+def overlaps(out: np.ndarray, array: np.ndarray) -> bool:
+    """Whether writing `out` may change `array`: in memory, or through a file that both map."""
+    if np.may_share_memory(out, array):
+        return True
+    if out.base is None or array.base is None:
+        return False
+    (file, start, stop), (other, first, last) = _bytes_in_file(out), _bytes_in_file(array)
+    return file is not None and file == other and start < last and first < stop
+
+
+def _bytes_in_file(view: np.ndarray) -> tuple[str | None, int, int]:
+    whole = view
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not isinstance(whole, np.memmap) or whole.filename is None:
+        return None, 0, 0
+    (start, stop), origin = byte_bounds(view), byte_bounds(whole)[0] - whole.offset
+    return os.path.realpath(whole.filename), start - origin, stop - origin
 
 
 def contiguous_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

@@ -99,6 +99,13 @@ def join(pieces: Sequence[np.ndarray], lengths: Iterable[Sequence[int]]) -> np.n
     return whole
 
 
+def in_pieces(array: np.ndarray) -> Iterable[np.ndarray]:
+    """Views that cover `array`, for a reduction that Ctrl-C can stop and whose temporaries fit."""
+    if array.size <= SLAB_SAMPLES:
+        return (array,)
+    return (array[region.outputs] for region in slabs(Geometry(map(Axis, array.shape))))
+
+
 @functools.lru_cache(CACHED_SLABS)
 def slabs(geometry: Geometry, samples: int | None = None) -> tuple[Region, ...]:
     """Boxes that cover the outputs, each reading about this many samples, or a few windows."""
