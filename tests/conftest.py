@@ -20,6 +20,3 @@ def thin_slabs(monkeypatch):
     monkeypatch.setattr(regions, "SLAB_SAMPLES", 24)
     monkeypatch.setattr(regions, "LEAST_SLAB", 3)
     monkeypatch.setattr(regions, "LEAST_HALOS", 0)
-    regions.slabs.cache_clear()
-    yield
-    regions.slabs.cache_clear()

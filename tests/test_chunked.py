@@ -1,4 +1,5 @@
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import fastconv
 from fastconv.cpu.threads import Job
 
 da = pytest.importorskip("dask.array")
+chunked = pytest.importorskip("fastconv.chunked")
 BOUNDARIES = ["fill", "wrap", "nearest", "symm", "mirror"]
 
 
@@ -31,7 +33,7 @@ def cases(draw):
         return draw(st.lists(values, min_size=ndim, max_size=ndim))
 
     ndim = draw(st.integers(1, 2))
-    chunks = each(st.lists(st.integers(0, 5), min_size=1, max_size=4).filter(sum).map(tuple))
+    chunks = each(st.lists(st.sampled_from([0, 1, 2, 5, 20]), min_size=1, max_size=4).filter(sum).map(tuple))
     taps, dilation = each(st.integers(1, 6)), each(st.integers(1, 2))
     padding = each(st.tuples(st.integers(-1, 12), st.integers(11, 20)))
     options = {
@@ -45,15 +47,16 @@ def cases(draw):
     return tuple(chunks), taps, options
 
 
-@settings(max_examples=150)
-@given(cases(), st.sampled_from([fastconv.correlate, fastconv.convolve]))
-def test_any_geometry_and_chunking_equals_the_result_in_memory(case, function):
+@settings(max_examples=200)
+@given(cases(), st.sampled_from([fastconv.correlate, fastconv.convolve]), st.booleans())
+def test_any_geometry_and_chunking_equals_the_result_in_memory(case, function, by_seams):
     chunks, taps, options = case
     rng = np.random.default_rng(0)
     x, kernel = rng.random(tuple(map(sum, chunks))), rng.random(taps)
     x[rng.random(x.shape) < 0.05] = np.nan
     lazy = function(da.from_array(x, chunks), kernel, **options)
-    assert_same(lazy, function(x, kernel, **options))
+    with mock.patch.object(chunked, "COPIED_SAMPLES", 0 if by_seams else 10**6):
+        assert_same(lazy, function(x, kernel, **options))
 
 
 @pytest.mark.parametrize("function", [fastconv.correlate2d, fastconv.convolve2d])
@@ -86,7 +89,8 @@ def test_either_array_may_be_lazy_or_the_larger(mode, lazy, sizes, gap):
         ((), (), None),
     ],
 )
-def test_banks_batches_and_arrays_without_axes_or_samples(shape, kernel_shape, axes):
+def test_banks_batches_and_arrays_without_axes_or_samples(shape, kernel_shape, axes, monkeypatch):
+    monkeypatch.setattr(chunked, "COPIED_SAMPLES", 0)
     rng = np.random.default_rng(0)
     x, kernel = rng.random(shape), rng.random(kernel_shape)
     lazy = fastconv.convolve(da.from_array(x, 2), kernel, "same", axes=axes)

@@ -45,9 +45,6 @@ def peak_bytes(call):
 @pytest.fixture
 def small_slabs(monkeypatch):
     monkeypatch.setattr(regions, "SLAB_SAMPLES", 1 << 15)
-    regions.slabs.cache_clear()
-    yield
-    regions.slabs.cache_clear()
 
 
 @pytest.mark.parametrize("name", FILTERS)
@@ -104,7 +101,7 @@ def test_offsets_past_2_to_the_31():
 
 @pytest.mark.parametrize("nan", ["propagate", "omit"])
 @pytest.mark.parametrize("method", CPU_METHODS)
-def test_ctrl_c_ends_a_long_call(method, nan):
+def test_ctrl_c_ends_a_long_call(method, nan, request):
     """Uninterrupted, the call would write 10¹² outputs, and so would never return."""
     x = np.broadcast_to(np.ones(10**6, np.float32), (10**6, 10**6))
     row = np.zeros(10**6, np.float32)
@@ -116,6 +113,9 @@ def test_ctrl_c_ends_a_long_call(method, nan):
             time.sleep(0.01)
         signal.raise_signal(signal.SIGINT)
 
+    # A shell's background jobs start with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     threading.Thread(target=interrupt_once_it_runs, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         same(x, out, method=method, nan=nan)

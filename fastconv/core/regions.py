@@ -106,19 +106,23 @@ def in_pieces(array: np.ndarray) -> Iterable[np.ndarray]:
     return (array[region.outputs] for region in slabs(Geometry(map(Axis, array.shape))))
 
 
-@functools.lru_cache(CACHED_SLABS)
-def slabs(geometry: Geometry, samples: int | None = None) -> tuple[Region, ...]:
+def slabs(geometry: Geometry, samples: int | None = None) -> Iterable[Region]:
     """Boxes that cover the outputs, each reading about this many samples, or a few windows."""
+    return map(Region.of, itertools.product(*_cuts(geometry, samples or SLAB_SAMPLES)))
+
+
+@functools.lru_cache(CACHED_SLABS)
+def _cuts(geometry: Geometry, samples: int) -> list[list[Selection]]:
     if not geometry.outputs:
-        return ()
+        return [[]]
     spans = [axis.outputs * axis.stride + axis.extent - 1 for axis in geometry]
     cuts = []
     for number, axis in enumerate(geometry):
         halo, others = axis.extent - 1, math.prod(spans[:number] + spans[number + 1 :])
-        fitting = (samples or SLAB_SAMPLES) // max(others, 1) - halo
+        fitting = samples // max(others, 1) - halo
         least = LEAST_SLAB + LEAST_HALOS * halo if halo else 1
         longest = max(1, max(fitting, least) // axis.stride)
         length = -(-axis.outputs // -(-axis.outputs // longest))  # near-equal slabs
         spans[number] = length * axis.stride + halo
         cuts.append(cut(axis, [*range(0, axis.outputs, length), axis.outputs]))
-    return tuple(map(Region.of, itertools.product(*cuts)))
+    return cuts

@@ -76,7 +76,7 @@ def run(
 def _lazily(operation: Any, x: Any, weights: Any, workers: int | None) -> Any:
     from fastconv.chunked import filter_chunks
 
-    if not isinstance(operation, Combination):
+    if not isinstance(operation, Combination) or operation.shares_geometry:
         return filter_chunks(operation, x, weights, workers)
     first, *others = (
         filter_chunks(term, x, factors, workers)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -190,6 +190,13 @@ class Combination(Stepwise):
     def __init__(self, request: Request, terms: Sequence[Any], magnitude: bool) -> None:
         super().__init__(terms[0].geometry, request.result)
         self.terms, self._magnitude, self._clip = terms, magnitude, request.clip
+        self.shares_geometry = all(term.geometry == self.geometry for term in terms)
+
+    def on(self, geometry: Geometry) -> Self:
+        """Only for terms that share their geometry."""
+        part = super().on(geometry)
+        part.terms = [term.on(geometry) for term in self.terms]
+        return part
 
     def compute(
         self,
@@ -202,7 +209,7 @@ class Combination(Stepwise):
     ) -> None:
         values = np.empty((len(self.terms), *out.shape), self.terms[0].dtype)
         for number, term in enumerate(self.terms):
-            part = region if term.geometry == self.geometry else region.within(term.geometry)
+            part = region if self.shares_geometry else region.within(term.geometry)
             geometry = part.geometry
             kept = memo.setdefault((number, geometry), {})
             term.on(geometry)(part.samples(x), kernel[number], values[number], workers, kept)

@@ -128,6 +128,15 @@ class TestEachFunction:
         da.utils.assert_eq(lazy, expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("name", ["gaussian_laplace", "gaussian_gradient_magnitude"])
+def test_terms_with_their_own_modes_in_slabs_and_chunks(name, thin_slabs):
+    x, options = TestEachFunction.x, {"sigma": 0.6, "mode": ["wrap", "mirror"]}
+    assert_like_scipy(name, x, options)
+    da = pytest.importorskip("dask.array")
+    lazy = getattr(ndimage, name)(da.from_array(x, 5), **options)
+    da.utils.assert_eq(lazy, getattr(scipy.ndimage, name)(x, **options), atol=1e-12)
+
+
 @pytest.mark.parametrize("name", ["correlate", "convolve", "correlate1d", "convolve1d"])
 @pytest.mark.parametrize("x", [np.float32([1, 2, 3, 4, 5]), np.arange(5) * (1 + 2j)])
 def test_complex_weights(name, x):

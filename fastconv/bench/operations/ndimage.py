@@ -31,6 +31,7 @@ PASSES = {
     "sobel": 2,
     "prewitt": 2,
 }
+TAPS = {"taps": integer(default=3, minimum=3)}
 THREE_TAPS = "laplace", "sobel", "prewitt"
 TRUNCATE = 4  # SciPy's default: a Gaussian has 2·TRUNCATE·sigma + 1 taps
 
@@ -49,7 +50,7 @@ def _arguments(case: Case) -> tuple:
 class Ndimage(Operation):
     name = "ndimage"
     title = "ndimage functions"
-    keys = {"function": choice(*PASSES), "size": shape(2), "taps": integer(3, 3), "dtype": FLOATS}
+    keys = {"function": choice(*PASSES), "size": shape(2), "dtype": FLOATS} | TAPS
     axes = ("size", "function")
 
     def validate(self, case: Case) -> None:
