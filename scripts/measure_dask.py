@@ -42,6 +42,13 @@ def main():
         shape = (options.size, options.size)
         x = da.random.default_rng(0).random(shape, np.float32, chunks=options.chunk).persist()
         wait(x)
+        floor = []
+        for factor in range(-options.repeats, 0):
+            start = time.perf_counter()
+            wait(product := (factor * x).persist())
+            floor.append(time.perf_counter() - start)
+            del product
+        print(f"{'one multiplication':26} Dask alone {statistics.median(floor):.3f} s")
         for label, call in CALLS.items():
             times = {ndimage: [], ndfilters: []}
             for module in times:  # each worker imports and compiles before the clock starts

@@ -33,7 +33,9 @@ def cases(draw):
         return draw(st.lists(values, min_size=ndim, max_size=ndim))
 
     ndim = draw(st.integers(1, 2))
-    chunks = each(st.lists(st.sampled_from([0, 1, 2, 5, 20]), min_size=1, max_size=4).filter(sum).map(tuple))
+    chunks = each(
+        st.lists(st.sampled_from([0, 1, 2, 5, 20]), min_size=1, max_size=4).filter(sum).map(tuple)
+    )
     taps, dilation = each(st.integers(1, 6)), each(st.integers(1, 2))
     padding = each(st.tuples(st.integers(-1, 12), st.integers(11, 20)))
     options = {
