@@ -1,6 +1,7 @@
 """SciPy's ndimage arguments, refused with the exceptions and phrases that its callers expect."""
 
 import numbers
+import operator
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -46,7 +47,10 @@ def checked_axes(axes: Any, ndim: int) -> list[int]:
     if not (np.isscalar(axes) or isinstance(axes, Iterable)):
         raise ValueError(f"axes must be an integer, iterable of integers, or None; got {axes!r}")
     given: Any = axes if is_sequence(axes) else [axes]
-    named = [integer("each of axes", axis) for axis in given]
+    try:
+        named = list(map(operator.index, given))
+    except TypeError as error:
+        raise TypeError(f"axes is {axes!r}, but {error}") from None
     for axis in named:
         if not -ndim <= axis < ndim:
             raise AxisError(f"specified axis: {axis} is out of range for {ndim} dimensions")

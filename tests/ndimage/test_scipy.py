@@ -190,7 +190,7 @@ X, K = np.ones((4, 5)), np.ones((3, 3))
         (lambda m: m.gaussian_filter(X, 1, axes=(0, -2)), "axes must be unique"),
         (lambda m: m.gaussian_filter(X, 1, axes=2), "axis"),
         (lambda m: m.gaussian_filter(X, 1, axes=[2]), "out of range"),
-        (lambda m: m.gaussian_filter(X, 1, axes=[0.5]), "integer"),
+        (lambda m: m.gaussian_filter(X, 1, axes=[0.5]), "cannot be interpreted as an integer"),
         (lambda m: m.gaussian_filter(X * 1j, 1, output=float), "output must have complex dtype"),
         (lambda m: m.gaussian_filter1d(X, -1), "Radius must be a nonnegative integer"),
         (lambda m: m.gaussian_filter1d(X, 0), ""),
