@@ -82,7 +82,7 @@ def execute(
     image = planned[0][0].image
     results = Results(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        input=image.name if image else "a photograph",
+        input=image.name if image else "built-in",
         machine=machine.describe(),
         versions=machine.versions(),
     )

@@ -72,6 +72,27 @@ class Group:
     contests: list[Contest]
     varying: list[str]  # the keys that tell the cases apart; figures run along the first
 
+    @classmethod
+    def of(cls, title: str, contests: list[Contest]) -> "Group":
+        first, *others = contests[0].values
+        varying = [key for key in others if len({c.values.get(key) for c in contests}) > 1]
+        return cls(title, contests, [first, *varying])
+
+    def split(self, fits: Callable[["Group"], bool]) -> list["Group"]:
+        """Parts that each fit a figure: by the key with the fewest values, or else by halves."""
+        if fits(self):
+            return [self]
+        if keys := self.varying[1:]:
+            key = min(keys, key=lambda key: len(self.options(key)))
+            parts = [
+                [contest for contest in self.contests if contest.values.get(key, "") == value]
+                for value in self.options(key)
+            ]
+        else:
+            middle = len(self.contests) // 2
+            parts = [self.contests[:middle], self.contests[middle:]]
+        return [piece for part in parts for piece in Group.of(self.title, part).split(fits)]
+
     @cached_property
     def rows(self) -> list[Row]:
         return [row for contest in self.contests for row in contest.rows]
@@ -155,11 +176,9 @@ def groups(rows: list[Row]) -> list[Group]:
     found = []
     for (suite, operation), cases in nested.items():
         contests = [Contest(sorted(case, key=lambda row: row.time)) for case in cases.values()]
-        first, *others = contests[0].values
-        varying = [key for key in others if len({c.values.get(key) for c in contests}) > 1]
         repeated = sum(name == operation for _, name in nested) > 1
         title = contests[0].rows[0].title + f" ({suite})" * repeated
-        found.append(Group(title, contests, [first, *varying]))
+        found.append(Group.of(title, contests))
     return found
 
 
@@ -228,5 +247,5 @@ def pretty(value: str) -> str:
 def _phrase(key: str, value: str) -> str:
     if noun := {"workers": "thread", "channels": "channel"}.get(key):
         return f"{value} {noun}{'s' * (value != '1')}"
-    plain = key == "size" or not re.match(r"\d", value)
+    plain = key == "size" or not magnitude(value)
     return pretty(value) if plain else f"{key} {pretty(value)}"

@@ -29,6 +29,6 @@ def make_results():
             for size, backends in outcomes.items()
             for backend, outcome in backends.items()
         ]
-        return Results("2027-01-01", "a photograph", {"CPU": "Abacus"}, {"numpy": "2"}, True, rows)
+        return Results("2027-01-01", "built-in", {"CPU": "Abacus"}, {"numpy": "2"}, True, rows)
 
     return make

@@ -29,6 +29,13 @@ def test_the_standing_is_against_each_cases_best_peer(make_results):
     assert (standing.cases, standing.worst, standing.worst_case) == (3, 0.5, "64×64")
 
 
+def test_a_large_group_splits_by_its_keys_and_loses_no_case(make_results):
+    (group,) = groups(make_results(OUTCOMES, kernels=(3, 5)).rows)
+    parts = group.split(lambda part: len(part.contests) <= 2)
+    assert [len(part.contests) for part in parts] == [1, 2, 1, 2]
+    assert [part.setting.split(",")[0] for part in parts] == ["kernel 3×3"] * 2 + ["kernel 5×5"] * 2
+
+
 def test_the_table_ends_with_the_mean_and_the_worst_and_keeps_names_as_text(make_results):
     console = Console(width=120, record=True)
     print_results(console, make_results(OUTCOMES | {8: {"[/x]\x1b[2J": 1.0}}).rows)

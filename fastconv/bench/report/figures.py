@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterator
-from itertools import islice
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,18 +16,27 @@ from ..summary import Contest, Group, by_backend, magnitude, pretty
 from .style import FAINT, INK, MUTED, canvas, colour, ink_on, legend, log_ticks, marker, short
 
 Figures = Iterator[Figure]
-MOST_LINES = 48  # of cases in one figure; the table has them all
-MOST_COLUMNS = 6
+MOST_LINES = 40  # of cases in one figure
+MOST_COLUMNS, MOST_ROWS = 6, 18  # of a map
 
 
 def winners(group: Group) -> Figures:
     """A map over the first key and the others, or a bar for each case where there is no grid."""
     steps, series = group.options(group.varying[0]), group.series()
     gridded = len(steps) <= MOST_COLUMNS and 2 * len(group.contests) >= len(steps) * len(series)
-    if not gridded or len(series) == 1:
-        yield _lead_bars(group)
-        return
-    series = dict(islice(series.items(), MOST_LINES))
+    if gridded and len(series) > 1:
+        return map(_map, group.split(lambda part: len(part.series()) <= MOST_ROWS))
+    return map(_lead_bars, _listable(group))
+
+
+def _listable(group: Group) -> list[Group]:
+    """The cases that have a result, in parts short enough for a line each."""
+    ran = Group.of(group.title, [contest for contest in group.contests if contest.ranked])
+    return ran.split(lambda part: len(part.contests) <= MOST_LINES)
+
+
+def _map(group: Group) -> Figure:
+    steps, series = group.options(group.varying[0]), group.series()
     figure, axes = canvas(group.title, group.setting, 0.5 + 0.54 * len(series))
     for y, contests in enumerate(series.values()):
         for x, contest in enumerate(map(contests.get, steps)):
@@ -38,7 +46,7 @@ def winners(group: Group) -> Figures:
     axes.set_yticks(range(len(series)), map(_stacked, series))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    yield figure
+    return figure
 
 
 def _cell(axes: Axes, x: int, y: int, contest: Contest | None, letters: int) -> None:
@@ -63,7 +71,7 @@ def _nickname(row: Row, letters: int) -> str:
 
 def _lead_bars(group: Group) -> Figure:
     bars = []
-    for contest in group.contests[:MOST_LINES]:
+    for contest in group.contests:
         if (winner := contest.winner) and contest.lead:
             words = f"{units.times(contest.lead)} {short(winner.backend, 18)}"
             bars.append((group.label(contest), winner.backend, contest.lead, words))
@@ -84,7 +92,7 @@ def scaling(group: Group) -> Figures:
     }
     many_stubs = len(steps) < 3 and len(curves) > 4
     if not curves or many_stubs or not all(map(magnitude, steps)):
-        yield _dots(group)
+        yield from map(_dots, _listable(group))
         return
     for label, contests in curves.items():
         present = [step for step in steps if step in contests]
@@ -130,7 +138,7 @@ def _name_in_margin(axes: Axes, ends: dict[str, tuple[float, float]]) -> None:
 
 
 def _dots(group: Group) -> Figure:
-    contests = [contest for contest in group.contests if contest.ranked][:MOST_LINES]
+    contests = group.contests
     backends = by_backend([row for contest in contests for row in contest.ranked])
     height = 0.7 + 0.24 * len(contests) + 0.19 * math.ceil(len(backends) / 3)
     figure, axes = canvas(group.title, group.setting, height)
@@ -141,10 +149,10 @@ def _dots(group: Group) -> Figure:
         axes.plot([row.time for row in rows], y, **_look(backend), ls="", label=short(backend, 20))
     axes.set(xscale="log", xlabel="time (less is better)", ylim=(len(contests) - 0.5, -0.5))
     axes.set_yticks(
-        range(len(contests)), [short(group.label(contest), 52) for contest in contests], size=7.5
+        range(len(contests)), [short(group.label(contest), 46) for contest in contests], size=7.5
     )
     axes.grid(True)
-    log_ticks(axes.xaxis, units.seconds)
+    log_ticks(axes.xaxis, lambda time: units.seconds(time).replace(" ", "\n"))
     legend(figure)
     return figure
 

@@ -49,6 +49,8 @@ LOOKS = {
     "fastconv.winograd": ("#222255", "X"),
     "opencv": ("#D55E00", "o"),
     "torch": ("#CC79A7", "s"),
+    "torch.packed": ("#AA4499", "^"),
+    "cupy": ("#117733", "X"),
     "scipy": ("#E69F00", "^"),
     "scipy.ndimage": ("#997700", "v"),
     "scipy.fftconvolve": ("#DDCC77", "D"),
@@ -57,7 +59,7 @@ LOOKS = {
     "onnxruntime": ("#117733", "D"),
     "textbook": ("#888888", "h"),
 }
-SPARE_COLOURS = "#882255", "#000000", "#AA4499", "#CC6677", "#117733"
+SPARE_COLOURS = "#882255", "#000000", "#CC6677", "#EE3377"
 SPARE_MARKERS = "*", "p", "<", ">", "d"
 
 
