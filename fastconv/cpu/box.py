@@ -21,7 +21,7 @@ from fastconv.cpu.native import Pointer, Real, Scratch, inline, routine
 from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, muladd, store
 
 STRIP = 4  # vectors
-MAX_HEIGHT = 1024  # a prefix sum of n terms can lose n/2 eps
+MAX_HEIGHT = 1800  # a prefix sum of n terms can lose n/2 eps, of the 1000 allowed
 DOWN_OPERATIONS, LOAD_OPERATIONS, STORE_OPERATIONS = 12, 1.6, 3  # in FMAs' worth of time
 
 

@@ -95,10 +95,10 @@ def chain(request: Request, passes: Sequence[Pass]) -> Design:
 
 def _folded(step: Pass) -> Pass:
     """The pass with its taps added together where they always read the same sample."""
-    axis = step.axis
-    size, offsets = axis.size, np.arange(axis.taps) - axis.before
+    axis, size = step.axis, step.axis.size
     if not 0 < 2 * size < axis.taps - 1:
         return step
+    offsets = np.arange(axis.taps) - axis.before
     periods = {WRAP: size, SYMM: 2 * size, MIRROR: max(1, 2 * size - 2)}
     period = periods.get(axis.boundary)
     offsets = (

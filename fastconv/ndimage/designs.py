@@ -1,5 +1,6 @@
 """Each ndimage filter as a `Design`, from its options alone."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,11 @@ def _average(request: Request, passes: list[Pass]) -> Design:
     return chain(request._replace(clip=request.clip or fits), passes)
 
 
+@functools.lru_cache(4)  # the axes and terms of one call mostly share them
+def _gaussian_weights(sigma: float, order: int, radius: int) -> np.ndarray:
+    return kernels.gaussian(sigma, 1, order=order, radius=radius)
+
+
 def _gaussian_pass(
     request: Request, number: int, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any
 ) -> Pass:
@@ -101,7 +107,7 @@ def _gaussian_pass(
         raise ValueError(f"order must be non-negative, not {order}")
     if sigma == 0:
         raise ZeroDivisionError("sigma is 0; gaussian_filter takes that to leave an axis alone")
-    return _pass(request, number, kernels.gaussian(abs(sigma), 1, order=order, radius=radius), mode)
+    return _pass(request, number, _gaussian_weights(abs(sigma), int(order), radius), mode)
 
 
 def gaussian_line(
