@@ -16,11 +16,14 @@ import numpy as np
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import tiles
 from fastconv.cpu.boxes import Loop, box_job, column_granule
-from fastconv.cpu.grid import Grid, Window, row_pitch
+from fastconv.cpu.grid import Grid, Window, round_up, row_pitch
 from fastconv.cpu.native import Pointer, Real, Scratch, inline, routine
-from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, muladd, store
+from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, muladd, prefetch, store
 
 STRIP = 4  # vectors
+LINE_BYTES = 8 << 10  # a row's passes across stay in L1
+SUFFIX_BYTES = 192 << 10  # and a block's suffix sums in L2, beside its samples
+LEAST_ROWS, LEAST_OUTPUTS = 16, 4096  # in a box, to be worth a task
 MAX_HEIGHT = 1800  # a prefix sum of n terms can lose n/2 eps, of the 1000 allowed
 DOWN_OPERATIONS, LOAD_OPERATIONS, STORE_OPERATIONS = 12, 1.6, 3  # in FMAs' worth of time
 
@@ -77,10 +80,13 @@ def _add_ends(
 
 
 @inline
-def _add_across(windows: _Windows, step: _Sum, target: Pointer, count: int) -> None:
+def _add_across(windows: _Windows, step: _Sum, target: Pointer, ahead: Pointer, count: int) -> None:
+    """Fetches the row at `ahead` meanwhile, since these passes leave the memory idle."""
     strip, lines = STRIP * lanes(target), windows.lines
     for left in range(0, count, strip):
         at = left if left < count - strip else count - strip
+        prefetch(ahead + at)
+        prefetch(ahead + (at + strip // 2))
         total = load_strip(lines + (at + windows.offsets[step.first]), STRIP)
         for term in range(step.first + 1, step.stop):
             total = add(total, load_strip(lines + (at + windows.offsets[term]), STRIP))
@@ -118,12 +124,17 @@ def sum_windows(
                 samples, new = middle + i * windows.row_pitch, windows.prefixes + (i & 1) * pitch
                 result = sums + (plane * plane_pitch + (top + i) * row_pitch)
                 line = windows.lines if windows.sum_count else result
-                _add_ends(samples, scale, old, new, zeros + (height - 1 - i) * pitch, line, wide)
+                if height == 1:
+                    _add_row(samples, scale, zeros, line, wide)
+                else:
+                    suffix = zeros + (height - 1 - i) * pitch
+                    _add_ends(samples, scale, old, new, suffix, line, wide)
                 old = new
                 for number in range(windows.sum_count):
                     step = windows.sums[number]
                     target = line + step.target if number < windows.sum_count - 1 else result
-                    _add_across(windows, step, target, columns + step.beyond)
+                    ahead = result if number else samples + windows.row_pitch
+                    _add_across(windows, step, target, ahead, columns + step.beyond)
     return 0
 
 
@@ -194,13 +205,19 @@ def cost(problem: Problem) -> float:
     return tiles.seconds(grid, DOWN_OPERATIONS + across)
 
 
+def _box(grid: Grid, samples: int) -> tuple[int, int, int]:
+    """Whole blocks of rows, as wide as the caches allow but always a few windows wide."""
+    height, width = (dimension.axis.taps for dimension in grid.dimensions[-2:])
+    planes, rows, columns = grid.shape
+    line = min(LINE_BYTES, SUFFIX_BYTES // height) // grid.problem.compute.itemsize
+    widest = max(column_granule(grid, max(line, samples)), 4 * width)
+    across = round_up(-(-columns // -(-columns // widest)), column_granule(grid, samples))
+    down = min(rows, round_up(max(2 * height, LEAST_ROWS), height))
+    return min(planes, -(-LEAST_OUTPUTS // (down * across))), down, across
+
+
 def prepare(problem: Problem) -> Runner:
     grid, seconds, samples = Grid(problem), cost(problem), STRIP * lanes_of(problem.compute)
-    height, width = (dimension.axis.taps for dimension in grid.dimensions[-2:])
-    # Smaller boxes would spend most of their time on the halo.
-    least = column_granule(grid, samples)
-    least *= -(-min(4 * width, grid.shape[2]) // least)
-    box = grid.choose_box((1, min(2 * height - 1, grid.shape[1]), least), seconds)
     address = sum_windows.compile(Real=problem.compute)
     loop = Loop(address, lambda layout: _settings(problem, layout), (1, samples))
-    return Runner(box_job(grid, box, loop, seconds))
+    return Runner(box_job(grid, _box(grid, samples), loop, seconds))

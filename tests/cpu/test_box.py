@@ -30,12 +30,13 @@ def box_runs(monkeypatch):
         ((40, 50, 3), (12, 16, 1)),
         ((3, 20, 90), (1, 9, 25)),
         ((200, 2), (40, 1)),
+        ((9, 2500), (3, 5)),
     ],
 )
 def test_each_mean_is_of_its_own_window(shape, size):
     x = np.random.default_rng(0).standard_normal(shape).astype(np.float32)
     x.flat[[7, x.size // 2, -9]] = np.nan, 3e38, np.inf
-    y = ndimage.uniform_filter(x, size, mode="constant", cval=2)
+    y = ndimage.uniform_filter(x, size, mode="constant", cval=2, method="separable")
     assert_correlation(y, x, np.full(size, 1 / np.prod(size)), "same", fillvalue=2)
 
 
@@ -43,7 +44,14 @@ def test_every_width():
     x = np.random.default_rng(0).random((2, 150))
     for width in range(2, 140):
         expected = [np.convolve(row, np.ones(width) / width, "same") for row in x]
-        np.testing.assert_allclose(ndimage.uniform_filter1d(x, width, mode="constant"), expected)
+        y = ndimage.uniform_filter1d(x, width, mode="constant", method="separable")
+        np.testing.assert_allclose(y, expected)
+
+
+def test_the_tallest_window_of_equal_terms_keeps_the_bound():
+    x = np.tile(np.linspace(1, 2, 64, dtype=np.float32), (box.MAX_HEIGHT, 1))
+    y = ndimage.uniform_filter1d(x, box.MAX_HEIGHT, axis=0, method="separable")
+    np.testing.assert_allclose(y, x, rtol=1000 * np.finfo(np.float32).eps)
 
 
 def test_the_same_bits_with_any_number_of_workers():

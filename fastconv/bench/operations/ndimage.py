@@ -65,7 +65,8 @@ class Ndimage(Operation):
     def work(self, case: Case) -> Work:
         pixels, taps = int(np.prod(case["size"])), case["taps"]
         nbytes = pixels * np.dtype(case["dtype"]).itemsize
-        return Work(2 * pixels * taps * (PASSES[case["function"]] or taps), nbytes, nbytes)
+        flops = 3 if case["function"].startswith("uniform") else 2 * taps  # an output, in a pass
+        return Work(pixels * flops * (PASSES[case["function"]] or taps), nbytes, nbytes)
 
     def inputs(self, case: Case) -> Inputs:
         x = images.picture(case.image, case["size"], case["dtype"])
