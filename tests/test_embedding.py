@@ -50,15 +50,17 @@ def test_concurrent_callers_share_the_workers():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_has_workers_of_its_own():
     script = """
-import os, sys, threading
+import os, threading
+from fastconv.cpu.pool import shared_pool
 check()
 stop = threading.Event()
 busy = threading.Thread(target=lambda: [check() for _ in iter(stop.is_set, True)])
 busy.start()
 for _ in range(5):
     if not (child := os.fork()):
+        inherited = shared_pool().threads
         check()
-        os._exit(0 if any(t.name == "fastconv-1" for t in threading.enumerate()) else 3)
+        os._exit(0 if (inherited, shared_pool().threads) == (0, 1) else 3)
     assert os.waitpid(child, 0)[1] == 0
 stop.set()
 """
@@ -68,13 +70,24 @@ stop.set()
 def test_a_call_runs_where_no_thread_can_start():
     refuse = """
 import threading
-def refuse(self):
-    raise RuntimeError("can't start new thread")
-threading.Thread.start = refuse
+threading.stack_size(1 << 60)
 check()
 check()
 """
     succeeds(CALL + refuse)
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux's list of threads")
+def test_workers_are_no_python_threads():
+    # A program that joins all its threads would wait for ever, and so would one under gevent.
+    script = """
+import os, threading
+before = len(os.listdir("/proc/self/task"))
+check()
+assert len(os.listdir("/proc/self/task")) == before + 1
+assert threading.enumerate() == [threading.main_thread()]
+"""
+    succeeds(CALL + script)
 
 
 def test_import_loads_no_peer_and_a_call_changes_no_setting():

@@ -1,17 +1,16 @@
 """The worker threads, and the machine code in which they and their callers share out tasks.
 
-Workers never return to the interpreter. Each spins on its mailbox for about 0.1 ms after a job,
-so that a run of short calls pays under a microsecond for each hand-off, and then sleeps on a
-lock. A caller hires whichever workers are free, takes a share itself, and withdraws the offers
-that nobody picked up: it never waits for a thread that has not started.
+Workers are native threads that the interpreter never sees, so nothing can wait to join them or
+turn them into greenlets. Each spins on its mailbox for about 0.1 ms after a job, so that a run of
+short calls pays under a microsecond for each hand-off, and then sleeps on a lock. A caller hires
+whichever workers are free, takes a share itself, and withdraws the offers that nobody picked up:
+it never waits for a thread that has not started.
 """
 
-import contextlib
 import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -32,8 +31,9 @@ POOL, WORK, TASK, RECORD_WORDS, PATCHES, AREA_BYTES, HEADER_WORDS = range(7)
 # The words of a post, which opens each thread's part of the scratch memory.
 NEXT, STOP, FINISHED, STATUS, SEAT, SEATS, JOB, OPERANDS, HIRED = range(9)
 POST_BYTES = 2 * CACHE_LINE
-# The pool's own words; one line for each worker follows, its mailbox and then its lock.
+# The pool's own words, and those of each worker's line after them.
 THREADS, ACQUIRE, RELEASE, ALWAYS_LOCKED = range(4)
+MAILBOX, LOCK, OWN_POOL, OWN_WORK = range(4)
 IDLE, ASLEEP, BUSY = range(3)  # any other value in a mailbox is the address of a post
 
 # CPython's and NumPy's stable layouts: a tuple's items, and an array's data.
@@ -94,7 +94,7 @@ def _lead(job: int, operands: int, first: int, stop: int, seats: int) -> int:
             post[HIRED] = worker
             hired += 1
             if state == ASLEEP:
-                call(pool[RELEASE], mailbox[1])
+                call(pool[RELEASE], mailbox[LOCK])
         worker += 1
     status = call(words_at(job)[WORK], address_of(posts))
     for seat in range(hired):
@@ -111,9 +111,10 @@ def _lead(job: int, operands: int, first: int, stop: int, seats: int) -> int:
 
 
 @routine
-def _serve(pool_address: int, work: int, worker: int) -> int:
-    pool = words_at(pool_address)
-    mailbox, spins = pool + worker * LINE, 0
+def _serve(line: int) -> int:
+    """The whole life of a worker."""
+    mailbox = words_at(line)
+    pool, work, spins = words_at(mailbox[OWN_POOL]), mailbox[OWN_WORK], 0
     while pool[THREADS]:
         state = atomic_load(mailbox)
         if state > BUSY and replace_if(mailbox, state, BUSY):
@@ -123,7 +124,7 @@ def _serve(pool_address: int, work: int, worker: int) -> int:
             fetch_add(post + FINISHED, 1)
             spins = 0
         elif spins > SPINS and replace_if(mailbox, IDLE, ASLEEP):
-            call(pool[ACQUIRE], mailbox[1], -1, 0)
+            call(pool[ACQUIRE], mailbox[LOCK], -1, 0)
             spins = 0
         else:
             pause()
@@ -135,11 +136,6 @@ def _c_function(name: str, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(ctypes.c_void_p, *arguments)((name, ctypes.pythonapi))
 
 
-def _entry(address: int, arguments: int) -> Callable[..., int]:
-    """A routine of int arguments as a Python function that releases the GIL."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)(address)
-
-
 class Pool:
     """The process's one pool. Its locks are CPython's: portable, and usable without the GIL."""
 
@@ -149,8 +145,8 @@ class Pool:
         memory = _c_function("PyMem_RawMalloc", ctypes.c_size_t)(8 * words + CACHE_LINE)
         self._address = whole_lines(memory)
         self._words: Any = (ctypes.c_int64 * words).from_address(self._address)
-        self._work, self._serve = _work.compile(), _entry(_serve.compile(), 3)
-        self.lead = _entry(_lead.compile(), 5)
+        self._work, self._serve = _work.compile(), _serve.compile()
+        self.lead = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(_lead.compile())  # releases the GIL
         self._empty()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._empty)
@@ -169,15 +165,14 @@ class Pool:
         return lock
 
     def grow(self, threads: int) -> None:
-        # Where the system allows no more threads, callers do the work themselves.
-        with self._growing, contextlib.suppress(RuntimeError):
+        start = _c_function("PyThread_start_new_thread", ctypes.c_void_p, ctypes.c_void_p)
+        with self._growing:
             for worker in range(self.threads + 1, threads + 1):
-                self._words[worker * LINE : worker * LINE + 2] = [IDLE, self._held_lock()]
+                line = [IDLE, self._held_lock(), self._address, self._work]
+                self._words[worker * LINE : worker * LINE + len(line)] = line
                 self._words[THREADS] = self.threads = worker
-                arguments = self._address, self._work, worker
-                threading.Thread(
-                    None, self._serve, f"fastconv-{worker}", arguments, daemon=True
-                ).start()
+                # If the system refuses the thread, callers just withdraw their offers to it.
+                start(self._serve, self._address + worker * CACHE_LINE)
 
     def job_words(self, task: int, layout: Layout) -> np.ndarray:
         header = [self._address, self._work, task]
