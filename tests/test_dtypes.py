@@ -137,3 +137,17 @@ def test_a_float_kernel_factors_only_if_every_weight_does(dtype):
         kernel[0, 1] = wrong
         with pytest.raises(ValueError, match="outer product"):
             correlate2d(x, kernel, method="separable")
+
+
+@each_method
+@pytest.mark.parametrize("kernel_shape", [(15, 15), (5, 3, 7)])
+def test_a_mean_of_huge_samples_does_not_overflow_on_the_way(method, kernel_shape):
+    x = np.full(np.add(kernel_shape, 50), -3.4e38, np.float32)  # the "no data" of many rasters
+    kernel = np.full(kernel_shape, 1 / np.prod(kernel_shape), np.float32)
+    np.testing.assert_allclose(correlate(x, kernel, "valid", method), x.flat[0], rtol=1e-4)
+
+
+@pytest.mark.parametrize("line", [np.float64([1e100, 2e100]), np.float32([1, 0.5, 1e-25])])
+def test_a_kernel_of_extreme_weights_factors(line):
+    kernel, x = np.outer(line, line), np.eye(4, dtype=line.dtype)
+    assert_correlation(correlate2d(x, kernel, method="separable"), x, kernel)

@@ -12,7 +12,8 @@ def may_factor(kernel: np.ndarray) -> bool:
     """Rejects most kernels within a microsecond, by one minor of their corners."""
     row = kernel.size // next(taps for taps in kernel.shape if taps > 1)
     diagonal, other = kernel.item(0) * kernel.item(-1), kernel.item(row - 1) * kernel.item(-row)
-    return abs(diagonal - other) <= 1e-4 * abs(other) + 1e-60
+    # A corner may have underflowed in float32, and products that overflow decide nothing.
+    return not abs(diagonal - other) > 1e-4 * abs(other) + 1e-40
 
 
 def integer_factors(weights: np.ndarray) -> np.ndarray | None:

@@ -26,20 +26,30 @@ class _Search(NamedTuple):
 
 @routine
 def _find(job: Pointer[_Search], _: int) -> int:
-    """Take the lines through the largest weight; 1 if their product is not the kernel."""
+    """Take the lines through the largest weight; 1 if their product is not the kernel.
+
+    Every factor but the last is scaled to Σ|f| ≤ 1, so that its pass cannot overflow where the
+    whole sum does not. Powers of two keep that scaling exact.
+    """
     search = job[0]
     weights, width = search.weights, search.shape[search.ndim - 1]
     pivot = 0
     for i in range(search.size):
         pivot = i if abs(weights[i]) > abs(weights[pivot]) else pivot
-    step, line = search.size, search.factors
+    step, line, gain = search.size, search.factors, 1.0
     for axis in range(search.ndim):
         taps = search.shape[axis]
         step //= taps
         first = weights + (pivot - pivot // step % taps * step)
+        divisor, multiplier = 1.0, gain
+        if axis + 1 < search.ndim and weights[pivot] != 0:
+            divisor, multiplier, magnitude = weights[pivot], 1.0, 0.0
+            for tap in range(taps):
+                magnitude += abs(first[tap * step] / divisor)
+            while magnitude * multiplier > 1:
+                multiplier, gain = multiplier / 2, gain * 2
         for tap in range(taps):
-            scaled = axis + 1 < search.ndim and weights[pivot] != 0
-            line[tap] = first[tap * step] / weights[pivot] if scaled else first[tap * step]
+            line[tap] = first[tap * step] / divisor * multiplier
         line += taps
     line[0] = 1
     last, differs = line - width, False
