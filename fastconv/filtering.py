@@ -18,6 +18,7 @@ from fastconv.correlation import Correlation
 from fastconv.omit import Omission
 
 Shape = tuple[int, ...]
+SPARED_PRODUCTS = 8000  # take as long as the box that each kernel of a bank needs for itself
 
 
 class Options(NamedTuple):
@@ -115,7 +116,14 @@ class Filter:
             self.shape = self._exchanged.shape
         is_plain = self._exchanged is None and self._order is None
         self.apply = self._plain.__call__ if is_plain else self._rearrange
+        if not shape:
+            self.apply = self._to_scalar
         self.is_one_correlation = self._exchanged is None and type(self._plain) is self.correlation
+
+    def _to_scalar(self, x: Any, kernel: Any, out: Any, *others: Any) -> Any:
+        """As in SciPy, two numbers give a number."""
+        result = self._plain(x, kernel, out, *others)
+        return result[()] if out is None and isinstance(result, np.ndarray) else result
 
     def _rearrange(
         self,
@@ -196,9 +204,13 @@ def _middle_of_full(geometry: Geometry) -> Geometry:
 
 def _exchange_pays(plain: Correlation, axes: tuple[int, ...]) -> bool:
     """A kernel larger than the input would spend most of its taps on the zeros around it."""
-    filtered = [plain.geometry[number] for number in axes]
+    geometry = plain.geometry
+    filtered = [geometry[number] for number in axes]
+    samples, outputs = math.prod(a.size for a in filtered), math.prod(a.outputs for a in filtered)
+    becomes_bank = outputs < geometry.outputs and not geometry.is_bank  # a batch of inputs does
     return (
-        0 < math.prod(axis.size for axis in filtered) < plain.geometry.taps
+        0 < samples < geometry.taps
+        and not (becomes_bank and (geometry.taps - samples) * outputs < SPARED_PRODUCTS)
         and plain.fill == 0
         and (plain.method != "separable" or sum(axis.size > 1 for axis in filtered) < 2)
         and all(axis.boundary == FILL and axis.dilation == 1 for axis in filtered)
@@ -217,7 +229,10 @@ def load_gpu(package: str = "fastconv") -> Any:
 
 def result_dtype_for(out: Any, dtype: Any) -> Any:
     """`dtype=`, or failing that the dtype of `out=`."""
-    written = getattr(out, "dtype", dtype)
+    written = getattr(out, "dtype", None)
+    if not isinstance(written, np.dtype):
+        return dtype  # `checked_out` refuses it
+    checked_dtype("out", written)
     if dtype is not None and checked_dtype("dtype", dtype) != written:
         raise TypeError(f"out has dtype {written}, but dtype={np.dtype(dtype)} was asked for")
     return written

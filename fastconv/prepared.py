@@ -1,5 +1,6 @@
 """`Plan`: a correlation prepared once and applied many times."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -49,13 +50,13 @@ class Plan:
         if is_on_gpu(kernel):
             kernel = load_gpu().to_host(load_gpu().take_array("kernel", kernel))
         self._kernel = as_array("kernel", kernel).copy()
+        checked_dtype("kernel", self._kernel.dtype)
         self.input_shape = checked_shape("input_shape", input_shape)
         self.input_dtype = checked_dtype("input_dtype", input_dtype)
         self._workers, self._device = checked_workers(workers), checked_device(device)
         function = "convolve" if flip else "correlate"
-        self._options = Options(
-            function, mode, method, boundary, fillvalue, stride, dilation, axes, nan, dtype, clip
-        )
+        options = mode, method, boundary, fillvalue, stride, dilation, axes, nan, dtype, clip
+        self._options = Options(function, *copy.deepcopy(options))  # the caller's lists may change
         self._filter = self._find(dtype, device)
         self._gpu_filter: Any = None
         self._filter.check_kernel(self._kernel)
@@ -76,7 +77,9 @@ class Plan:
                 return self._call_with_gpu(x, out)
             x = as_operand("x", x, self._options.nan == "omit")
             lazy = is_lazy(x)
-        if x.shape != self.input_shape or x.dtype != self.input_dtype:
+        if x.shape != self.input_shape or (
+            x.dtype != self.input_dtype and x.dtype.newbyteorder() != self.input_dtype
+        ):
             raise self._mismatch(x)
         if lazy:
             return self._filter.lazily(x, self._kernel, out, self._workers)

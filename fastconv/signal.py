@@ -185,6 +185,8 @@ def fftconvolve(
         )
     if not (x.size and kernel.size):
         return np.array([])
+    if not (isinstance(mode, str) and mode in ("full", "same", "valid")):
+        raise ValueError(f"acceptable mode flags are 'valid', 'same', or 'full'; mode is {mode!r}")
     named = checked_axes(axes, x.ndim)
     # SciPy multiplies along an axis on which either array has one sample, whatever the mode.
     transformed = [axis for axis in named if 1 not in (x.shape[axis], kernel.shape[axis])]

@@ -56,3 +56,19 @@ def test_another_input_is_refused():
         plan(X.astype(float))
     with pytest.raises(ValueError, match="input_shape must be at least 0"):
         Plan(KERNEL, (3, -1), float)
+    with pytest.raises(TypeError, match="kernel has dtype object"):
+        Plan(KERNEL.astype(object), X.shape, float)
+
+
+@pytest.mark.parametrize("nan", ["propagate", "omit"])
+def test_either_byte_order_is_accepted(nan):
+    plan, x = Plan(KERNEL, X.shape, X.dtype, nan=nan), np.where(X > 2, np.nan, X)
+    for _ in range(2):
+        assert_array_equal(plan(x.astype(x.dtype.newbyteorder())), plan(x), strict=True)
+
+
+def test_a_plan_keeps_its_options_when_the_callers_lists_change():
+    boundary = ["wrap", "mirror"]
+    plan = Plan(KERNEL, X.shape, X.dtype, boundary=boundary)
+    boundary[0] = "fill"
+    assert_array_equal(pickle.loads(pickle.dumps(plan))(X), plan(X))

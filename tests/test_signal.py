@@ -2,10 +2,12 @@
 
 import itertools
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.signal
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastconv
@@ -94,6 +96,31 @@ def test_fftconvolve_has_scipys_dtypes(dtypes):
     x, kernel = (np.ones(4, dtype) for dtype in dtypes)
     assert fastconv.fftconvolve(x, kernel).dtype == scipy.signal.fftconvolve(x, kernel).dtype
     assert fastconv.fftconvolve(x[:0], kernel).shape == (0,)
+
+
+def test_fftconvolve_refuses_a_mode_in_scipys_words():
+    with pytest.raises(ValueError, match="acceptable mode flags are 'valid', 'same', or 'full'"):
+        fastconv.fftconvolve([1], [2], "chips")
+
+
+def test_two_numbers_give_a_number():
+    assert type(convolve(2.0, 3.0)) is type(scipy.signal.convolve(2.0, 3.0))
+    out = np.empty(())
+    assert convolve(2.0, 3.0, out=out) is out
+    assert out == 6
+
+
+@pytest.mark.parametrize(
+    "fill", [2, np.longdouble(2), np.float16([[2]]), [np.array(2)], np.int8(2)]
+)
+def test_any_one_number_is_a_fill_value(fill):
+    assert convolve([1], [1, 10], fillvalue=fill).tolist() == [21, 12]
+
+
+@pytest.mark.parametrize("taps", [5, 200])
+def test_a_batch_of_inputs_shorter_than_the_kernel(taps):
+    x, kernel = (random_array(np.random.default_rng(4), s, float) for s in ((9, 3), (taps,)))
+    assert_correlation(correlate(x, kernel, axes=1), x, kernel, axes=1)
 
 
 def test_a_separable_kernel_may_be_larger_than_the_input():
@@ -205,6 +232,9 @@ ONES = np.ones((3, 3))
         ({"in1": ONES.astype(object)}, TypeError, "in1 has dtype object.*astype"),
         ({"in2": [["a"]]}, TypeError, "in2 has dtype"),
         ({"in1": np.ma.masked_equal(ONES, 1)}, TypeError, "in1 has masked samples"),
+        ({"in1": list(np.ma.masked_equal(ONES, 1))}, TypeError, "in1 has masked samples"),
+        ({"in1": scipy.sparse.csr_array(ONES)}, TypeError, "in1 must be a dense array.*toarray"),
+        ({"in2": None}, TypeError, "in2 must be a dense array, not NoneType"),
         ({"in1": np.ones((0, 3)), "boundary": "wrap"}, ValueError, "axis 0 of the input is empty"),
         ({"mode": "middle"}, ValueError, "Acceptable mode flags.*'middle'"),
         ({"mode": [(-2, -2), (0, 0)]}, ValueError, "leaves axis 0 shorter than the kernel"),
@@ -222,6 +252,12 @@ ONES = np.ones((3, 3))
         ({"fillvalue": [1, 2]}, ValueError, "`fillvalue` must be scalar"),
         ({"fillvalue": []}, ValueError, "`fillvalue` cannot be an empty array"),
         ({"fillvalue": "a"}, ValueError, "`fillvalue` must be a number"),
+        ({"fillvalue": np.ma.masked}, ValueError, "`fillvalue` must be a number"),
+        ({"fillvalue": [[1], [2, 3]]}, ValueError, "`fillvalue` must be scalar"),
+        ({"fillvalue": 10**400}, ValueError, "could not cast `fillvalue` directly"),
+        ({"dtype": object}, TypeError, "dtype is object.*pass np.float64"),
+        ({"out": np.ones((5, 5), object)}, TypeError, "out has dtype object"),
+        ({"out": SimpleNamespace(dtype="a tensor's")}, TypeError, "out must be a NumPy array"),
         ({"fillvalue": 1j}, ValueError, "could not cast `fillvalue` directly"),
         ({"dtype": "real"}, TypeError, "dtype must be a NumPy dtype"),
         ({"in2": ONES * 1j, "dtype": float}, TypeError, "the result is complex"),
@@ -249,6 +285,7 @@ def test_bad_input_names_its_cause(arguments, error, phrase):
         ({"dilation": (1, -1)}, ValueError, "dilation must be at least 1"),
         ({"axes": 2}, ValueError, "axes exceeds dimensionality"),
         ({"axes": (0, -2)}, ValueError, "all axes must be unique"),
+        ({"axes": [1.5]}, ValueError, "axes must be a scalar or iterable of integers"),
         ({"axes": ()}, ValueError, "axes cannot be empty"),
         ({"in2": np.ones((2, 2)), "axes": 1}, ValueError, "incompatible shapes"),
         ({"nan": "skip"}, ValueError, "nan must be"),

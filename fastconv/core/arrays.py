@@ -6,6 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -21,30 +22,44 @@ FRESH_BYTES = 32 << 20  # glibc maps new pages for every block this large
 def checked_dtype(name: str, dtype: Any) -> np.dtype:
     try:
         checked = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError):
         raise TypeError(f"{name} must be a NumPy dtype such as np.float32, not {dtype!r}") from None
     if checked.char not in _NUMBERS:
-        cast = "complex128" if checked.kind == "c" else "float64"
+        usable = "np.complex128" if checked.kind == "c" else "np.float64"
+        found, remedy = "has dtype", f"cast it, for example with .astype({usable})"
+        if name.endswith("dtype"):
+            found, remedy = "is", f"pass {usable}, for example"
         raise TypeError(
-            f"{name} has dtype {checked}, but must be bool, integer, float or complex of up to "
-            f"double precision: cast it, for example with .astype(np.{cast})"
+            f"{name} {found} {checked}, but must be bool, integer, float or complex of up to "
+            f"double precision: {remedy}"
         )
     return checked
+
+
+def _has_masked_samples(value: Any, ndim: int) -> bool:
+    """NumPy drops the masks of the rows in a list, too."""
+    if ndim > 1 and isinstance(value, list | tuple):
+        return any(_has_masked_samples(row, ndim - 1) for row in value)
+    return isinstance(value, np.ndarray) and np.ma.is_masked(value)
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
     """`value` as a plain array, without a copy where it is one."""
     if type(value) is np.ndarray:
         return value
-    if np.ma.is_masked(value):
-        raise TypeError(
-            f"{name} has masked samples: fill them with .filled(), or leave an input's out with "
-            "correlate(..., nan='omit')"
-        )
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if _has_masked_samples(value, array.ndim):
+        raise TypeError(
+            f"{name} has masked samples: fill them with .filled(), or leave an input's out by "
+            "passing one masked array to correlate(..., nan='omit')"
+        )
+    if array.ndim == 0 and array.item() is value and not isinstance(value, Number | str):
+        remedy = ": pass its .toarray()" if hasattr(value, "toarray") else ""
+        raise TypeError(f"{name} must be a dense array, not {type(value).__name__}{remedy}")
+    return array
 
 
 def is_lazy(value: Any) -> bool:

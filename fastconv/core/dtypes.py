@@ -1,6 +1,7 @@
 """Which dtype a result has, and which one its sums are kept in."""
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def checked_fill(
     dtype_argument: str = "dtype",
 ) -> complex:
     """The fill value as a Python number: an int wherever sums of integers stay exact with it."""
-    array = np.asarray(value)
+    array = np.asanyarray(value, object)
     if array.size != 1:
         problem = (
             "must be scalar or an array with one element"
@@ -85,7 +86,9 @@ def checked_fill(
         )
         raise ValueError(f"`{name}` {problem}; got {value!r}")
     number = array.item()
-    if not isinstance(number, int | float | complex):
+    if isinstance(number, np.generic | np.ndarray):
+        number = complex(number) if number.dtype.kind in "fc" else number.item()
+    if np.ma.is_masked(array) or not isinstance(number, int | float | complex):
         raise ValueError(f"`{name}` must be a number, not {value!r}")
     refusal = f"could not cast `{name}` directly to the output type: {result} cannot hold {value!r}"
     if number.imag:
@@ -93,6 +96,8 @@ def checked_fill(
             raise ValueError(f"{refusal}; pass a complex dtype=")
         return number
     real = number.real
+    if isinstance(real, int) and abs(real) > sys.float_info.max:
+        raise ValueError(refusal)
     whole = isinstance(real, int) or real.is_integer()
     if exact and is_integer(result):
         low, high = integer_range(result)

@@ -9,7 +9,7 @@ from fastconv.core.boundary import FILL, NEAREST, boundary_code
 
 Mode: TypeAlias = str | Sequence[Sequence[int]]
 PerAxis: TypeAlias = int | Sequence[int]
-MAX_REACH = 2**48  # keeps every position, times a stride in bytes, far inside int64
+MAX_REACH = 2**48  # keeps every position far inside int64
 
 
 class Axis(NamedTuple):
@@ -123,7 +123,10 @@ def checked_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     """Distinct non-negative axes in the order given; all of them for None."""
     if axes is None:
         return tuple(range(ndim))
-    named = [integer("each of axes", axis) for axis in (axes if _is_sequence(axes) else (axes,))]
+    try:
+        named = list(map(operator.index, axes if _is_sequence(axes) else (axes,)))
+    except TypeError:
+        raise ValueError(f"axes must be a scalar or iterable of integers, not {axes!r}") from None
     if not named:
         raise ValueError("when provided, axes cannot be empty")
     if not all(-ndim <= axis < ndim for axis in named):

@@ -27,8 +27,8 @@ def overflow(status: int, result: np.dtype, dtype_argument: str = "dtype") -> Ov
 class Problem(NamedTuple):
     """A real correlation between two arrays, described without their contents.
 
-    A method reads `source`, sums in `compute` (float32, float64, int16 or int64) and writes `result`,
-    rounded to nearest and range-checked if that is an integer dtype. Strides are in bytes.
+    A method reads `source`, sums in `compute` (float32, float64, int16 or int64) and writes
+    `result`, rounded to nearest and range-checked if an integer dtype. Strides are in bytes.
     """
 
     geometry: Geometry
