@@ -164,3 +164,12 @@ def test_same_bits_with_any_number_of_workers(method, shape, kernel_shape):
         scipy.signal.correlate(f(padded), f(kernel.astype(float)), "valid") for f in (np.array, abs)
     )
     assert_within_bound(alone, exact, sums)
+
+
+@pytest.mark.parametrize("method", CPU_METHODS)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_reversed_rows_or_planes_wide_enough_to_be_read_in_place(method, axis):
+    rng = np.random.default_rng(0)
+    x = np.flip(random_array(rng, (5, 12, 200), np.float32), axis)
+    kernel = random_array(rng, (2, 3, 3), np.float32, separable=True)
+    assert_correlation(fastconv.correlate(x, kernel, "valid", method), x, kernel, "valid")

@@ -115,5 +115,6 @@ def prepare(problem: Problem) -> Runner:
 
     grid, seconds = Grid(problem), cost(problem)
     box = grid.choose_box((1, 1, column_granule(grid, samples)), seconds)
-    loop = Loop(apply_matrix.compile(Real=compute), settings, (1, samples))
+    in_place = min(problem.source_strides, default=0) >= 0  # a column index cannot be negative
+    loop = Loop(apply_matrix.compile(Real=compute), settings, (1, samples), in_place)
     return Runner(box_job(grid, box, loop, seconds))
