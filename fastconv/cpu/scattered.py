@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.native.pointer import WORD, Intrinsic, PointerType, emit_access, emit_advance
-from fastconv.cpu.simd import _emit_load, _emit_store, _muladd, emit_each
+from fastconv.cpu.simd import _emit_store, emit_each, emit_load, emit_muladd
 
 
 def _emit_item(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: Any) -> ir.Value:
@@ -42,11 +42,11 @@ def add_products(_: Any, tile: Any, rows: Any, index: Any, weights: PointerType)
     """tile[i] += rows[i][index] · the strip at `weights`."""
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        strip = _emit_load(builder, args[3], args[0].type.element)
+        strip = emit_load(builder, args[3], args[0].type.element)
         sums = []
         for row, pointer in zip(*(cgutils.unpack_tuple(builder, a) for a in args[:2]), strict=True):
             sample = _emit_item(builder, pointer, args[2], strip.type.element.element)
-            sums.append(emit_each(builder, _muladd, strip, sample, row))
+            sums.append(emit_each(builder, emit_muladd, strip, sample, row))
         return cgutils.pack_array(builder, sums)
 
     return tile(tile, rows, types.int64, weights), emit
@@ -58,7 +58,7 @@ def load_each(_: Any, rows: Any, like: Any) -> Intrinsic:
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
         pointers, kind = cgutils.unpack_tuple(builder, args[0]), args[1].type.element
-        return cgutils.pack_array(builder, [_emit_load(builder, at, kind) for at in pointers])
+        return cgutils.pack_array(builder, [emit_load(builder, at, kind) for at in pointers])
 
     return like(rows, like), emit
 

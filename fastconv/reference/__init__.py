@@ -4,7 +4,20 @@ Floats are summed in the widest precision that NumPy has, and integers as Python
 are `longdouble`, `clongdouble` or `object` arrays. Nothing here checks its arguments.
 """
 
+from fastconv.reference.graphs import gat, gcn, graph_conv, normalize
 from fastconv.reference.grid import convolve, convolve2d, correlate, correlate2d
 from fastconv.reference.matrices import col2im, im2col, toeplitz
 
-__all__ = ["col2im", "convolve", "convolve2d", "correlate", "correlate2d", "im2col", "toeplitz"]
+__all__ = [
+    "col2im",
+    "convolve",
+    "convolve2d",
+    "correlate",
+    "correlate2d",
+    "gat",
+    "gcn",
+    "graph_conv",
+    "im2col",
+    "normalize",
+    "toeplitz",
+]

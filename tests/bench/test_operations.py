@@ -9,7 +9,11 @@ from fastconv.bench.suite import load_suite
 
 MODES = 'mode = ["same", "valid", "full"]'
 PIXELS = 'channels = [1, 3]\ndtype = ["float32", "uint8"]'
+GRAPHS = 'graph = ["grid", "uniform", "power-law"]\nnodes = 70'
 TABLES = {
+    "graph_conv": f"{GRAPHS}\nfeatures = 8\noutputs = [8, 16]",
+    "graph_normalize": GRAPHS,
+    "graph_attention": f"{GRAPHS}\nfeatures = 64",
     "correlate2d": f'size = "19x30"\nkernel = [3, "4x6", "1x5"]\n{MODES}',
     "im2col": f'size = "9x12"\nkernel = [3, "2x5"]\n{MODES}',
     "toeplitz": f'size = "9x12"\nkernel = [3, "2x5", 1]\n{MODES}',
@@ -36,7 +40,9 @@ def cases(tmp_path, name):
 @pytest.mark.parametrize(("name", "backend"), CONTENDERS)
 def test_contender_is_right(tmp_path, name, backend):
     pytest.importorskip(
-        {"opencv": "cv2", "torch": "torch"}.get(backend.name.split(".")[0], "scipy")
+        {"opencv": "cv2", "torch": "torch", "pyg": "torch_geometric"}.get(
+            backend.name.split(".")[0], "scipy"
+        )
     )
     complaints = {}
     for case in cases(tmp_path, name):

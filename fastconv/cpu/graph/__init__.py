@@ -1,0 +1,1 @@
+"""Products, normalisation and attention over the rows of a CSR matrix."""

@@ -1,0 +1,162 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+import fastconv
+from fastconv import graph, reference
+from fastconv.cpu.graph import products
+from tests.checks import assert_within_bound, random_array
+from tests.graph.samples import assert_product, hub, normal, random_matrix, untidy
+
+
+@pytest.fixture(params=[True, False], ids=["(AX)W", "A(XW)"])
+def either_order(request, monkeypatch):
+    monkeypatch.setattr(products, "_gathers_first", lambda *_: request.param)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize("channels", [1, 3, 5, 8, 13, 16, 128])
+def test_every_width_in_either_order(either_order, channels):
+    rng = np.random.default_rng(channels)
+    for rows, sources, outputs in (1, 1, 1), (203, 40, 7), (31, 150, 16), (100, 600, 125):
+        A = random_matrix(rng, rows, sources, 0.6)
+        X, W = normal(rng, (sources, channels), (channels, outputs))
+        assert_product(graph.conv(A, X, W), A, X, W)
+
+
+@pytest.mark.parametrize("width", [20, 100])
+def test_widths_that_overlap_vectors_and_passes(either_order, width):
+    rng = np.random.default_rng(0)
+    A, (X, W) = random_matrix(rng, 9, 700, 0.9), normal(rng, (700, width), (width, width))
+    assert_product(graph.conv(A, X, W), A, X, W)
+
+
+@pytest.mark.parametrize(
+    ("x_dtype", "w_dtype", "expected"),
+    [
+        ("f4", "f4", "f4"),
+        ("f2", "f2", "f4"),
+        (">f4", "?", "f4"),
+        ("i2", "u1", "f4"),
+        ("f4", "f8", "f8"),
+        ("i8", "i8", "f8"),
+        ("c8", "f4", "c8"),
+        ("f8", "c8", "c16"),
+    ],
+)
+def test_the_dtype_is_that_of_x_and_w(x_dtype, w_dtype, expected):
+    rng = np.random.default_rng(0)
+    A = random_matrix(rng, 20, dtype=np.float64)
+    X, W = random_array(rng, (20, 2), x_dtype), random_array(rng, (2, 2), w_dtype)
+    result = graph.conv(A, X, W)
+    assert result.dtype == np.dtype(expected)
+    assert result.flags.c_contiguous
+    assert_product(result, A, X, W)
+
+
+def test_a_complex_matrix():
+    rng = np.random.default_rng(0)
+    A, X, W = (random_array(rng, shape, "c16") for shape in ((5, 6), (6, 2), (2, 2)))
+    assert_product(graph.conv(scipy.sparse.csr_array(A), X, W), A, X, W)
+    with pytest.raises(TypeError, match="A is complex"):
+        graph.conv(A, X.real, W.real)
+
+
+@pytest.mark.parametrize("density", [0.01, 0.5])
+@pytest.mark.parametrize("shape", [(90, 30), (4, 300)])
+def test_a_dense_matrix_has_no_edge_at_a_zero(density, shape):
+    rng = np.random.default_rng(0)
+    A = random_matrix(rng, *shape, density).toarray()
+    X, W = normal(rng, (shape[1], 8), (8, 8))
+    assert_product(graph.conv(A, X, W), A, X, W)
+    X[3, 2] = np.nan
+    assert_product(graph.conv(A, X, W), A, X, W)
+
+
+@pytest.mark.parametrize("poisoned", range(3), ids=["A", "X", "W"])
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_non_finite_values_stay_in_their_windows(either_order, poisoned, poison):
+    rng = np.random.default_rng(0)
+    A, (X, W) = random_matrix(rng, 40), normal(rng, (40, 3), (3, 5))
+    (A.data, X, W)[poisoned].flat[7] = poison
+    result = graph.conv(A, X, W)
+    assert_product(result, A, X, W)
+    assert not np.isfinite(result).all()
+    assert not result[::7].any()
+
+
+def test_a_stored_zero_multiplies_like_any_weight():
+    A = scipy.sparse.csr_array((np.float32([0, 1]), [0, 1], [0, 1, 2]))
+    result = graph.conv(A, np.float32([[np.nan], [2]]), np.float32([[1]]))
+    np.testing.assert_array_equal(result, [[np.nan], [2]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_hub_of_a_million_edges_keeps_the_bound(either_order, dtype):
+    X = np.full((10**6, 2), 0.1, dtype)
+    result = graph.conv(hub(10**6), X, np.eye(2, dtype=dtype))
+    np.testing.assert_allclose(result[0], 10**6 * float(X[0, 0]), rtol=100 * np.finfo(dtype).eps)
+    assert not result[1:].any()
+
+
+def test_a_million_repeats_keep_the_bound():
+    zeros, one = np.zeros(10**6, np.int32), np.ones((1, 1), np.float32)
+    A = scipy.sparse.coo_array((np.full(10**6, 0.1, np.float32), (zeros, zeros)))
+    np.testing.assert_allclose(graph.conv(A, one, one), 10**5, rtol=1e-5)
+
+
+def test_bits_do_not_depend_on_the_workers(either_order):
+    rng = np.random.default_rng(0)
+    A, (X, W) = untidy(random_matrix(rng, 700), rng), normal(rng, (700, 16), (16, 13))
+    assert len({graph.conv(A, X, W, workers=n).tobytes() for n in (1, 2, 5)}) == 1
+
+
+@pytest.mark.parametrize(
+    "shape", [(0, 0, 2, 2), (0, 3, 2, 2), (3, 0, 2, 2), (3, 3, 0, 2), (3, 3, 2, 0), (3, 3, 2, 2)]
+)
+def test_empty_problems_give_zeros(either_order, shape):
+    rows, sources, channels, outputs = shape
+    X, W = np.ones((sources, channels)), np.ones((channels, outputs))
+    for A in scipy.sparse.csr_array((rows, sources)), np.zeros((rows, sources)):
+        np.testing.assert_array_equal(graph.conv(A, X, W), np.zeros((rows, outputs)), strict=True)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+def test_a_matrix_for_each_kernel_is_the_block_diagonal_form(dtype):
+    rng = np.random.default_rng(0)
+    fields = [random_matrix(rng, 130, 20) for _ in range(3)]
+    X, W = random_array(rng, (20, 4), dtype), random_array(rng, (4, 3), dtype)
+    result = graph.conv([fields[0], fields[1].tocoo(), fields[2].toarray()], X, W)
+    stacked = result.T.reshape(-1, 1)
+    assert_product(
+        stacked, scipy.sparse.block_diag(fields), np.kron(np.eye(3), X), W.T.reshape(-1, 1)
+    )
+    np.testing.assert_array_equal(graph.conv(np.stack([A.toarray() for A in fields]), X, W), result)
+
+
+@pytest.mark.parametrize(
+    "options", [{"mode": "valid", "stride": 2}, {"mode": "same", "dilation": 2, "boundary": "wrap"}]
+)
+def test_a_toeplitz_matrix_gives_grid_convolution(options):
+    rng = np.random.default_rng(0)
+    image, kernel = normal(rng, (9, 11, 4), (3, 2))
+    A, X = fastconv.toeplitz(kernel, (9, 11), **options), image.reshape(-1, 4)
+    exact, sums = (
+        np.stack([reference.correlate(x[..., c], k, **options).ravel() for c in range(4)], axis=1)
+        for x, k in ((image, kernel), (abs(image), abs(kernel)))
+    )
+    assert_within_bound(graph.conv(A, X, np.eye(4, dtype="f4")), exact, sums)
+    channel_sum = graph.conv(A, X, np.ones((4, 1), "f4"))
+    assert_within_bound(channel_sum[:, 0], exact.sum(axis=1), sums.sum(axis=1))
+
+
+def test_its_transpose_gives_transposed_convolution():
+    rng = np.random.default_rng(0)
+    y, kernel = normal(rng, (4, 5), (3, 3))
+    A = fastconv.toeplitz(kernel, (9, 11), stride=2)
+    spread = np.zeros((7, 9))
+    spread[::2, ::2] = y
+    result = graph.conv(A.T, y.reshape(-1, 1), np.ones((1, 1), "f4")).reshape(9, 11)
+    exact = reference.convolve(spread, kernel, "full")
+    assert_within_bound(result, exact, reference.convolve(abs(spread), abs(kernel), "full"))
