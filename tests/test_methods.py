@@ -166,7 +166,6 @@ def test_same_bits_with_any_number_of_workers(method, shape, kernel_shape):
     assert_within_bound(alone, exact, sums)
 
 
-@pytest.mark.parametrize("method", CPU_METHODS)
 @pytest.mark.parametrize("axis", [0, 1])
 def test_reversed_rows_or_planes_wide_enough_to_be_read_in_place(method, axis):
     rng = np.random.default_rng(0)
