@@ -12,9 +12,9 @@ from fastconv.core.problem import overflow
 from fastconv.core.workers import checked_workers
 from fastconv.correlation import MEMO_ENTRIES, Correlation, find_route
 from fastconv.cuda import elements
-from fastconv.cuda.arrays import DeviceArray, Queue
+from fastconv.cuda.arrays import TOO_LARGE, DeviceArray, Queue, packed_strides
 from fastconv.cuda.elements import to_host
-from fastconv.cuda.libraries import borrow
+from fastconv.cuda.libraries import borrow, empty_beside
 from fastconv.cuda.results import on_device, produce, produce_on_host
 from fastconv.filtering import Filter, find_filter, result_dtype_for
 
@@ -63,8 +63,7 @@ class CudaCorrelation(Correlation):
             route = find_route(self, *key[:-1])
             if type(kernel) is DeviceArray and kernel.dtype == compute and not self._complex_kernel:
                 # Read where it is: fetching it would wait for all the work in the stream.
-                weights: Any = self._weights(kernel)
-                prepared = route.runner(False).run, elements.packed(queue, weights)
+                prepared = route.runner(False).run, self._weights(kernel)
             else:
                 run, (weights,) = self._prepare(route, to_host(kernel), compute)
                 keep = memo is not None and len(memo) < MEMO_ENTRIES
@@ -73,12 +72,28 @@ class CudaCorrelation(Correlation):
                     memo[key] = prepared
         return prepared[0](queue, x, result, prepared[1])
 
+    def repeat(self, x: DeviceArray, memo: dict) -> Any:
+        """A new float result, if `memo` has met this layout and so has all but the pointers."""
+        strides = packed_strides(self.shape, self.dtype.itemsize)
+        prepared = memo.get((x.dtype, x.strides, strides, self._compute, x.queue.device))
+        if not prepared or self._exact or self.dtype.kind not in "fc":
+            return None
+        result = empty_beside(x, self.shape, self.dtype, TOO_LARGE)
+        prepared[0](x.queue, x, result, prepared[1])
+        return result.owner
+
     def _largest_magnitude(self, x: Any) -> int:
         return elements.largest_magnitude(x.queue, x)
 
 
 class CudaFilter(Filter):
     correlation = CudaCorrelation
+
+    def repeat(self, x: Any, memo: dict) -> Any:
+        """The short way for a plan's later calls, or None."""
+        if self.is_one_correlation and type(x) is DeviceArray and x.is_ordered:
+            return self._plain.repeat(x, memo)
+        return None
 
 
 find_cuda_filter = cached_by_arguments(CudaFilter)

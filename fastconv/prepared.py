@@ -91,9 +91,14 @@ class Plan:
 
     def _call_with_gpu(self, x: Any, out: Any) -> Any:
         gpu, device = load_gpu(), self._device or "cuda"
-        x, out = gpu.take("x", x, self._options.nan == "omit"), gpu.take_out(out)
+        x = gpu.take("x", x, self._options.nan == "omit")
         if x.shape != self.input_shape or x.dtype != self.input_dtype:
             raise self._mismatch(x)
+        if out is None and self._gpu_filter and device == "cuda":
+            result = self._gpu_filter.repeat(x, self._memo)
+            if result is not None:
+                return result
+        out = gpu.take_out(out)
         if out is not None and getattr(out, "dtype", None) != self.dtype:
             found = self._find(result_dtype_for(out, self._options.dtype), device)
             return gpu.apply(found, x, self._kernel, out, self._workers)

@@ -14,6 +14,7 @@ from fastconv.cuda.launch import INLINE_BYTES, Inline, Launch
 
 Shape = tuple[int, ...]
 TOO_LARGE = "work on a part at a time, or use device='cpu'"
+packed_strides = functools.lru_cache(ENTRIES)(contiguous_strides)
 
 
 @functools.lru_cache(ENTRIES)
@@ -43,6 +44,10 @@ class DeviceArray:
     ) -> None:
         self.address, self.shape, self.strides = address, shape, strides
         self.dtype, self.queue, self.owner, self.is_ordered = dtype, queue, owner, is_ordered
+
+    def __index__(self) -> int:
+        """What `struct` packs into a launch's parameters."""
+        return self.address
 
     @property
     def size(self) -> int:
@@ -122,7 +127,7 @@ class Queue(ABC):
             address, owner = self._reserve(nbytes, lasting)
         except MemoryError:
             raise too_large(f"an array of shape {shape} on the GPU", nbytes, alternative) from None
-        strides = contiguous_strides(shape, dtype.itemsize)
+        strides = packed_strides(shape, dtype.itemsize)
         return DeviceArray(address, shape, strides, dtype, self, owner)
 
     def zeros(self, shape: Shape, dtype: np.dtype) -> DeviceArray:

@@ -132,12 +132,10 @@ class _Memory:
 class GpuQueue(Queue):
     def __init__(self, device: int, stream: int) -> None:
         self.device, self.context, self.stream = device, _context(device), stream
-        self._stream = driver.CUstream(stream)
+        self._stream, self._context_address = driver.CUstream(stream), int(self.context)
 
-    def call(self, function: Any, *arguments: Any) -> tuple:
+    def call(self, function: Any, *arguments: Any) -> Any:
         """With the device's context current, and the caller's own left as it was."""
-        if _current()[1] == self.context:
-            return function(*arguments)
         checked(_push(self.context))
         try:
             return function(*arguments)
@@ -166,17 +164,17 @@ class GpuQueue(Queue):
         self.synchronize()
 
     def launch(self, launch: Launch, *operands: DeviceArray | bytes) -> None:
+        if int(_current()[1]) != self._context_address:
+            self.call(self.launch, launch, *operands)
+            return
         loaded = launch.loaded.get(self.device)
         if loaded is None:
             loaded = launch.loaded[self.device] = _Loaded(launch, devices()[self.device].capability)
-        values = [getattr(operand, "address", operand) for operand in operands]
+        function, threads, stream = loaded.function, loaded.threads, self._stream
         with loaded.lock:
             for first, count in loaded.grids:
-                loaded.pack_into(loaded.parameters, 0, *values, first)
-                shape = count, 1, 1, loaded.threads, 1, 1
-                checked(
-                    self.call(_launch, loaded.function, *shape, 0, self._stream, 0, loaded.extra)
-                )
+                loaded.pack_into(loaded.parameters, 0, *operands, first)
+                checked(_launch(function, count, 1, 1, threads, 1, 1, 0, stream, 0, loaded.extra))
 
     def synchronize(self) -> None:
         checked(self.call(driver.cuStreamSynchronize, self.stream))

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastconv.core.arrays import checked_dtype, contiguous_strides, too_large
 from fastconv.cuda import SIMULATED
-from fastconv.cuda.arrays import DeviceArray, Queue, Shape
+from fastconv.cuda.arrays import DeviceArray, Queue, Shape, packed_strides
 
 backend = importlib.import_module(f"fastconv.cuda.{'simulator' if SIMULATED else 'driver'}")
 find_queue = backend.find_queue
@@ -141,7 +141,6 @@ def empty_beside(home: DeviceArray, shape: Shape, dtype: np.dtype, alternative: 
         if not (nbytes >= 2**63 or isinstance(error, MemoryError) or "out of memory" in str(error)):
             raise
         raise too_large(f"a result of shape {shape} on the GPU", nbytes, alternative) from None
-    return DeviceArray(address, shape, _packed(shape, dtype.itemsize), dtype, home.queue, array)
-
-
-_packed = functools.lru_cache(contiguous_strides)
+    return DeviceArray(
+        address, shape, packed_strides(shape, dtype.itemsize), dtype, home.queue, array
+    )

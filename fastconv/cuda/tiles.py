@@ -5,6 +5,7 @@ For each pass over some of the taps, a block stages the samples that its tile ne
 memory, already extended and converted. The method adds them into each thread's run of sums.
 """
 
+import functools
 import importlib
 import math
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core import boundary
+from fastconv.core.arrays import contiguous_strides
 from fastconv.core.dtypes import range_limits
 from fastconv.core.problem import NOT_A_NUMBER, OUT_OF_RANGE, Problem, Runner
 from fastconv.cuda.arrays import DeviceArray, Queue
@@ -20,6 +22,7 @@ from fastconv.cuda.language import lang
 from fastconv.cuda.launch import INLINE_BYTES, Inline, Kernel, Launch
 from fastconv.cuda.tiling import UNIT, Block, Dimension, Span, Tiling, arrange, choose_tiling
 
+LAYOUTS = 8  # of the weights, kept for each problem
 STATUS = np.dtype(np.int32)
 OPERATIONS = 3e13  # a second, on an H100
 
@@ -249,12 +252,18 @@ def seconds(problem: Problem, operations_per_tap: float) -> float:
     return problem.geometry.outputs * problem.geometry.taps * operations_per_tap / OPERATIONS
 
 
-def tiled_runner(problem: Problem, method: str, largest: Block) -> Runner:
-    """Runs on a queue, in place of a count of workers. The weights may be on either side."""
-    outer, rows, columns = arrange(problem)
-    tiling, compute = choose_tiling(problem, outer, rows, columns, largest), problem.compute
-    problem = problem._replace(result=problem.result.newbyteorder("="))
-    limits, (greatest,) = range_limits(compute, problem.result)
+def _launch(problem: Problem, method: str, largest: Block, strides: tuple | None) -> Launch:
+    """For weights with these strides on the GPU or, given none, for packed ones inline."""
+    compute, shape = problem.compute, problem.geometry.kernel_shape
+    weights: np.dtype | Inline
+    if strides is None:
+        weights, steps = Inline.holding(compute, math.prod(shape)), contiguous_strides(shape, 1)
+    else:  # a real kernel lacks the axis of a complex input's parts
+        weights, steps = compute, (*(stride // compute.itemsize for stride in strides), 0)
+    outer, rows, columns = arrange(problem, steps)
+    tiling = choose_tiling(problem, outer, rows, columns, largest)
+    result = problem.result.newbyteorder("=")
+    limits, (greatest,) = range_limits(compute, result)
     job = Job(
         _extent(rows, tiling.rows),
         _extent(columns, tiling.columns),
@@ -265,20 +274,20 @@ def tiled_runner(problem: Problem, method: str, largest: Block) -> Runner:
         (compute.type(problem.fill[0]), compute.type(problem.fill[-1])),
     )
     blocks = job.rows.tiles * job.columns.tiles * math.prod(d.axis.outputs for d in outer)
+    operands = weights, problem.source, result, STATUS
+    kernel = Kernel(define, (method, tiling, result.kind), operands, tiling.block.threads)
+    return Launch(kernel, job, blocks)
 
-    def launch(weights: np.dtype | Inline) -> Launch:
-        operands = weights, problem.source, problem.result, STATUS
-        constants = method, tiling, problem.result.kind
-        return Launch(Kernel(define, constants, operands, tiling.block.threads), job, blocks)
 
-    inlined = launch(Inline.holding(compute, math.prod(problem.geometry.kernel_shape)))
-    pointed = launch(compute)
+def tiled_runner(problem: Problem, method: str, largest: Block) -> Runner:
+    """Runs on a queue, in place of a count of workers. The weights are bytes, or on the GPU."""
+    find_launch = functools.lru_cache(LAYOUTS)(functools.partial(_launch, problem, method, largest))
     rounds = problem.result.kind in "iu"
 
     def run(queue: Queue, source: DeviceArray, result: DeviceArray, weights: Any) -> int:
         status = queue.zeros((2,), STATUS) if rounds else result  # never touched, for floats
-        chosen = inlined if type(weights) is bytes else pointed
-        queue.launch(chosen, weights, source, result, status)
+        launch = find_launch(None if type(weights) is bytes else weights.strides)
+        queue.launch(launch, weights, source, result, status)
         if not rounds or (problem.clip and problem.exact):
             return 0
         misfit, not_a_number = queue.download(status).tolist()

@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from fastconv.core.arrays import contiguous_strides
 from fastconv.core.geometry import Axis
 from fastconv.core.problem import Problem
 
@@ -133,8 +132,7 @@ def _folded(outer: Dimension, inner: Dimension) -> Dimension | None:
     return inner._replace(axis=axis._replace(**scaled), weight_step=outer.weight_step, depth=size)
 
 
-def _dimensions(problem: Problem) -> list[Dimension]:
-    weight_steps = contiguous_strides(problem.geometry.kernel_shape, 1)
+def _dimensions(problem: Problem, weight_steps: tuple[int, ...]) -> list[Dimension]:
     dimensions: list[Dimension] = []
     for number, axis in reversed(list(enumerate(problem.geometry))):
         dimension = Dimension(
@@ -153,9 +151,11 @@ def _dimensions(problem: Problem) -> list[Dimension]:
     return dimensions
 
 
-def arrange(problem: Problem) -> tuple[list[Dimension], Dimension, Dimension]:
+def arrange(
+    problem: Problem, weight_steps: tuple[int, ...]
+) -> tuple[list[Dimension], Dimension, Dimension]:
     """The outer dimensions, innermost first, then the rows and the columns."""
-    dimensions = _dimensions(problem)[::-1]
+    dimensions = _dimensions(problem, weight_steps)[::-1]
 
     def take(rank: Callable[[Dimension], tuple]) -> Dimension:
         # The weights and the fill value must be the same all over a tile.
