@@ -19,9 +19,8 @@ fi
 # Hosted runners get a new host name for each job. Named by its CPU, a machine keeps one graph.
 cpu=$(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo)
 machine=$(printf '%s %s cpus' "$cpu" "$(nproc)" | tr -cs '[:alnum:]' -)
-# asv also starts a new line when any other field changes, such as the kernel or the free memory.
-asv machine --yes --machine "$machine" --cpu "$cpu" --num_cpu "$(nproc)" --arch "$(uname -m)" \
-  --os Linux --ram unrecorded
+# asv also starts a new line when any other field changes, such as the kernel or the memory.
+asv machine --yes --machine "$machine" --os Linux --ram unrecorded
 
 status=0
 if ! compgen -G "$results/*/$(git rev-parse main | cut -c1-8)-*.json" >/dev/null; then
