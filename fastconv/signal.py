@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastconv.core.arrays import as_array
+from fastconv.core.arrays import as_array, as_operand
 from fastconv.core.geometry import Mode, PerAxis, checked_axes
 from fastconv.filtering import run
 
@@ -178,7 +178,7 @@ def fftconvolve(
 
     Unlike a plain FFT, a NaN reaches only the windows that hold it, and zeros give zeros.
     """
-    x, kernel = as_array("in1", in1), as_array("in2", in2)
+    x, kernel = as_operand("in1", in1), as_array("in2", in2)
     if x.ndim != kernel.ndim:
         raise ValueError(
             f"in1 and in2 should have the same dimensionality, not {x.shape} and {kernel.shape}"

@@ -159,3 +159,10 @@ def test_a_chunk_of_another_shape_than_declared_is_refused():
     x = da.ones(8, chunks=4).map_blocks(lambda block: block[:2], dtype=float)
     with pytest.raises(ValueError, match="promise"):
         fastconv.correlate(x, [1.0, 1.0]).compute()
+
+
+@pytest.mark.parametrize("kernel", [[[1.0, 2], [3, 5]], [[2.0]]])
+def test_fftconvolve_keeps_its_input_lazy(kernel):
+    x = np.arange(30.0).reshape(5, 6)
+    lazy = fastconv.fftconvolve(da.from_array(x, 2), kernel, "same")
+    assert_same(lazy, fastconv.fftconvolve(x, kernel, "same"))
