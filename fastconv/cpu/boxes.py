@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastconv.core.arrays import memory_bytes, too_large
 from fastconv.core.dtypes import range_limits
 from fastconv.cpu.grid import Grid, Window, row_pitch
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, advance, call, inline, routine
@@ -159,6 +160,7 @@ def _span(window: Window) -> Span:
         window.halo,
         window.pitch,
         window.phase_pitch,
+        window.step,
     )
 
 
@@ -183,7 +185,9 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
 
     buffer_size = windows[0].phases * windows[0].phase_pitch
     buffer = Scratch(buffer_size * itemsize)
-    step = columns.stride * columns.source_stride
+    if buffer.nbytes > memory_bytes() // 2:
+        raise too_large("a buffer for these windows", buffer.nbytes, "method='direct' needs least")
+    step = columns.step * columns.source_stride
     contiguous = grid.is_contiguous(step, depth.source_stride, problem.source.itemsize)
     with np.errstate(over="ignore"):
         fill = np.array(problem.fill, compute)

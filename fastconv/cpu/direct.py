@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastconv.core.problem import Problem, Runner
-from fastconv.cpu import tiles
+from fastconv.cpu import dots, tiles
 from fastconv.cpu.grid import Grid, Window
 from fastconv.cpu.simd import lanes_of
 from fastconv.cpu.sweeps import ANY_WIDTH, PAIRED, THREE_BY_THREE, UNROLLED_WIDTHS, UNSHARED, sweep
@@ -51,9 +51,12 @@ def _seconds(grid: Grid) -> float:
 
 
 def cost(problem: Problem) -> float:
-    return _seconds(Grid(problem))
+    return min(_seconds(Grid(problem)), dots.cost(problem))
 
 
 def prepare(problem: Problem) -> Runner:
     grid = Grid(problem)
-    return Runner(tiles.tiled_job(grid, stencil, _seconds(grid)))
+    seconds = _seconds(grid)
+    if dots.cost(problem) < seconds:
+        return dots.prepare(problem)
+    return Runner(tiles.tiled_job(grid, stencil, seconds))

@@ -48,6 +48,12 @@ class Window(NamedTuple):
     jump: int
     pitch: int = 0
     phase_pitch: int = 0
+    by_taps: bool = False  # the box is one output, and its taps lie next to each other instead
+
+    @property
+    def step(self) -> int:
+        """The positions of the input between two neighbours in a phase."""
+        return self.dimension.axis.dilation if self.by_taps else self.dimension.axis.stride
 
     @property
     def halo(self) -> int:
@@ -147,6 +153,10 @@ class Grid:
             windows.append(window._replace(pitch=pitch, phase_pitch=phase_pitch))
             pitch = phase_pitch * window.phases
         return windows[::-1]
+
+    def fewest_phases(self) -> int:
+        """Those of one box that holds all outputs."""
+        return math.prod(_window(d, d.axis.outputs).phases for d in self.dimensions)
 
     def windows_in_place(self, windows: list[Window]) -> list[Window] | None:
         """The same for the input itself, if a loop can read its interior without a copy."""

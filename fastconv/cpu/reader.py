@@ -36,6 +36,7 @@ class Span(NamedTuple):
     halo: int
     pitch: int
     phase_pitch: int
+    step: int
 
 
 class Stretch(NamedTuple):
@@ -62,8 +63,8 @@ def clamp(value: int, low: int, high: int) -> int:
 @inline
 def _inside(span: Span, start: int, length: int) -> tuple[int, int]:
     """Which of `length` positions, from `start` on, lie in the input."""
-    first = clamp(-(start // span.stride), 0, length)
-    return first, clamp(-((start - span.size) // span.stride), first, length)
+    first = clamp(-(start // span.step), 0, length)
+    return first, clamp(-((start - span.size) // span.step), first, length)
 
 
 @inline
@@ -117,7 +118,7 @@ def read_box(job: Pointer[Reading], box: Pointer[Stretch]) -> int:
     spans, leading = reading.spans, reading.ndim - 2
     rows, columns, depth = spans[leading], spans[leading + 1], spans[leading + 2]
     height, width = box[leading].length + rows.halo, box[leading + 1].length + columns.halo
-    row_step, step = rows.stride * rows.source_stride, columns.stride * columns.source_stride
+    row_step, step = rows.step * rows.source_stride, columns.step * columns.source_stride
     sheets = rows.phases * columns.phases
     for a in range(leading):
         sheets *= spans[a].phases * (box[a].length + spans[a].halo)
@@ -133,10 +134,8 @@ def read_box(job: Pointer[Reading], box: Pointer[Stretch]) -> int:
                 i, phase = rest % length, rest // length % span.phases
                 rest //= length * span.phases
             buffer += i * span.pitch + phase * span.phase_pitch
-            top, start = (
-                start,
-                (box[a].first + i) * span.stride + phase * span.dilation - span.before,
-            )
+            top, start = start, box[a].first * span.stride - span.before
+            start += i * span.step + phase * span.dilation
             if a < leading:
                 index = source_index(start, span.size, span.boundary)
                 outside |= index < 0
@@ -148,11 +147,11 @@ def read_box(job: Pointer[Reading], box: Pointer[Stretch]) -> int:
         # The rows inside the input go together and each other row alone; columns likewise.
         i = 0
         while i < height:
-            row = -1 if outside else source_index(top + i * rows.stride, rows.size, rows.boundary)
+            row = -1 if outside else source_index(top + i * rows.step, rows.size, rows.boundary)
             row_count = lower - upper if i == upper and upper < lower else 1
             j = 0
             while j < width:
-                column = source_index(start + j * columns.stride, columns.size, columns.boundary)
+                column = source_index(start + j * columns.step, columns.size, columns.boundary)
                 count = right - left if j == left and left < right else 1
                 corner = buffer + (i * rows.pitch + j * depth.size)
                 if row < 0 or column < 0:

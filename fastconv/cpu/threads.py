@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+from fastconv.core.arrays import memory_bytes
 from fastconv.core.workers import default_workers
 from fastconv.cpu.host import BOUNDS_CHECKED, CACHE_LINE
 from fastconv.cpu.native.record import Layout, pointer_words
@@ -38,7 +39,9 @@ class Job:
         self._address = words.__array_interface__["data"][0]
         self._seat_bytes = POST_BYTES + layout.area_bytes
         self._count, self._seconds = count, seconds
-        self._useful_seats = max(1, min(count, MAX_WORKERS, int(seconds / SECONDS_PER_THREAD)))
+        fitting = memory_bytes() // 4 // self._seat_bytes
+        worthwhile = int(seconds / SECONDS_PER_THREAD)
+        self._useful_seats = max(1, min(count, MAX_WORKERS, worthwhile, fitting))
 
     def __call__(self, workers: int | None, *operands: np.ndarray) -> int:
         """Run the tasks on these NumPy arrays. Returns their results, or-ed together.

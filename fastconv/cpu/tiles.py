@@ -15,7 +15,7 @@ import numpy as np
 from fastconv.core.dtypes import INT64
 from fastconv.core.problem import Problem
 from fastconv.cpu.boxes import Loop, box_job, column_granule
-from fastconv.cpu.grid import Grid, Window
+from fastconv.cpu.grid import BUFFER_BYTES, Grid, Window
 from fastconv.cpu.host import CACHE_LINE, VECTORS
 from fastconv.cpu.native import Pointer, Real, Scratch, call, inline, routine
 from fastconv.cpu.native.pointer import POINTER_WORDS
@@ -35,6 +35,7 @@ RUN_TILES = (8 << 10) // TILE_BYTES
 FMA_SECONDS = 0.16e-9  # for a vector: two a cycle at about 3 GHz
 BYTE_SECONDS = 0.03e-9  # to read or write through the caches
 CALL_SECONDS = 2e-6
+PHASE_SECONDS = 0.3e-6  # for each phase of a tile, once they outgrow the buffer
 _ZEROS = np.zeros(TILE_BYTES + CACHE_LINE, np.uint8)
 _ZEROS = _ZEROS[-_ZEROS.ctypes.data % CACHE_LINE :]
 
@@ -284,12 +285,21 @@ def covered(grid: Grid, flat: bool) -> float:
     return grid.outputs / (rows * samples) * tiles * ROWS * STRIP
 
 
+def _phase_seconds(grid: Grid) -> float:
+    """The time to gather samples whose many phases are each copied apart."""
+    phases = grid.fewest_phases() if grid.problem.geometry.taps * TILE_BYTES > BUFFER_BYTES else 1
+    if phases * TILE_BYTES <= BUFFER_BYTES:
+        return 0
+    return covered(grid, is_flat(grid)) / (ROWS * STRIP) * phases * PHASE_SECONDS
+
+
 def seconds(grid: Grid, vector_operations: float) -> float:
     """The time of a method that takes this many FMAs' worth of work for each vector of outputs."""
     problem = grid.problem
     slowdown = 4 if problem.compute == INT64 else 1  # few processors multiply int64 vectors
     arithmetic = covered(grid, is_flat(grid)) * vector_operations * slowdown * FMA_SECONDS
-    return CALL_SECONDS + arithmetic + grid.outputs * problem.compute.itemsize * BYTE_SECONDS
+    copies = grid.outputs * problem.compute.itemsize * BYTE_SECONDS + _phase_seconds(grid)
+    return CALL_SECONDS + arithmetic + copies
 
 
 def tiled_job(
