@@ -41,6 +41,7 @@ METHODS = (
     Method("correlate", "im2col", "cpu", "im2col"),
     Method("correlate", "toeplitz", "cpu", "toeplitz"),
     Method("correlate", "separable", "cpu", "separable"),
+    Method("correlate", "fft", "cpu", "fft"),
     Method("correlate", "direct", "cuda", "direct"),
     Method("correlate", "im2col", "cuda", "im2col"),
     Method("correlate", "toeplitz", "cuda", "toeplitz"),

@@ -171,6 +171,11 @@ def column_granule(grid: Grid, samples: int) -> int:
 
 def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -> Job:
     """The job that runs `loop` on boxes of (planes, rows, columns), each at least its granule."""
+    return Job(*box_task(grid, box, loop), seconds)
+
+
+def box_task(grid: Grid, box: tuple[int, int, int], loop: Loop) -> tuple[int, tuple, int]:
+    """That job's routine, record and count. Boxes are numbered in C order."""
     problem, depth = grid.problem, grid.depth
     compute, itemsize = problem.compute, problem.compute.itemsize
     windows = grid.windows(box)
@@ -231,4 +236,4 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
         result_plane_pitch=planes.result_stride // itemsize,
         result_row_pitch=rows.result_stride // itemsize,
     )
-    return Job(_run_box.compile(Real=compute), record, math.prod(s.boxes for s in spans), seconds)
+    return _run_box.compile(Real=compute), record, math.prod(s.boxes for s in spans)

@@ -63,7 +63,7 @@ class Window(NamedTuple):
         return tap % self.phases * self.phase_pitch + tap // self.phases * self.jump * self.pitch
 
 
-def _window(dimension: Dimension, box: int) -> Window:
+def window_of(dimension: Dimension, box: int) -> Window:
     axis = dimension.axis
     common = math.gcd(axis.stride, axis.dilation)
     shared = Window(dimension, box, min(axis.taps, axis.stride // common), axis.dilation // common)
@@ -81,7 +81,7 @@ def row_pitch(samples: int, itemsize: int) -> int:
     return (-(-samples * itemsize // CACHE_LINE) | 1) * CACHE_LINE // itemsize
 
 
-def _dimensions(problem: Problem) -> list[Dimension]:
+def dimensions_of(problem: Problem) -> list[Dimension]:
     geometry = problem.geometry
     weight_strides = contiguous_strides(geometry.kernel_shape, 1)
     dimensions, offset = [], 0
@@ -115,7 +115,7 @@ class Grid:
     def __init__(self, problem: Problem, fold_depth: bool = True) -> None:
         self.problem = problem
         free: list[Dimension] = []
-        for dimension in _dimensions(problem):
+        for dimension in dimensions_of(problem):
             merged = _merged(free[-1], dimension) if free else None
             free[len(free) - bool(merged) :] = [merged or dimension]
 
@@ -146,7 +146,7 @@ class Grid:
         boxes = (1,) * (len(self.dimensions) - 3) + box
         windows: list[Window] = []
         pitch = self.depth.axis.size
-        for window in reversed(list(map(_window, self.dimensions, boxes))):
+        for window in reversed(list(map(window_of, self.dimensions, boxes))):
             phase_pitch = (window.box + window.halo) * pitch
             if not windows:
                 phase_pitch = row_pitch(phase_pitch, self.problem.compute.itemsize)
@@ -185,7 +185,7 @@ class Grid:
         sideways = abs(self.dimensions[-2].source_stride) < abs(self.dimensions[-1].source_stride)
 
         def copied(box: list[int], line: int = 0) -> int:
-            windows = map(_window, self.dimensions[-3:], box)
+            windows = map(window_of, self.dimensions[-3:], box)
             planes, rows, columns = (w.phases * (w.box + w.halo) for w in windows)
             if sideways and shape[1] > 1:
                 return outer * planes * (rows + line // 4) * (columns * depth + line // 4)

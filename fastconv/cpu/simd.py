@@ -163,6 +163,7 @@ def _register_for_vectors(symbol: Any, operation: Callable) -> None:
 
 
 _register_for_vectors(operator.add, _add)
+_register_for_vectors(operator.iadd, _add)
 _register_for_vectors(operator.sub, _subtract)
 _register_for_vectors(operator.mul, _multiply)
 

@@ -302,12 +302,19 @@ def seconds(grid: Grid, vector_operations: float) -> float:
     return CALL_SECONDS + arithmetic + copies
 
 
-def tiled_job(
+def tiled_loop(
     grid: Grid, stencil: Callable[[Problem, list[Window], bool], Stencil], estimate: float
-) -> Job:
+) -> tuple[Loop, tuple[int, int, int]]:
+    """The loop, and the box that suits it."""
     problem, flat = grid.problem, is_flat(grid)
     rows, samples = granule(problem.compute, flat)
     address = cover.compile(Real=problem.compute)
     loop = Loop(address, lambda windows: stencil(problem, windows, flat), (rows, samples))
-    box = grid.choose_box((1, rows, column_granule(grid, samples)), estimate)
+    return loop, grid.choose_box((1, rows, column_granule(grid, samples)), estimate)
+
+
+def tiled_job(
+    grid: Grid, stencil: Callable[[Problem, list[Window], bool], Stencil], estimate: float
+) -> Job:
+    loop, box = tiled_loop(grid, stencil, estimate)
     return box_job(grid, box, loop, estimate)

@@ -1,0 +1,60 @@
+"""The FFT method: overlap-save on tiles, with a guard that keeps every output within its bound."""
+
+import math
+
+import numpy as np
+
+from fastconv.core.dtypes import FLOAT32, FLOAT64, INT64
+from fastconv.core.problem import Problem, Runner
+from fastconv.cpu import direct
+from fastconv.cpu.fft.tiling import CALL_SECONDS, Tiling
+
+REQUIRES = "the whole kernel, not its factors"
+FEW_TAPS = 48  # the direct loop always wins below this, so `cost` needs no search
+SPLIT_COST = 2.5  # transforms of whole and fractional parts, against plain ones
+# Tiles span a dilated kernel, gaps and all. Past both limits that is out of proportion.
+MOST_SAMPLES, MOST_GROWTH = 1 << 22, 64
+
+
+def supports(problem: Problem) -> bool:
+    return not problem.factored
+
+
+def _first_tiling(problem: Problem) -> Tiling | None:
+    """None where only the direct loop will do."""
+    if problem.compute == INT64:  # the samples themselves may not fit a float
+        return None
+    tiling, geometry = (
+        Tiling(problem, FLOAT64 if problem.exact else problem.compute),
+        problem.geometry,
+    )
+    needed = math.prod(geometry.input_shape) + geometry.outputs + math.prod(geometry.kernel_shape)
+    held = tiling.samples * tiling.sheets * tiling.banks
+    return tiling if held <= max(MOST_SAMPLES, MOST_GROWTH * needed) else None
+
+
+def cost(problem: Problem) -> float:
+    if problem.geometry.taps < FEW_TAPS:
+        return CALL_SECONDS + 2 * direct.cost(problem)
+    tiling = _first_tiling(problem)
+    return tiling.seconds if tiling else math.nextafter(direct.cost(problem), math.inf)
+
+
+def _ladder(problem: Problem, first: Tiling) -> list[tuple[np.dtype, bool, float]]:
+    """Each round's dtype, whether it splits its numbers, and the seconds of the round after it."""
+    dtype, last = first.problem.compute, direct.cost(problem)
+    split = dtype != FLOAT32
+    precise = first.seconds * SPLIT_COST if split else Tiling(problem, FLOAT64).seconds
+    # A bool writer would take the noise of the fractions for a sum.
+    if precise > last or (split and problem.exact and problem.result.kind == "b"):
+        return [(dtype, False, last)]
+    return [(dtype, False, precise), (FLOAT64, split, last)]
+
+
+def prepare(problem: Problem) -> Runner:
+    from fastconv.cpu.fft.rounds import Rounds  # "auto" imports this module for `cost` alone
+
+    first = _first_tiling(problem)
+    if first is None:
+        return direct.prepare(problem)
+    return Runner(Rounds(problem, _ladder(problem, first)), lambda weights: (weights, {}))

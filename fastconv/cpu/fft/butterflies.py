@@ -1,0 +1,154 @@
+"""One stage of an FFT, on complex vectors: a vector of real parts, then one of imaginary parts.
+
+Each lane is a transform of its own. A block holds a polynomial modulo zⁿ − c. A forward stage
+splits it into `radix` smaller blocks, modulo the factors of that, and an inverse stage joins them
+again; so a block has one set of twiddles, and no order is ever bit-reversed.
+"""
+
+import math
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastconv.cpu.fft.tiling import RADICES
+from fastconv.cpu.host import VECTORS
+from fastconv.cpu.native import Pointer, Real, routine
+from fastconv.cpu.native.pointer import WORD, Intrinsic, emit_access, emit_advance
+from fastconv.cpu.simd import VectorType, emit_load, emit_muladd, emit_splat
+
+Pair = tuple[ir.Value, ir.Value]
+
+
+def _scaled_sum(builder: ir.IRBuilder, a: Pair | None, factor: float, b: Pair) -> Any:
+    """a + factor·b."""
+    constant = b[0].type([factor] * b[0].type.count)
+    if a is None:
+        return tuple(builder.fmul(constant, part) for part in b)
+    if abs(factor) == 1:
+        return tuple(map(builder.fadd if factor > 0 else builder.fsub, a, b))
+    return tuple(emit_muladd(builder, constant, y, x) for x, y in zip(a, b, strict=True))
+
+
+def _times(builder: ir.IRBuilder, a: Pair, b: Pair) -> Pair:
+    return (
+        emit_muladd(builder, a[0], b[0], builder.fneg(builder.fmul(a[1], b[1]))),
+        emit_muladd(builder, a[0], b[1], builder.fmul(a[1], b[0])),
+    )
+
+
+def _dft(builder: ir.IRBuilder, x: list[Pair]) -> list[Pair]:
+    """For a size that is odd, or divides 8."""
+    size, half = len(x), len(x) // 2
+    y = list(x)
+    if size % 2 == 0:
+        for t, (even, odd) in enumerate(
+            zip(_dft(builder, x[::2]), _dft(builder, x[1::2]), strict=True)
+        ):
+            eighths, factor = 8 * t // size, 1.0
+            if eighths % 2:
+                odd, factor = (builder.fadd(*odd), builder.fsub(*odd[::-1])), math.sqrt(0.5)
+            if eighths >= 2:
+                odd = odd[1], builder.fneg(odd[0])
+            y[t], y[t + half] = (_scaled_sum(builder, even, f, odd) for f in (factor, -factor))
+        return y
+    steps = range(1, half + 1)
+    sums, gaps = ({q: _scaled_sum(builder, x[q], f, x[-q]) for q in steps} for f in (1, -1))
+    for t in steps:
+        y[0] = _scaled_sum(builder, y[0], 1, sums[t])
+        even, gap = x[0], None
+        for q in steps:
+            angle = math.tau * math.remainder(t * q, size) / size
+            even = _scaled_sum(builder, even, math.cos(angle), sums[q])
+            gap = _scaled_sum(builder, gap, math.sin(angle), gaps[q])
+        assert gap is not None
+        odd = gap[1], builder.fneg(gap[0])
+        y[t], y[-t] = (_scaled_sum(builder, even, f, odd) for f in (1, -1))
+    return y
+
+
+def _emit_butterfly(
+    builder: ir.IRBuilder, places: list, twiddle: Any, kind: Any, radix: int
+) -> None:
+    # Exchanging the real and imaginary parts turns a transform into its inverse.
+    order = (0, VECTORS.bytes) if radix > 0 else (VECTORS.bytes, 0)
+    parts = [[emit_advance(builder, at, WORD(offset)) for offset in order] for at in places]
+
+    def twiddled(pairs: list) -> list:
+        return [_times(builder, x, twiddle(q - 1)) if q else x for q, x in enumerate(pairs)]
+
+    x: list = [tuple(emit_load(builder, at, kind) for at in pair) for pair in parts]
+    y = _dft(builder, twiddled(x)) if radix > 0 else twiddled(_dft(builder, x))
+    for pair, values in zip(parts, y, strict=True):
+        for at, value in zip(pair, values, strict=True):
+            builder.store(value, emit_access(builder, at, kind, VECTORS.bytes), align=1)
+
+
+@intrinsic
+def _stage(_: Any, data: Any, twiddles: Any, sizes: Any) -> Intrinsic:
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
+        chosen, blocks, count, step = cgutils.unpack_tuple(builder, args[2])
+        kind, nbytes = context.get_value_type(VectorType(data.element)), data.itemsize(context)
+        step = builder.mul(step, WORD(nbytes))
+
+        def moved(pointer: ir.Value, index: ir.Value, by: ir.Value) -> ir.Value:
+            return emit_advance(builder, pointer, builder.mul(index, by))
+
+        def emit_blocks(radix: int) -> None:
+            size = abs(radix)
+            with cgutils.for_range(builder, blocks) as block:
+                start = moved(args[0], block.index, builder.mul(step, WORD(size)))
+                table = moved(args[1], block.index, WORD(2 * (size - 1) * nbytes))
+
+                def part(index: int) -> ir.Value:
+                    at = emit_advance(builder, table, WORD(index * nbytes))
+                    scalar = builder.load(emit_access(builder, at, kind.element, nbytes))
+                    return emit_splat(builder, scalar, kind.count)
+
+                with cgutils.for_range(builder, count) as loop:
+                    places = [moved(start, loop.index, WORD(2 * VECTORS.bytes))]
+                    for _ in range(size - 1):
+                        places.append(emit_advance(builder, places[-1], step))
+                    _emit_butterfly(
+                        builder, places, lambda q: (part(2 * q), part(2 * q + 1)), kind, radix
+                    )
+
+        for radix in (sign * size for size in RADICES for sign in (1, -1)):
+            with builder.if_then(builder.icmp_signed("==", chosen, WORD(radix))):
+                emit_blocks(radix)
+
+    return types.none(data, twiddles, types.UniTuple(types.int64, 4)), emit
+
+
+@routine
+def butterflies(
+    data: Pointer[Real], twiddles: Pointer[Real], radix: int, blocks: int, count: int, step: int
+) -> int:
+    """Run `count` butterflies in each block, whose parts lie `step` elements apart.
+
+    A negative radix is the inverse stage, which leaves out the division.
+    """
+    _stage(data, twiddles, (radix, blocks, count, step))
+    return 0
+
+
+@intrinsic
+def times(_: Any, a: Any, b: Any) -> Intrinsic:
+    """The product of two complex vectors."""
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        return cgutils.pack_array(
+            builder, _times(builder, *(cgutils.unpack_tuple(builder, pair) for pair in args))
+        )
+
+    return a(a, b), emit
+
+
+@intrinsic
+def conjugate(_: Any, a: Any) -> Intrinsic:
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        return builder.insert_value(args[0], builder.fneg(builder.extract_value(args[0], 1)), 1)
+
+    return a(a), emit
