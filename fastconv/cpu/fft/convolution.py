@@ -54,7 +54,7 @@ def scale_for(norm: float, wanted: float) -> float:
 
 
 @routine
-def survey(region: Region, offsets: Pointer[int], sheets: int, facts: Pointer[np.float64]) -> int:
+def survey(region: Region, offsets: Pointer[int], sheets: int, facts: Pointer[float]) -> int:
     """The peak and 2-norm of the finite numbers, and whether there are others."""
     start, scale, careful = region.start, 1.0, False
     zeros, width, broken = splat(start, 0), lanes(start), 0.0

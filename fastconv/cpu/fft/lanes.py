@@ -90,7 +90,7 @@ def load_first(_: Any, pointer: Any, count: Any) -> Intrinsic:
             with whole:
                 builder.store(emit_load(builder, args[0], zeros.type), loaded)
             with partial, builder.if_then(builder.icmp_signed(">", args[1], WORD(0))):
-                builder.store(_emit_masked(builder, "load", *args, zeros), loaded)
+                builder.store(_emit_masked(builder, "load", args[0], args[1], zeros), loaded)
         return builder.load(loaded)
 
     return vector(pointer, types.int64), emit

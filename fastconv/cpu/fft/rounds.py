@@ -39,7 +39,7 @@ from fastconv.cpu.fft.transform import (
 )
 from fastconv.cpu.grid import round_up
 from fastconv.cpu.host import CACHE_LINE
-from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, routine, view
+from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, element, routine, view
 from fastconv.cpu.threads import Job
 
 # The error of a tile, in eps, is taken as the lesser of CRUDE·‖x‖₂‖k‖₂ and
@@ -68,7 +68,7 @@ class _Tiles(NamedTuple):
     split: int
     floats: int  # the result can hold NaN
     sees_holes: int
-    facts: Pointer[np.float64]
+    facts: Pointer[float]
     state: Pointer[int]
 
 
@@ -155,7 +155,7 @@ def _run_if_waiting(job: Pointer[_Selection], index: int) -> int:
         return 0
     s.state[0] = DONE
     status = call(s.task, s.record, index)
-    s.states[index] = s.state[0]
+    s.states[index] = element(s.states, s.state[0])
     return status if s.state[0] == DONE else 0
 
 
@@ -296,8 +296,9 @@ class Round:
             shape = [w.phases for w in windows] + [w.halo + 1 for w in windows]
             spaced = np.zeros([*taps.shape[: -len(windows)], *shape], weights.dtype)
             pairs = list(zip(windows, numbers, strict=True))
-            phases = [tap % w.phases for w, tap in pairs]
-            spaced[..., *phases, *(tap // w.phases * w.jump for w, tap in pairs)] = taps
+            places: list[Any] = [..., *(tap % w.phases for w, tap in pairs)]
+            places += [tap // w.phases * w.jump for w, tap in pairs]
+            spaced[tuple(places)] = taps
             taps = spaced
         records[:, self._taps] = taps.reshape(banks, -1)
         records.view(np.float64)[:, HOLES] = self._skip_zeros and not weights.all()

@@ -81,7 +81,7 @@ class Transform(NamedTuple):
     twists: Pointer[Real]  # for each group of rows: one for each fine step, then each coarse one
     fine: int
     line: Pointer[Real]
-    extremes: Pointer[np.float64]  # the greatest and the least magnitude of the last result
+    extremes: Pointer[float]  # the greatest and the least magnitude of the last result
 
 
 @inline
