@@ -107,7 +107,9 @@ class Correlation:
             result = allocate(self.shape, self.dtype, TOO_LARGE)
         else:
             result = checked_out(out, self.shape)
-            if any(overlaps(out, a) for a in (x, *(kernel if self.chain else [kernel]))):
+            if overlaps(out, x) or (
+                any(overlaps(out, f) for f in kernel) if self.chain else overlaps(out, kernel)
+            ):
                 # Through a copy, so that an overflow leaves the input unharmed.
                 out[...] = self(x, kernel, None, workers, memo)
                 return out

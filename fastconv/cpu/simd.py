@@ -247,13 +247,15 @@ def load(_: Any, pointer: PointerType) -> Intrinsic:
 @intrinsic
 def load_as(_: Any, pointer: PointerType, like: PointerType) -> Intrinsic:
     """One vector of `like`'s elements, converted from as many numbers of any real dtype."""
-    source, vector = pointer.element, VectorType(like.element)
+    source, vector, dtype = pointer.element, VectorType(like.element), pointer.dtype
+    if dtype is None:
+        return None
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         nbytes, kind = pointer.itemsize(context), context.get_value_type(vector)
         stored = ir.VectorType(ir.IntType(8 * nbytes), vector.lanes)
         bits = builder.load(emit_access(builder, args[0], stored, nbytes * vector.lanes), align=1)
-        values = storage.decode(builder, pointer.dtype, bits, context.get_value_type(source))
+        values = storage.decode(builder, dtype, bits, context.get_value_type(source))
         widens = vector.element.bitwidth > source.bitwidth
         if isinstance(source, types.Float):
             return (builder.fpext if widens else builder.fptrunc)(values, kind)
@@ -297,36 +299,6 @@ def store_rows(_: Any, pointer: PointerType, pitch: Any, rows: Any) -> Intrinsic
         _emit_store(builder, args[0], args[2], _bytes(context, builder, pointer, args[1]))
 
     return types.none(pointer, types.int64, rows), emit
-
-
-@intrinsic
-def add_outer(
-    _: Any, tile: Any, strip: Any, weights: PointerType, step: Any, first: Any, last: Any
-) -> Intrinsic:
-    """tile[i] += strip · weights[i·step] for rows first ≤ i ≤ last: each load feeds many FMAs.
-
-    The range should fold to constants, as literals do, so that no branch remains.
-    """
-
-    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        sums, samples, start, step, first, last = args
-        scalar, nbytes = context.get_value_type(weights.element), weights.itemsize(context)
-        places = _parts(builder, start, sums.type, builder.mul(step, WORD(nbytes)))
-        rows = []
-        for i, place in enumerate(places):
-            row, skipped = builder.extract_value(sums, i), builder.block
-            from_first = builder.icmp_signed("<=", first, WORD(i))
-            with builder.if_then(
-                builder.and_(from_first, builder.icmp_signed("<=", WORD(i), last))
-            ):
-                weight = builder.load(emit_access(builder, place, scalar, nbytes), align=1)
-                added, taken = emit_each(builder, emit_muladd, samples, weight, row), builder.block
-            rows.append(builder.phi(row.type))
-            rows[-1].add_incoming(row, skipped)
-            rows[-1].add_incoming(added, taken)
-        return cgutils.pack_array(builder, rows)
-
-    return tile(tile, strip, weights, types.int64, types.int64, types.int64), emit
 
 
 @intrinsic

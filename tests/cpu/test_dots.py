@@ -53,6 +53,17 @@ def test_pooling_over_long_windows_takes_little_memory(method, kernel_shape):
     np.testing.assert_allclose(result, np.full((2, 2), 0.07 * math.prod(kernel_shape)), rtol=1e-5)
 
 
+def test_a_few_lags_of_a_long_dilated_kernel_take_little_memory():
+    x, kernel = np.ones(150 * 19_999 + 100, "f4"), np.ones(20_000, "f4")
+    fastconv.correlate(x[:-1], kernel, "valid", dilation=150)  # compiles
+    tracemalloc.start()
+    result = fastconv.correlate(x, kernel, "valid", dilation=150, workers=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e6
+    np.testing.assert_allclose(result, np.full(100, 20_000), rtol=1e-5)
+
+
 def test_a_buffer_too_large_for_memory_is_refused(monkeypatch):
     monkeypatch.setattr(boxes, "memory_bytes", lambda: 10**7)
     x = np.ones((512, 512), "f4")
