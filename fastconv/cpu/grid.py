@@ -156,7 +156,7 @@ class Grid:
 
     def fewest_phases(self) -> int:
         """Those of one box that holds all outputs."""
-        return math.prod(_window(d, d.axis.outputs).phases for d in self.dimensions)
+        return math.prod(window_of(d, d.axis.outputs).phases for d in self.dimensions)
 
     def windows_in_place(self, windows: list[Window]) -> list[Window] | None:
         """The same for the input itself, if a loop can read its interior without a copy."""
