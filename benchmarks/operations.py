@@ -9,15 +9,17 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
+import numba  # noqa: F401
 import numpy as np
 
-from fastconv.bench import memory
+from fastconv.bench import images, memory
 from fastconv.bench.gate.tracked import has_device, load_tracked
 from fastconv.bench.suite import suite_names
 
 from .commits import skipping_what_is_lacking
 
-_rng = np.random.default_rng()
+# asv forks each benchmark from one process, so Numba and the photograph are loaded there, once.
+images.read(None)
 
 
 class _Operation:
@@ -29,8 +31,8 @@ class _Operation:
     def setup(self, label, method):
         """asv calls this before every sample, so each one finds its arrays somewhere else."""
         inputs, self.error = _verified(type(self), label, method)
-        tracked = self.cases[label, method]
-        self.call, self.clutter = tracked.call(inputs, _rng), tracked.clutter(_rng)
+        tracked, rng = self.cases[label, method], np.random.default_rng()
+        self.call, self.clutter = tracked.call(inputs, rng), tracked.clutter(rng)
         self.call.clock(self.call.run, 1)
 
     def time_call(self, label, method):
@@ -60,7 +62,7 @@ def _verified(group, label, method):
     memory.settle_allocator()
     inputs = operation.inputs(tracked.case)
     with skipping_what_is_lacking():
-        call = tracked.call(inputs, _rng)
+        call = tracked.call(inputs, np.random.default_rng(0))
         result = call.collect(call.run())
     accuracy = operation.check(tracked.case, inputs)(result)
     if complaint := accuracy.complaint():
