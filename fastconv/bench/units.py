@@ -26,6 +26,8 @@ def times(ratio: float) -> str:
 
 
 def percent(share: float) -> str:
+    if share > 1:  # a method with fewer multiplications than the definition has another limit
+        return ">100%"
     return f"{share:.0%}" if share >= 0.0995 else f"{share:.1%}"
 
 
