@@ -33,6 +33,7 @@ Index = Annotated[Any, "Index"]
 Value = Annotated[Any, "Value"]
 VECTORS_A_PASS = 8  # independent sums, enough to hide the latency of the FMAs
 RUN_TERMS = 256  # longer rows are added in runs, each of which makes up for the last one's rounding
+LINES_AHEAD = 128  # to prefetch: several times what a core can have in flight
 BROKEN = 1  # the status for an `indptr` or an index that is out of range
 
 
@@ -43,7 +44,6 @@ class Pattern(NamedTuple):
     indices: Pointer[Index]
     entries: int  # the length of `indices`
     sources: int  # every index must be below this
-    lookahead: int = 0  # how many entries ahead to prefetch `dense`; 0 where it is in cache
 
 
 @inline
@@ -123,7 +123,30 @@ def _prefetch(_: Any, start: PointerType, like: Any) -> Intrinsic:
 
 
 @functools.cache
-def _product(heads: int, vectors: int) -> Routine:
+def _product(heads: int, vectors: int, prefetches: bool) -> Routine:
+    lookahead = LINES_AHEAD // (heads * vectors * VECTORS.bytes // CACHE_LINE + 1)
+
+    @inline
+    def add_run(
+        run: Any, matrix: Pattern, values: Any, dense: Any, columns: Any, entry: int, end: int
+    ) -> Any:
+        """The sums with these entries added, and whether an index was out of range."""
+        (weights, step), (source, pitch), (apart, last, reach) = values, dense, columns
+        weights += entry * step
+        ahead = matrix.indices + (lookahead if end + lookahead <= matrix.entries else 0)
+        while entry < end:
+            index = matrix.indices[entry]
+            if outside(index, matrix.sources):
+                return run, True
+            if prefetches:
+                coming = source + ahead[entry] * pitch
+                _prefetch(coming, run)
+                prefetch(coming + reach)  # NumPy's rows straddle cache lines
+            samples = _load(source + index * pitch, apart, last, run)
+            run = muladd(samples, _weights(weights, run), run)
+            entry, weights = entry + 1, weights + step
+        return run, False
+
     @routine
     def multiply_rows(
         matrix: Pointer[Pattern],
@@ -137,33 +160,38 @@ def _product(heads: int, vectors: int) -> Routine:
         stop_row: int,
         columns: int,
     ) -> int:
-        indptr, indices, entries, sources, lookahead = matrix[0]
+        pattern, weights = matrix[0], (values, values_pitch)
         zeros, size = zero_tile(dense, heads, vectors), lanes(dense)
         width = columns if columns < vectors * size else vectors * size
         last = width - size if vectors > 1 else 0
-        reach = (heads - 1) * columns + width - 1
-        prefetched = entries - lookahead if lookahead else 0
+        shape = columns, last, (heads - 1) * columns + width - 1
+        simple = RUN_TERMS if width == columns else -1  # the longest row of one run in one pass
         for row in range(first_row, stop_row):
-            first, stop = indptr[row], indptr[row + 1]
-            if is_broken(first, stop, entries):
+            first, stop = pattern.indptr[row], pattern.indptr[row + 1]
+            if is_broken(first, stop, pattern.entries):
                 return BROKEN
+            if stop - first <= simple:  # narrow rows would spend half their time in the loops below
+                run, broken = add_run(
+                    zeros, pattern, weights, (dense, dense_pitch), shape, first, stop
+                )
+                if broken:
+                    return BROKEN
+                _store(sums, columns, last, run)
+                sums += sums_pitch
+                continue
             column = 0
             while True:
-                source, target, run, entry = dense + column, sums + column, zeros, first
-                weights = values + first * values_pitch
+                source, target, run, start = (
+                    (dense + column, dense_pitch),
+                    sums + column,
+                    zeros,
+                    first,
+                )
                 while True:
-                    start, end = entry, stop if stop - entry < RUN_TERMS else entry + RUN_TERMS
-                    while entry < end:
-                        index = indices[entry]
-                        if outside(index, sources):
-                            return BROKEN
-                        if entry < prefetched:
-                            coming = source + indices[entry + lookahead] * dense_pitch
-                            _prefetch(coming, zeros)
-                            prefetch(coming + reach)  # NumPy's rows straddle cache lines
-                        samples = _load(source + index * dense_pitch, columns, last, zeros)
-                        run = muladd(samples, _weights(weights, zeros), run)
-                        entry, weights = entry + 1, weights + values_pitch
+                    end = stop if stop - start < RUN_TERMS else start + RUN_TERMS
+                    run, broken = add_run(run, pattern, weights, source, shape, start, end)
+                    if broken:
+                        return BROKEN
                     if start == first:
                         _store(target, columns, last, run)
                         run = zeros
@@ -174,6 +202,7 @@ def _product(heads: int, vectors: int) -> Routine:
                         run = muladd(muladd(before, -1, total), -1, run)
                     if end == stop:
                         break
+                    start = end
                 if column + width == columns:
                     break
                 column = column + width if column + 2 * width < columns else columns - width
@@ -183,7 +212,9 @@ def _product(heads: int, vectors: int) -> Routine:
     return multiply_rows
 
 
-def row_product(columns: int, dtype: Any, index: Any, value: Any = None, heads: int = 1) -> int:
+def row_product(
+    columns: int, dtype: Any, index: Any, value: Any = None, heads: int = 1, far: bool = False
+) -> int:
     """The address of a loop for this many columns or more, which returns 0 or BROKEN:
 
         call(address, pattern, values, values_pitch, dense, dense_pitch, sums, sums_pitch,
@@ -193,9 +224,10 @@ def row_product(columns: int, dtype: Any, index: Any, value: Any = None, heads: 
     Entry e weighs values[e·values_pitch], of dtype `value`. Several `heads` are blocks of
     `columns` side by side, and head h takes the h-th value from there. A head narrower than a
     vector is read and written as a whole one, from left to right, so leave room after it.
+    Say `far` if the rows of `dense` lie scattered outside the caches: they are then prefetched.
     """
     vectors = -(-columns // lanes_of(dtype))
     passes = -(-vectors // VECTORS_A_PASS)
-    loop = _product(heads, -(-vectors // passes))
+    loop = _product(heads, -(-vectors // passes), far)
     real, value = np.dtype(dtype), np.dtype(dtype if value is None else value)
     return loop.compile(Real=real, Index=np.dtype(index), Value=value)

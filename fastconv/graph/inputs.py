@@ -54,7 +54,7 @@ def as_csr(name: str, matrix: Any) -> Csr:
         raise ValueError(f"{name} has shape {matrix.shape}, but must be (targets, sources)")
     if matrix.format != "csr":
         matrix = _converted(name, matrix)
-    indptr, indices, values, sources, _ = _compressed(name, matrix, *matrix.shape)
+    indptr, indices, values, sources, *_ = _compressed(name, matrix, *matrix.shape)
     return Csr(indptr, indices, _floats(name, values), sources, name)
 
 

@@ -4,7 +4,7 @@ import scipy.sparse
 
 import fastconv
 from fastconv import graph, reference
-from fastconv.cpu.graph import products
+from fastconv.cpu.graph import csr, products
 from tests.checks import assert_within_bound, random_array
 from tests.graph.samples import assert_product, hub, normal, random_matrix, untidy
 
@@ -103,6 +103,27 @@ def test_a_million_repeats_keep_the_bound():
     zeros, one = np.zeros(10**6, np.int32), np.ones((1, 1), np.float32)
     A = scipy.sparse.coo_array((np.full(10**6, 0.1, np.float32), (zeros, zeros)))
     np.testing.assert_allclose(graph.conv(A, one, one), 10**5, rtol=1e-5)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize("width", [16, 128])
+def test_prefetching_changes_no_bit(either_order, monkeypatch, width):
+    rng = np.random.default_rng(0)
+    A, (X, W) = random_matrix(rng, 50, 900, 0.28), normal(rng, (900, width), (width, width))
+    expected = graph.conv(A, X, W)
+    monkeypatch.setattr(csr.Csr, "gathering", lambda self, _: self._replace(far=True))
+    np.testing.assert_array_equal(graph.conv(A, X, W), expected)
+
+
+def test_only_large_scattered_sources_are_far():
+    nodes = np.arange(10**5)
+    band, shuffled = (
+        csr.Csr(np.arange(10**5 + 1), indices, np.ones(10**5), 10**5)
+        for indices in (nodes, np.random.default_rng(0).permutation(nodes))
+    )
+    assert shuffled.gathering(256).far
+    assert not shuffled.gathering(4).far
+    assert not band.gathering(256).far
 
 
 def test_bits_do_not_depend_on_the_workers(either_order):

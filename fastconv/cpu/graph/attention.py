@@ -53,7 +53,7 @@ class _Attention(NamedTuple):
 @routine
 def _weigh(job: Pointer[_Attention], first_row: int, stop_row: int) -> int:
     a = job[0]
-    indptr, indices, entries, _, _ = a.pattern[0]
+    indptr, indices, entries, _ = a.pattern[0]
     slope, pitch = splat(a.table, a.slope), a.weights_pitch
     for head in range(0, a.heads, lanes(a.table)):
         sources, weights = a.table + (a.heads * a.width + head), a.weights + head
@@ -95,7 +95,7 @@ class _Attending(NamedTuple):
 @routine
 def _attend(job: Pointer[_Attending], task: int) -> int:
     a = job[0].attention[0]
-    indptr, _, entries, _, _ = a.pattern[0]
+    indptr, _, entries, _ = a.pattern[0]
     row, stop = first_row(a.split, task), first_row(a.split, task + 1)
     while row < stop:
         first, end = indptr[row], row + 1
@@ -146,12 +146,12 @@ def _job(
     heads_a_pass = max(count for count in range(1, room + 1) if heads % count == 0)
     block_pitch = 0 if concat and width >= size else heads * width + size
     row_bytes = table_pitch * dtype.itemsize
-    entry = products.entry_seconds(form.sources, row_bytes) + SOFTMAX_SECONDS * weights_pitch / size
+    entry = products.entry_seconds(form, row_bytes) + SOFTMAX_SECONDS * weights_pitch / size
     seconds = (form.entries + ROW_WEIGHT * form.rows) * entry
     split = form.split(seconds, ROW_WEIGHT)
     attention = _Attention(
         split,
-        form.pattern(products.lookahead(form.sources, row_bytes)),
+        form.pattern(),
         Operand(2),
         table_pitch,
         heads,
@@ -159,7 +159,7 @@ def _job(
         slope,
         Scratch(most_entries * weights_pitch * dtype.itemsize),
         weights_pitch,
-        row_product(width, dtype, form.index, heads=heads_a_pass),
+        row_product(width, dtype, form.index, heads=heads_a_pass, far=form.far),
         heads_a_pass,
         Scratch(BLOCK_ROWS * block_pitch * dtype.itemsize),
         block_pitch,
@@ -195,6 +195,7 @@ def attend(
     kept = allocate((heads, keeps * len(edges.indices)), dtype, "leave return_attention off")
     table = products.mix(x, widened, Features.roomy(len(x), widened.shape[1], dtype), workers)
     longest = int((edges.indptr[1:] - edges.indptr[:-1]).max(initial=BLOCK_ENTRIES))
-    job = _job(edges.form, longest, (heads, width, table.pitch), dtype, slope, concat, keeps)
+    form = edges.gathering(table.pitch * dtype.itemsize).form
+    job = _job(form, longest, (heads, width, table.pitch), dtype, slope, concat, keeps)
     job(workers, edges.indptr, edges.indices, table.data, result, kept)
     return result, kept

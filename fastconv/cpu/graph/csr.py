@@ -9,6 +9,9 @@ from fastconv.cpu.native import Operand, Pointer, inline
 from fastconv.cpu.sparse import BROKEN, Index, Pattern
 
 CLAIM_SECONDS = 0.2e-6  # to take a task and find its rows
+CACHED_BYTES = 4 << 20  # prefetching gains nothing on a source of this size
+NEAR_BYTES = 256 << 10
+SAMPLES = 61
 
 
 class Form(NamedTuple):
@@ -19,17 +22,18 @@ class Form(NamedTuple):
     entries: int
     index: np.dtype
     value: np.dtype
+    far: bool
 
-    def pattern(self, lookahead: int = 0) -> Pattern:
+    def pattern(self) -> Pattern:
         """For a job whose first operands are `indptr` and `indices`."""
-        return Pattern(Operand(0), Operand(1), self.entries, self.sources, lookahead)
+        return Pattern(Operand(0), Operand(1), self.entries, self.sources)
 
-    def split(self, seconds: float, row_weight: float) -> "Split":
+    def split(self, seconds: float, row_weight: float, granule: int = 1) -> "Split":
         """Tasks of equal work, where a row by itself costs as much as `row_weight` entries."""
         weight = max(1, round(row_weight))
-        tasks = task_count(seconds, self.rows)
+        tasks = task_count(seconds, self.rows // granule)
         share = -(-(self.entries + self.rows * weight) // tasks)
-        return Split(Operand(0), self.rows, weight, share, tasks)
+        return Split(Operand(0), self.rows, granule, weight, share, tasks)
 
 
 class Csr(NamedTuple):
@@ -40,6 +44,7 @@ class Csr(NamedTuple):
     values: np.ndarray
     sources: int
     name: str = "A"
+    far: bool = False  # whether the rows that it gathers lie scattered outside the caches
 
     @property
     def rows(self) -> int:
@@ -47,12 +52,21 @@ class Csr(NamedTuple):
 
     @property
     def form(self) -> Form:
-        indptr, indices, values, sources, _ = self
-        return Form(len(indptr) - 1, sources, len(indices), indices.dtype, values.dtype)
+        indptr, indices, values, sources, _, far = self
+        return Form(len(indptr) - 1, sources, len(indices), indices.dtype, values.dtype, far)
+
+    def gathering(self, row_bytes: int) -> "Csr":
+        """With `far` set, by how much a sample of entries differ from those a row later."""
+        if self.sources * row_bytes <= CACHED_BYTES or len(self.indices) <= 2 * SAMPLES:
+            return self
+        step, gap = len(self.indices) // SAMPLES, round(len(self.indices) / self.rows) or 1
+        later = self.indices[gap::step]
+        jumps = np.abs(later - self.indices[::step][: len(later)])
+        return self._replace(far=bool(4 * np.sum(jumps > NEAR_BYTES // row_bytes) > SAMPLES))
 
     def check(self) -> None:
         """Raise an error that says what is wrong with the structure, if anything is."""
-        indptr, indices, _, sources, name = self
+        indptr, indices, _, sources, name, _ = self
         if (falls := indptr[1:] < indptr[:-1]).any():
             at = falls.argmax()
             raise ValueError(
@@ -75,6 +89,7 @@ class Csr(NamedTuple):
 class Split(NamedTuple):
     indptr: Pointer[Index]
     rows: int
+    granule: int  # tasks start at multiples of this row
     row_weight: int
     share: int
     tasks: int
@@ -90,11 +105,12 @@ def first_row(split: Split, task: int) -> int:
     """Where a task starts, and the one before stops. It never falls, even if `indptr` does."""
     if task == split.tasks:
         return split.rows
-    low, high = 0, split.rows if task else 0
+    low, high = 0, split.rows // split.granule if task else 0
     while low < high:
         middle = (low + high) >> 1
-        if split.indptr[middle] + middle * split.row_weight < task * split.share:
+        row = middle * split.granule
+        if split.indptr[row] + row * split.row_weight < task * split.share:
             low = middle + 1
         else:
             high = middle
-    return low
+    return low * split.granule

@@ -5,6 +5,7 @@ after another, so A X never leaves the cache. A (X W) has to store all of X W fi
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,16 +17,14 @@ from fastconv.cpu.graph.features import Features, copy_rows, gatherable
 from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, inline, routine
 from fastconv.cpu.simd import lanes, lanes_of
-from fastconv.cpu.sparse import BROKEN, VECTORS_A_PASS, row_product
+from fastconv.cpu.sparse import BROKEN, row_product
 from fastconv.cpu.threads import Job
 from fastconv.cpu.tiles import FMA_SECONDS
 
 BLOCK_ROWS = 96  # a whole number of every tile of the dense product
-CACHED_BYTES = 256 << 10  # a source this small stays in the second cache
-LINES_AHEAD = 64  # to prefetch; about three times what a core can have in flight
 ROW_SECONDS = 6e-9  # the branch that ends a row is mispredicted
 ENTRY_SECONDS = 1e-9
-LINE_SECONDS = 1e-9  # to fetch a cache line of a source that is not cached
+LINE_SECONDS = 3e-9  # to fetch a scattered cache line from memory
 STORED_BYTE_SECONDS = 0.1e-9  # to write to fresh memory
 
 
@@ -124,17 +123,11 @@ def _fused_task(job: Pointer[_Fused], task: int) -> int:
     return 0
 
 
-def lookahead(sources: int, row_bytes: int) -> int:
-    """How many entries ahead the sparse product should prefetch rows of this size."""
-    if sources * row_bytes <= CACHED_BYTES:
-        return 0
-    return LINES_AHEAD // (min(row_bytes // CACHE_LINE, VECTORS_A_PASS // 2) + 1)
-
-
-def entry_seconds(sources: int, row_bytes: int) -> float:
+def entry_seconds(form: Form, row_bytes: int, aligned: bool = False) -> float:
+    """NumPy's own rows start inside a cache line, and so reach into one more."""
     lines = row_bytes / CACHE_LINE
-    missing = (lines + 1) * LINE_SECONDS if sources * row_bytes > CACHED_BYTES else 0
-    return max(ENTRY_SECONDS, lines * 4 * FMA_SECONDS) + missing
+    fetching = (math.ceil(lines) + (not aligned)) * LINE_SECONDS if form.far else 0
+    return max(ENTRY_SECONDS, lines * 4 * FMA_SECONDS, fetching)
 
 
 def _mix_seconds(depth: int, columns: int, dtype: np.dtype) -> float:
@@ -144,9 +137,8 @@ def _mix_seconds(depth: int, columns: int, dtype: np.dtype) -> float:
 
 
 def _gather_record(form: Form, columns: int, pitch: int, dtype: np.dtype) -> _Gather:
-    pattern = form.pattern(lookahead(form.sources, columns * dtype.itemsize))
-    multiply = row_product(columns, dtype, form.index, form.value)
-    return _Gather(multiply, pattern, Operand(2), Operand(3), pitch, columns)
+    multiply = row_product(columns, dtype, form.index, form.value, far=form.far)
+    return _Gather(multiply, form.pattern(), Operand(2), Operand(3), pitch, columns)
 
 
 def _mix_record(
@@ -157,10 +149,10 @@ def _mix_record(
     return _Mix(multiply, product, Operand(packed), Operand(packed + 1), pitch, columns)
 
 
-def _split(form: Form, row_bytes: int, row_seconds: float) -> tuple[Split, float]:
-    entry = entry_seconds(form.sources, row_bytes)
+def _split(form: Form, row_bytes: int, row_seconds: float, granule: int = 1) -> tuple[Split, float]:
+    entry = entry_seconds(form, row_bytes)
     seconds = form.entries * entry + form.rows * (ROW_SECONDS + row_seconds)
-    return form.split(seconds, (ROW_SECONDS + row_seconds) / entry), seconds
+    return form.split(seconds, (ROW_SECONDS + row_seconds) / entry, granule), seconds
 
 
 @functools.lru_cache(ENTRIES)
@@ -184,7 +176,8 @@ def _mix_job(rows: int, depth: int, pitch: int, dtype: np.dtype) -> Job:
 
 @functools.lru_cache(ENTRIES)
 def _fused_job(form: Form, depth: int, source_pitch: int, columns: int, dtype: np.dtype) -> Job:
-    split, seconds = _split(form, depth * dtype.itemsize, _mix_seconds(depth, columns, dtype))
+    mixing = _mix_seconds(depth, columns, dtype)
+    split, seconds = _split(form, depth * dtype.itemsize, mixing, BLOCK_ROWS // 2)
     pitch = gemm.padded_columns(depth, dtype)
     gather = _gather_record(form, depth, source_pitch, dtype)
     mix = _mix_record(depth, pitch, columns, columns, dtype, 4)
@@ -208,23 +201,25 @@ def mix(x: np.ndarray, weights: np.ndarray, target: Features, workers: int | Non
 
 @functools.lru_cache(ENTRIES)
 def _gathers_first(form: Form, depth: int, columns: int, dtype: np.dtype, hops: int) -> bool:
-    def seconds(gathered: int, mixed_rows: int, stored_rows: int) -> float:
+    def seconds(gathered: int, mixed_rows: int, stored_rows: int, aligned: bool) -> float:
         row_bytes = gathered * dtype.itemsize
         return (
-            hops * form.entries * entry_seconds(form.sources, row_bytes)
+            hops * form.entries * entry_seconds(form, row_bytes, aligned)
             + mixed_rows * _mix_seconds(depth, columns, dtype)
             + stored_rows * row_bytes * STORED_BYTE_SECONDS
         )
 
-    before = seconds(depth, form.rows, (hops - 1) * form.rows)
-    return before <= seconds(columns, form.sources, hops * form.rows)
+    before = seconds(depth, form.rows, (hops - 1) * form.rows, False)
+    return before <= seconds(columns, form.sources, form.sources + (hops - 1) * form.rows, True)
 
 
 def convolve(
     matrix: Csr, x: np.ndarray, weights: np.ndarray, hops: int, workers: int | None
 ) -> np.ndarray:
     """matrix^hops · x · weights, for at least one hop, one channel and one output."""
-    form, dtype, (depth, columns) = matrix.form, x.dtype, weights.shape
+    dtype, (depth, columns) = x.dtype, weights.shape
+    matrix = matrix.gathering(min(depth, columns) * dtype.itemsize)
+    form = matrix.form
     result = Features.result(form.rows, columns, dtype)
     # Gathering first would multiply a NaN weight into rows that have no entries.
     fused = _gathers_first(form, depth, columns, dtype, hops) and np.isfinite(weights).all()
@@ -251,7 +246,7 @@ def convolve_each(
     mixed = mix(x, weights, Features.result(len(x), columns, dtype), workers).data
     for h, matrix in enumerate(matrices):
         column = Features(result.reshape(-1)[h:], rows, 1, columns)
-        gather(matrix, gatherable(mixed[:, h : h + 1]), column, workers)
+        gather(matrix.gathering(dtype.itemsize), gatherable(mixed[:, h : h + 1]), column, workers)
     return result
 
 
