@@ -11,7 +11,7 @@ import numpy as np
 from fastconv import plan
 from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, checked_out, contiguous_strides, overlaps
-from fastconv.core.factors import integer_factors, join_factors, may_factor, outer
+from fastconv.core.factors import integer_factors, is_uniform, join_factors, may_factor, outer
 from fastconv.core.geometry import Geometry
 from fastconv.core.limbs import sum_in_limbs, write_exact
 from fastconv.core.problem import Problem, Runner, overflow, split_complex, split_weights
@@ -173,7 +173,7 @@ class Correlation:
         return weights.conj() if self._conjugate else weights
 
     def _prepare(self, route: "_Route", kernel: Any, compute: np.dtype) -> tuple[Any, Sequence]:
-        factors = None
+        factors, uniform = None, self._uniform
         if self.chain and route.wants_factors:
             factors = join_factors([f[::-1] for f in kernel] if self._reversal else kernel, compute)
         elif self._complex_kernel:
@@ -183,10 +183,11 @@ class Correlation:
             weights = np.ascontiguousarray(self._weights(kernel), compute)
             if route.wants_factors and may_factor(weights):
                 factors = (integer_factors if self._exact else float_factors)(weights)
+                uniform = uniform or is_uniform(weights)
         if factors is None:
             runner = route.runner(False)
         else:
-            runner, weights = route.runner(True), factors
+            runner, weights = route.runner(True, uniform), factors
         return runner.run, runner.pack(weights) if runner.pack else (weights,)
 
     def _run_in_limbs(self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: Any) -> int:
@@ -238,7 +239,7 @@ class _Route:
     def __init__(self, correlation: Correlation, *layout: Any) -> None:
         self.problem, self._method = correlation.problem(*layout), correlation.method
         self._device = correlation.device
-        self._runners: dict[bool, Runner] = {}
+        self._runners: dict[tuple[bool, bool], Runner] = {}
         if (self._method, self._device) == ("auto", "cpu"):
             direct = plan.choose("correlate", "direct", "cpu", self.problem)
             self._method = "direct" if direct.cost(self.problem) < UNBEATABLE_SECONDS else "auto"
@@ -247,8 +248,8 @@ class _Route:
             FLOAT_SEARCH_SECONDS if correlation.chain else search
         )
 
-    def _choose(self, factored: bool) -> tuple[plan.Method, Problem]:
-        problem = self.problem._replace(factored=factored)
+    def _choose(self, factored: bool, uniform: bool = False) -> tuple[plan.Method, Problem]:
+        problem = self.problem._replace(factored=factored, uniform=uniform or self.problem.uniform)
         return plan.choose("correlate", self._method, self._device, problem), problem
 
     def _worth_factoring(self, search_seconds: float) -> bool:
@@ -260,11 +261,11 @@ class _Route:
         dense, factored = (row.cost(problem) for row, problem in map(self._choose, (False, True)))
         return factored + 2 * search_seconds < dense  # the search runs on one thread
 
-    def runner(self, factored: bool) -> Runner:
-        if factored not in self._runners:
-            row, problem = self._choose(factored)
-            self._runners[factored] = row.prepare(problem)
-        return self._runners[factored]
+    def runner(self, factored: bool, uniform: bool = False) -> Runner:
+        if (factored, uniform) not in self._runners:
+            row, problem = self._choose(factored, uniform)
+            self._runners[factored, uniform] = row.prepare(problem)
+        return self._runners[factored, uniform]
 
 
 find_route = functools.lru_cache(CACHED_ROUTES)(_Route)

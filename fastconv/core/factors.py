@@ -16,6 +16,12 @@ def may_factor(kernel: np.ndarray) -> bool:
     return not abs(diagonal - other) > 1e-4 * abs(other) + 1e-40
 
 
+def is_uniform(kernel: np.ndarray) -> bool:
+    """Whether a kernel is a box, and large enough for that to be worth knowing."""
+    likely = kernel.size >= 64 and kernel.item(0) == kernel.item(kernel.size // 2)
+    return likely and bool((kernel == kernel.item(0)).all())
+
+
 def integer_factors(weights: np.ndarray) -> np.ndarray | None:
     """The weights of the factored problem, in whole numbers so that every pass stays exact."""
     wide = weights.astype(np.int64)

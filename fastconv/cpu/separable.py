@@ -7,8 +7,7 @@ then the rows and the columns take turns on a few rows at a time, which stay in 
 from typing import NamedTuple
 
 from fastconv.core.problem import Problem, Runner
-from fastconv.cpu import box as box_sums
-from fastconv.cpu import direct, tiles
+from fastconv.cpu import direct, tiles, uniform
 from fastconv.cpu.boxes import Loop, box_job, column_granule
 from fastconv.cpu.grid import UNIT, Grid, Window, row_pitch
 from fastconv.cpu.native import Pointer, Real, Scratch, call, routine
@@ -138,7 +137,7 @@ def supports(problem: Problem) -> bool:
 
 
 def cost(problem: Problem) -> float:
-    return min(_passes_cost(problem), box_sums.cost(problem))
+    return min(_passes_cost(problem), uniform.cost(problem))
 
 
 def _passes_cost(problem: Problem) -> float:
@@ -161,8 +160,8 @@ def _passes_cost(problem: Problem) -> float:
 
 
 def prepare(problem: Problem) -> Runner:
-    if box_sums.cost(problem) < _passes_cost(problem):
-        return box_sums.prepare(problem)
+    if uniform.cost(problem) < _passes_cost(problem):
+        return uniform.prepare(problem)
     if not problem.factored:
         return direct.prepare(problem)
     grid, seconds = Grid(problem), cost(problem)

@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
 
-from fastconv import ndimage
-from fastconv.cpu import box
+from fastconv import correlate, ndimage
+from fastconv.cpu import uniform
 from tests.checks import assert_correlation
 
 
 @pytest.fixture(autouse=True)
 def box_runs(monkeypatch):
     """Takes the box loop wherever it can serve, and fails a test that never reaches it."""
-    prepared, prepare = [], box.prepare
-    monkeypatch.setattr(box, "prepare", lambda problem: prepared.append(1) or prepare(problem))
-    monkeypatch.setattr(box, "DOWN_OPERATIONS", -3)
-    monkeypatch.setattr(box, "LOAD_OPERATIONS", 0.01)
-    monkeypatch.setattr(box, "STORE_OPERATIONS", 0.02)
+    prepared, prepare = [], uniform.prepare
+    monkeypatch.setattr(uniform, "prepare", lambda problem: prepared.append(1) or prepare(problem))
+    monkeypatch.setattr(uniform, "DOWN_OPERATIONS", -3)
+    monkeypatch.setattr(uniform, "LOAD_OPERATIONS", 0.01)
+    monkeypatch.setattr(uniform, "STORE_OPERATIONS", 0.02)
     yield
     assert prepared
 
@@ -49,8 +49,8 @@ def test_every_width():
 
 
 def test_the_tallest_window_of_equal_terms_keeps_the_bound():
-    x = np.tile(np.linspace(1, 2, 64, dtype=np.float32), (box.MAX_HEIGHT, 1))
-    y = ndimage.uniform_filter1d(x, box.MAX_HEIGHT, axis=0, method="separable")
+    x = np.tile(np.linspace(1, 2, 64, dtype=np.float32), (uniform.MAX_HEIGHT, 1))
+    y = ndimage.uniform_filter1d(x, uniform.MAX_HEIGHT, axis=0, method="separable")
     np.testing.assert_allclose(y, x, rtol=1000 * np.finfo(np.float32).eps)
 
 
@@ -58,3 +58,11 @@ def test_the_same_bits_with_any_number_of_workers():
     x = np.random.default_rng(0).random((500, 600), np.float32)
     one, three = (ndimage.uniform_filter(x, 21, workers=workers) for workers in (1, 3))
     assert one.tobytes() == three.tobytes()
+
+
+def test_a_box_kernel_is_recognised_and_a_near_one_is_not():
+    x = np.random.default_rng(0).random((70, 300), np.float32)
+    kernel = np.full((25, 27), -0.3, np.float32)
+    for _ in range(2):
+        assert_correlation(correlate(x, kernel, "same", "separable"), x, kernel, "same")
+        kernel[3] *= 2
