@@ -43,7 +43,7 @@ def make_graph(kind: str, nodes: int, dtype: str) -> scipy.sparse.csr_array:
         ranks = nodes * rng.random((2, nodes * DEGREE // 2)) ** skew
         pairs = rng.permutation(nodes)[ranks.astype(int)]
     pairs = pairs[:, (pairs[0] != pairs[1]) & (pairs[1] < nodes)].astype(np.int32)
-    weights = rng.uniform(0.5, 1.5, pairs.shape[1]).astype(dtype)
+    weights = rng.uniform(0.5, 1.5, len(pairs[0])).astype(dtype)
     half = scipy.sparse.csr_array((weights, tuple(pairs)), (nodes, nodes))
     return half + half.T
 
