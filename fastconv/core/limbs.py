@@ -26,9 +26,10 @@ def sum_in_limbs(
     weights: np.ndarray,
     fill: int,
     terms: int,
+    sum_bits: int = 62,
 ) -> np.ndarray:
-    """Sums of up to `terms` products, as Python integers, from digits short enough for int64."""
-    bits = (62 - terms.bit_length()) // 2
+    """Sums of up to `terms` products, as Python integers, from digits whose sums fit `sum_bits`."""
+    bits = (sum_bits - terms.bit_length()) // 2
     x_count = max(largest_magnitude(x), abs(fill)).bit_length() // bits + 1
     weight_limbs = _array_limbs(weights, largest_magnitude(weights).bit_length() // bits + 1, bits)
     x_limbs = zip(_array_limbs(x, x_count, bits), _limbs(fill, x_count, bits), strict=True)

@@ -7,10 +7,10 @@ can be a convolution's window. Each output adds its terms in the same order wher
 """
 
 import itertools
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastconv.cpu.host import CACHE_LINE, VECTORS
 from fastconv.cpu.native import Pointer, Real, Routine, Scratch, advance, call, inline, routine
@@ -20,7 +20,6 @@ from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, prefetch, zero_t
 # The sums, a row of the panel and a sample fill the registers: 12 + 2 + 1 of 16, or 24 + 4 + 1.
 ROWS, FEWER_ROWS, NARROW_ROWS = 6, 4, 8
 STRIP = 2 if VECTORS.registers == 16 else 4
-VECTOR_BYTES = VECTORS.bytes
 # A block of a panel stays in the first cache while the tiles pass. Blocks are also the partial
 # sums that keep long rows accurate, and so many of them are summed apart again.
 BLOCK_TERMS = 384
@@ -49,6 +48,7 @@ class Product(NamedTuple):
     blocks: Pointer[Block]
     block_count: int
     biased: int
+    prefetch_step: int  # bytes, for every two terms
     tiles: int
     short_tiles: int
     narrow_tiles: int
@@ -72,8 +72,7 @@ def _tile_loop(height: int, vectors: int) -> Routine:
         """Add one block of a panel to rows first to stop. A last tile repeats its last row."""
         source_rows, runs = product[0].source_rows, product[0].runs
         block, width = product[0].blocks[number], vectors * lanes(source)
-        # Between them, the tiles fetch the block that follows.
-        step = 2 * vectors * VECTOR_BYTES * height // rows + 1 if rows > 2 * height else CACHE_LINE
+        step = product[0].prefetch_step  # between them, the tiles fetch the block that follows
         ahead = advance(panel + block.terms * width, first // height * (block.terms >> 1) * step)
         for row in range(first, stop, height):
             samples = row_pointers(source, source_rows, row, stop - 1, height)
@@ -162,7 +161,7 @@ def multiply(
 
 def describe(
     dtype: np.dtype,
-    starts: Sequence[int],
+    starts: ArrayLike,
     length: int,
     source_rows: Any,
     target_rows: Any,
@@ -188,6 +187,7 @@ def describe(
         np.stack([ends[:-1], ends[1:], terms], axis=1),
         count,
         biased,
+        min(CACHE_LINE, -(-2 * STRIP * VECTORS.bytes // -(-most_rows // ROWS))),
         tiles,
         short_tiles,
         narrow_tiles,
@@ -214,13 +214,17 @@ def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
     return memory[skip : skip + size]
 
 
+def panel_widths(columns: int, dtype: np.dtype) -> list[int]:
+    narrow = lanes_of(dtype)
+    wide, rest = divmod(-(-columns // narrow), STRIP)
+    return [STRIP * narrow] * wide + [narrow] * rest
+
+
 def pack(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A (depth, columns) matrix as `multiply` reads it: panel after panel, each row by row."""
     depth, columns = weights.shape
-    padded, narrow = padded_columns(columns, dtype), lanes_of(dtype)
-    packed, left = aligned_empty(depth * padded, dtype), 0
-    while left < columns:
-        width = STRIP * narrow if padded - left >= STRIP * narrow else narrow
+    packed, left = aligned_empty(depth * padded_columns(columns, dtype), dtype), 0
+    for width in panel_widths(columns, dtype):
         panel = packed[left * depth : (left + width) * depth].reshape(depth, width)
         panel[:, : columns - left] = weights[:, left : left + width]
         panel[:, columns - left :] = 0

@@ -1,5 +1,6 @@
 """Register tiles whose rows lie anywhere in memory, each behind a pointer of its own."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -7,14 +8,49 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastconv.cpu.host import BOUNDS_CHECKED
 from fastconv.cpu.native.pointer import WORD, Intrinsic, PointerType, emit_access, emit_advance
-from fastconv.cpu.simd import _emit_store, emit_each, emit_load, emit_muladd
+from fastconv.cpu.simd import emit_each, emit_load, emit_muladd, emit_prefetch
 
 
-def _emit_item(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: Any) -> ir.Value:
-    nbytes = 4 if isinstance(kind, ir.FloatType) else 8
+def emit_at(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
+    """Where to load or store a scalar or a vector of `kind`, `index` scalars past `pointer`."""
+    scalar, count = (kind.element, kind.count) if isinstance(kind, ir.VectorType) else (kind, 1)
+    nbytes = 4 if isinstance(scalar, ir.FloatType) else 8
     place = emit_advance(builder, pointer, builder.mul(index, WORD(nbytes)))
-    return builder.load(emit_access(builder, place, kind, nbytes), align=1)
+    return emit_access(builder, place, kind, count * nbytes)
+
+
+def emit_item(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
+    return builder.load(emit_at(builder, pointer, index, kind), align=1)
+
+
+def _emit_least(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
+def emit_store_first(
+    builder: ir.IRBuilder,
+    pointer: ir.Value,
+    pitch: ir.Value,
+    vectors: Sequence[ir.Value],
+    count: ir.Value,
+) -> None:
+    """Store the first `count` vectors. The others go to the last one's place before it does."""
+    for i, vector in reversed(list(enumerate(vectors))):
+        row = _emit_least(builder, WORD(i), builder.sub(count, WORD(1))) if i else WORD(0)
+        place = emit_at(builder, pointer, builder.mul(row, pitch), vector.type)
+        builder.store(vector, place, align=1)
+
+
+def emit_settled(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
+    """The same pointer, with its origin hidden, so that LLVM keeps it in one register.
+
+    It would otherwise hoist a register for each offset from it out of the loop, and run out.
+    """
+    if BOUNDS_CHECKED:
+        return pointer
+    return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], True)
 
 
 @intrinsic(prefer_literal=True)
@@ -22,19 +58,37 @@ def row_pointers(
     _: Any, base: PointerType, table: PointerType, first: Any, last: Any, count: Any
 ) -> Intrinsic:
     """base + table[i] for `count` rows from `first` on, repeating row `last` beyond it."""
+    kind = types.UniTuple(base, count.literal_value)
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        pointers = []
-        for i in range(count.literal_value):
-            row = builder.add(args[2], WORD(i))
-            row = builder.select(builder.icmp_signed("<", row, args[3]), row, args[3])
-            offset = _emit_item(builder, args[1], row, WORD)
-            nbytes = builder.mul(offset, WORD(base.itemsize(context)))
-            pointers.append(emit_advance(builder, args[0], nbytes))
-        return cgutils.pack_array(builder, pointers)
+        pointers = cgutils.alloca_once(builder, context.get_value_type(kind))
+        rows = [builder.add(args[2], WORD(i)) for i in range(kind.count)]
 
-    rows = types.UniTuple(base, count.literal_value)
-    return rows(base, table, types.int64, types.int64, count), emit
+        def find(row: ir.Value) -> ir.Value:
+            offset = emit_item(builder, args[1], row, WORD)
+            nbytes = builder.mul(offset, WORD(base.itemsize(context)))
+            return emit_settled(builder, emit_advance(builder, args[0], nbytes))
+
+        with builder.if_else(builder.icmp_signed("<=", rows[-1], args[3]), True) as (whole, ragged):
+            with whole:
+                builder.store(cgutils.pack_array(builder, list(map(find, rows))), pointers)
+            with ragged:
+                found = [find(_emit_least(builder, row, args[3])) for row in rows]
+                builder.store(cgutils.pack_array(builder, found), pointers)
+        return builder.load(pointers)
+
+    return kind(base, table, types.int64, types.int64, count), emit
+
+
+@intrinsic(prefer_literal=True)
+def prefetch_rows(_: Any, pointer: PointerType, pitch: Any, count: Any) -> Intrinsic:
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
+        place, step = args[0], builder.mul(args[1], WORD(pointer.itemsize(context)))
+        for _ in range(count.literal_value):
+            emit_prefetch(builder, place)
+            place = emit_settled(builder, emit_advance(builder, place, step))
+
+    return types.none(pointer, types.int64, count), emit
 
 
 @intrinsic
@@ -42,10 +96,9 @@ def add_products(_: Any, tile: Any, rows: Any, index: Any, weights: PointerType)
     """tile[i] += rows[i][index] · the strip at `weights`."""
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        strip = emit_load(builder, args[3], args[0].type.element)
-        sums = []
+        strip, sums = emit_load(builder, args[3], args[0].type.element), []
         for row, pointer in zip(*(cgutils.unpack_tuple(builder, a) for a in args[:2]), strict=True):
-            sample = _emit_item(builder, pointer, args[2], strip.type.element.element)
+            sample = emit_item(builder, pointer, args[2], strip.type.element.element)
             sums.append(emit_each(builder, emit_muladd, strip, sample, row))
         return cgutils.pack_array(builder, sums)
 
@@ -67,6 +120,18 @@ def load_each(_: Any, rows: Any, like: Any) -> Intrinsic:
 def store_each(_: Any, rows: Any, tile: Any) -> Intrinsic:
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
         for pointer, row in zip(*(cgutils.unpack_tuple(builder, a) for a in args), strict=True):
-            _emit_store(builder, pointer, row)
+            for i, vector in enumerate(cgutils.unpack_tuple(builder, row)):
+                place = emit_at(builder, pointer, WORD(i * vector.type.count), vector.type)
+                builder.store(vector, place, align=1)
 
     return types.none(rows, tile), emit
+
+
+@intrinsic
+def store_first(_: Any, pointer: PointerType, pitch: Any, strip: Any, count: Any) -> Intrinsic:
+    """Write the first `count` vectors of a tuple, at least one, `pitch` elements apart."""
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
+        emit_store_first(builder, args[0], args[1], cgutils.unpack_tuple(builder, args[2]), args[3])
+
+    return types.none(pointer, types.int64, strip, types.int64), emit

@@ -6,10 +6,13 @@ are `longdouble`, `clongdouble` or `object` arrays. Nothing here checks its argu
 
 from fastconv.reference.graphs import gat, gcn, graph_conv, normalize
 from fastconv.reference.grid import convolve, convolve2d, correlate, correlate2d
+from fastconv.reference.layers import conv, conv_transpose
 from fastconv.reference.matrices import col2im, im2col, toeplitz
 
 __all__ = [
     "col2im",
+    "conv",
+    "conv_transpose",
     "convolve",
     "convolve2d",
     "correlate",

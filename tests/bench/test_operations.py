@@ -22,6 +22,8 @@ TABLES = {
     "correlate_volume": f'size = "6x7x8"\nkernel = "3x2x5"\n{MODES}',
     "correlate_image": f'size = 20\nkernel = "3x4"\n{PIXELS}\n{MODES}',
     "separable": 'filter = ["gaussian", "box", "sobel"]\nsize = 40\nkernel = [3, 7]\n' + PIXELS,
+    "layer": 'layer = ["9x7:6-4:k3s2g2", "5x4:4-6:k2s2t", "9:2-3:k3d2", "3x4x5:2-2:k3s2t"]\n'
+    'batch = 3\nlayout = ["nchw", "nhwc"]',
 }
 # The textbook loops start OpenMP, which a later fork would not survive; test_session runs them.
 CONTENDERS = [
@@ -39,11 +41,8 @@ def cases(tmp_path, name):
 
 @pytest.mark.parametrize(("name", "backend"), CONTENDERS)
 def test_contender_is_right(tmp_path, name, backend):
-    pytest.importorskip(
-        {"opencv": "cv2", "torch": "torch", "pyg": "torch_geometric"}.get(
-            backend.name.split(".")[0], "scipy"
-        )
-    )
+    modules = {"opencv": "cv2", "torch": "torch", "pyg": "torch_geometric", "onnxruntime": "onnx"}
+    pytest.importorskip(modules.get(backend.name.split(".")[0], "scipy"))
     complaints = {}
     for case in cases(tmp_path, name):
         inputs = operations()[name].inputs(case)

@@ -1,0 +1,162 @@
+"""Depthwise and narrowly grouped layers: each lane of a vector belongs to a group of its own.
+
+A tile is a few neighbouring pixels of one vector of groups. Tiles go down a patch before they go
+across it, so that the rows which they share are still in the first cache.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastconv.core.layer import Layer, LayerRunner
+from fastconv.cpu import gemm
+from fastconv.cpu.host import CACHE_LINE
+from fastconv.cpu.layers import tuning
+from fastconv.cpu.layers.division import Dimension, Division, count_units, dimensions, divide
+from fastconv.cpu.layers.patches import Access, make_access, tap_offsets
+from fastconv.cpu.layers.sliding import LENGTH, MOST_TERMS, Variant, choose_variant, sliding_sums
+from fastconv.cpu.native import Operand, Pointer, Real, call, routine
+from fastconv.cpu.scattered import prefetch_rows, store_first
+from fastconv.cpu.simd import lanes, lanes_of
+from fastconv.cpu.threads import Job
+
+VARIANTS = Variant(1, 1), *(Variant(taps, stride) for taps in (3, 5, 7) for stride in (1, 2))
+_slide = sliding_sums(VARIANTS, broadcast=False)
+
+
+class _Task(NamedTuple):
+    access: Access
+    variant: int
+    pitch: int
+    groups: int
+    slab: int  # the groups of one pass
+    slabs: int
+    shares: int
+    inputs: int
+    outputs: int
+    input_pitch: int  # in the buffer
+    offsets: Pointer[int]
+    lines: int
+    terms: int
+    source: Pointer[Real]
+    result: Pointer[Real]
+    packed: Pointer[Real]  # [output][vector of groups][bias, then each term][lane]
+
+
+@routine
+def _filter_bundle(task: Pointer[_Task], index: int) -> int:
+    t = task[0]
+    a, p = t.access, t.access.patches[0]
+    share, size, pitch = index // p.bundles, lanes(t.packed), p.columns.output_pitch
+    bundle, first_slab = index - share * p.bundles, t.slabs * share // t.shares
+    units = call(a.list_units, a.patches, bundle)
+    for slab in range(first_slab, t.slabs * (share + 1) // t.shares):
+        first = slab * t.slab
+        groups = t.slab if first + t.slab < t.groups else t.groups - first
+        for c in range(t.inputs):
+            source = t.source + (first * t.inputs + c) * a.source_channel
+            buffer, stride = a.buffer + c * t.input_pitch, t.inputs * a.source_channel
+            call(a.read, a.patches, bundle, source, groups, stride, buffer, slab - first_slab)
+        for k in range(t.outputs):
+            weights = t.packed + (k * -(-t.groups // size) * size + first) * (t.terms + 1)
+            result = t.result + (first * t.outputs + k) * a.result_channel
+            for unit in range(units):
+                samples, kept = a.buffer + p.sources[unit], p.widths[unit]
+                target = (a.stage if p.stage_slot else result) + p.targets[unit]
+                for _ in range(p.heights[unit]):
+                    below, group = target + p.rows.output_pitch, 0
+                    while group < groups:
+                        taps = weights + group * (t.terms + 1)
+                        prefetch_rows(below + group, pitch, LENGTH)
+                        sums = _slide(t.variant, samples + group, t.pitch, t.offsets, t.lines, taps)
+                        store_first(target + group, pitch, sums, kept)
+                        group += size
+                    samples, target = samples + p.rows.unit_pitch, below
+            if p.stage_slot:
+                stride = t.outputs * a.result_channel
+                call(a.write, a.patches, bundle, a.stage, result, groups, stride)
+    return 0
+
+
+def _move_seconds(layer: Layer, pixels: int, channels: int, channel_stride: int) -> float:
+    """Channels last, the same channel of neighbouring groups has to be picked one by one."""
+    together = 1 if channel_stride == 1 and channels > 1 else layer.groups
+    return tuning.move_seconds(pixels * layer.groups * channels, together, layer.dtype)
+
+
+def _variant(cut: list[Dimension]) -> Variant:
+    return choose_variant(VARIANTS, cut[2].axis.taps, cut[2].stride)
+
+
+def seconds(layer: Layer) -> float:
+    if layer.terms > MOST_TERMS:
+        return math.inf
+    cut = dimensions(layer, (1, 1, LENGTH))
+    vectors = count_units(layer, cut) * LENGTH * layer.outputs
+    vectors *= -(-layer.groups // lanes_of(layer.dtype))
+    samples = layer.batch * math.prod(layer.geometry.input_shape)
+    return (
+        vectors * tuning.sliding_seconds(layer.terms, _variant(cut))
+        + _move_seconds(layer, samples, layer.inputs, layer.source_strides[1])
+        + _move_seconds(layer, layer.pixels, layer.outputs, layer.result_strides[1])
+    )
+
+
+def _job(layer: Layer) -> Job:
+    dtype, estimate, cut = layer.dtype, seconds(layer), dimensions(layer, (1, 1, LENGTH))
+    variant, tile_pixels = _variant(cut), cut[2].samples(LENGTH) * layer.terms // cut[2].axis.taps
+    interleaved = layer.source_strides[1] == 1 and layer.inputs == 1
+    lines = max(1, tuning.TILE_BYTES // (tile_pixels * CACHE_LINE)) if interleaved else 1
+    widest = lines * CACHE_LINE // dtype.itemsize
+    slabs = -(-layer.groups // widest)
+    slab = gemm.padded_columns(-(-layer.groups // slabs), dtype)
+    slabs, pixel_bytes = -(-layer.groups // slab), slab * layer.inputs * dtype.itemsize
+
+    def fits(division: Division) -> bool:
+        return division.samples * pixel_bytes <= tuning.DEPTHWISE_BYTES
+
+    def total_seconds(division: Division, shares: int) -> float:
+        reads = division.bundles * division.samples * pixel_bytes * (slabs + shares)
+        return estimate + reads * tuning.READ_SECONDS
+
+    division, shares = divide(layer, cut, fits, total_seconds, slabs)
+    staged = layer.result_strides[1] * layer.outputs != 1 or layer.groups % lanes_of(dtype)
+    access, patches = make_access(
+        layer, division, slab, slab if staged else 0, layer.inputs, whole=1
+    )
+    input_pitch = division.slots * patches.buffer_slot + lanes_of(dtype)
+    offsets = tap_offsets(patches, division)[..., :: variant.taps]
+    task = _Task(
+        access,
+        VARIANTS.index(variant),
+        patches.columns.sample_pitch * cut[2].stride // variant.stride,
+        layer.groups,
+        slab,
+        slabs,
+        shares,
+        layer.inputs,
+        layer.outputs,
+        input_pitch,
+        np.add.outer(np.arange(layer.inputs) * input_pitch, offsets),
+        layer.terms // variant.taps,
+        layer.terms,
+        *map(Operand, range(3)),
+    )
+    return Job(_filter_bundle.compile(Real=dtype), task, patches.bundles * shares, estimate)
+
+
+def prepare(layer: Layer) -> LayerRunner:
+    groups, size = layer.groups, lanes_of(layer.dtype)
+    shape = gemm.padded_columns(groups, layer.dtype), layer.outputs, layer.terms + 1
+
+    def pack(_: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
+        filters = np.zeros(shape, layer.dtype)
+        filters[:groups, :, 0] = bias.reshape(groups, -1)
+        filters[:groups, :, 1:] = weights.reshape(groups, -1, layer.terms)
+        in_lanes = filters.reshape(-1, size, *shape[1:]).transpose(2, 0, 3, 1)
+        packed = gemm.aligned_empty(filters.size, layer.dtype)
+        packed.reshape(in_lanes.shape)[...] = in_lanes
+        return (packed,)
+
+    return LayerRunner(_job(layer), pack, "depthwise")

@@ -1,0 +1,211 @@
+"""The im2col method: each output pixel is a row of the matrix, and `gemm` multiplies it by W.
+
+The matrix never exists. With channels last, a window is a few runs of samples in the patch, so a
+row is just the place of its first sample.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastconv.core.layer import Layer, LayerRunner
+from fastconv.cpu import gemm
+from fastconv.cpu.layers import tuning
+from fastconv.cpu.layers.chunks import (
+    Chunk,
+    Panel,
+    cut_chunks,
+    cut_panels,
+    filter_layout,
+    pad_groups,
+)
+from fastconv.cpu.layers.division import Division, dimensions, divide
+from fastconv.cpu.layers.mover import move
+from fastconv.cpu.layers.patches import Access, make_access, tap_offsets
+from fastconv.cpu.native import Operand, Pointer, Real, call, routine
+from fastconv.cpu.simd import lanes_of
+from fastconv.cpu.threads import Job
+
+
+class _Task(NamedTuple):
+    access: Access
+    multiply: int
+    product: Pointer[gemm.Product]
+    chunks: Pointer[Chunk]
+    chunk_count: int
+    shares: int
+    inputs: int
+    column_size: int  # the bias and the weights of one output channel
+    source: Pointer[Real]
+    result: Pointer[Real]
+    packed: Pointer[Real]
+
+
+@routine
+def _multiply_bundle(task: Pointer[_Task], index: int) -> int:
+    t = task[0]
+    a, patches = t.access, t.access.patches[0]
+    share = index // patches.bundles
+    bundle, held = index - share * patches.bundles, -1
+    rows = call(a.list_units, a.patches, bundle)
+    for number in range(t.chunk_count * share // t.shares, t.chunk_count * (share + 1) // t.shares):
+        chunk = t.chunks[number]
+        source = t.source + chunk.first_input * a.source_channel
+        result = t.result + chunk.first_output * a.result_channel
+        if patches.buffer_slot:
+            if chunk.first_input != held:
+                channels = chunk.groups * t.inputs
+                call(
+                    a.read,
+                    a.patches,
+                    bundle,
+                    source,
+                    channels,
+                    a.source_channel,
+                    a.buffer,
+                    held + 1,
+                )
+            source, held = a.buffer, chunk.first_input
+        target = a.stage if patches.stage_slot else result
+        for group in range(chunk.groups):
+            samples, column = source + group * t.inputs, group * chunk.columns
+            weights = t.packed + (chunk.first_column + column) * t.column_size
+            call(t.multiply, t.product, samples, weights, target + column, rows, chunk.columns)
+        if patches.stage_slot:
+            call(a.write, a.patches, bundle, a.stage, result, chunk.outputs, a.result_channel)
+    return 0
+
+
+class _Packing(NamedTuple):
+    move: int
+    panels: Pointer[Panel]
+    terms: int
+    lines: int
+    pixels: int
+    source_line: int
+    source_pixel: int
+    target_line: int
+    target_pixel: int
+    weights: Pointer[Real]
+    bias: Pointer[Real]
+    packed: Pointer[Real]
+
+
+@routine
+def _pack_panel(task: Pointer[_Packing], index: int) -> int:
+    t = task[0]
+    column, width = t.panels[index].first_column, t.panels[index].width
+    panel = t.packed + column * (t.terms + 1)
+    call(t.move, 1, 1, width, t.bias + column, 0, 0, 1, panel, 0, 0, 1)
+    return call(
+        t.move,
+        t.lines,
+        t.pixels,
+        width,
+        t.weights + column * t.terms,
+        t.source_line,
+        t.source_pixel,
+        t.terms,
+        panel + width,
+        t.target_line * width,
+        t.target_pixel * width,
+        1,
+    )
+
+
+def supports(layer: Layer) -> bool:
+    return True
+
+
+def _columns(layer: Layer) -> int:
+    return layer.groups * gemm.padded_columns(layer.outputs, layer.dtype)
+
+
+def _pack_seconds(layer: Layer) -> float:
+    return _columns(layer) * layer.terms * layer.dtype.itemsize * tuning.PACK_SECONDS
+
+
+def _run_seconds(layer: Layer) -> float:
+    samples = layer.batch * layer.groups * layer.inputs * math.prod(layer.geometry.input_shape)
+    vectors = layer.pixels * _columns(layer) / lanes_of(layer.dtype)
+    return float(
+        vectors
+        * tuning.product_seconds(layer.inputs, layer.geometry.taps, layer.outputs, layer.dtype)
+        + tuning.move_seconds(samples, layer.groups * layer.inputs, layer.dtype)
+        + tuning.move_seconds(
+            layer.pixels * layer.groups * layer.outputs, layer.outputs, layer.dtype
+        )
+    )
+
+
+def cost(layer: Layer) -> float:
+    return _run_seconds(layer) + (0 if layer.reused else _pack_seconds(layer))
+
+
+def _job(layer: Layer, chunks: list[Chunk]) -> Job:
+    dtype, seconds = layer.dtype, _run_seconds(layer)
+    channels = max(chunk.groups for chunk in chunks) * layer.inputs
+    inside = all(len(axis.interior()) == axis.outputs for axis in layer.geometry)
+    pitch = 0 if inside and layer.source_strides[1] == 1 else tuning.pixel_pitch(channels, dtype)
+    staged = layer.result_strides[1] != 1 or layer.outputs % lanes_of(dtype)
+    widest = max(chunk.groups * chunk.columns for chunk in chunks)
+    pixel_bytes, weight_bytes = (
+        channels * dtype.itemsize,
+        _columns(layer) * layer.terms * dtype.itemsize,
+    )
+
+    def fits(division: Division) -> bool:
+        nbytes = division.samples * pixel_bytes
+        if division.units <= tuning.FEWEST_ROWS:
+            return nbytes <= tuning.WORKSPACE_BYTES
+        return nbytes <= tuning.PATCH_BYTES and division.units <= tuning.MOST_ROWS
+
+    def total_seconds(division: Division, shares: int) -> float:
+        reads = max(shares, layer.groups * layer.inputs / channels) * division.samples * pixel_bytes
+        spare_rows = 1 / division.units  # what the last tile of a bundle wastes
+        return seconds * (1 + spare_rows) + division.bundles * (
+            reads * tuning.READ_SECONDS + weight_bytes * tuning.STREAM_SECONDS
+        )
+
+    division, shares = divide(layer, dimensions(layer), fits, total_seconds, len(chunks))
+    access, patches = make_access(layer, division, pitch, widest if staged else 0)
+    starts, length = tap_offsets(patches, division), layer.inputs
+    if patches.columns.sample_pitch == length:
+        starts, length = starts[..., 0], length * starts.shape[-1]
+    product = gemm.describe(
+        dtype, starts.ravel(), length, patches.sources, patches.targets, division.units, True
+    )
+    task = _Task(
+        access,
+        gemm.multiply.compile(Real=dtype),
+        product,
+        np.array(chunks, np.int64),
+        len(chunks),
+        shares,
+        layer.inputs,
+        layer.terms + 1,
+        *map(Operand, range(3)),
+    )
+    return Job(_multiply_bundle.compile(Real=dtype), task, patches.bundles * shares, seconds)
+
+
+def prepare(layer: Layer) -> LayerRunner:
+    dtype, groups = layer.dtype, layer.groups
+    chunks = cut_chunks(groups, layer.inputs, layer.outputs, dtype)
+    panels, size = cut_panels(chunks, dtype), _columns(layer) * (layer.terms + 1)
+    packing = _Packing(
+        move.compile(Real=dtype),
+        panels,
+        layer.terms,
+        *filter_layout(layer.inputs, layer.geometry.taps),
+        *map(Operand, range(3)),
+    )
+    job = Job(_pack_panel.compile(Real=dtype), packing, len(panels), _pack_seconds(layer))
+
+    def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
+        packed = gemm.aligned_empty(size, dtype)
+        job(workers, pad_groups(weights, groups), pad_groups(bias, groups), packed)
+        return (packed,)
+
+    return LayerRunner(_job(layer, chunks), pack, "im2col")

@@ -1,0 +1,54 @@
+"""Block sizes, and the times behind the cost models: measured on one 3 GHz core with AVX2."""
+
+import numpy as np
+
+from fastconv.cpu import gemm
+from fastconv.cpu.host import CACHE_LINE
+from fastconv.cpu.layers.sliding import Variant
+from fastconv.cpu.simd import lanes_of
+from fastconv.cpu.tiles import FMA_SECONDS
+
+PATCH_BYTES = 192 << 10  # a bundle's samples stay in a second cache of 512 kB while weights pass
+WORKSPACE_BYTES = 4 << 20  # for each thread, when even a few rows are more than that
+TILES_BYTES = 320 << 10  # Winograd's transformed samples and sums, likewise
+DEPTHWISE_BYTES = 224 << 10
+PLANES_BYTES = 64 << 10
+TILE_BYTES = 16 << 10  # the samples under a depthwise tile, in a first cache of 32 kB
+FEWEST_ROWS = 64  # that share a pass over the weights
+MOST_ROWS = 400
+
+# Seconds for a byte.
+READ_SECONDS = 0.04e-9  # from the input to a buffer
+STREAM_SECONDS = 0.005e-9  # of packed weights in the last cache, beyond what arithmetic hides
+MEMORY_SECONDS = 0.05e-9  # of packed weights that the caches cannot hold
+CACHE_SECONDS = 0.02e-9  # of those in the last cache, with no arithmetic to hide it
+TRANSFORM_SECONDS = 0.028e-9  # of Winograd's points
+SPILL_SECONDS = 0.02e-9  # of points that leave the second cache
+PACK_SECONDS = 0.1e-9
+CACHED_WEIGHT_BYTES = 16 << 20
+EDGE_CHECK_SECONDS = 60e-6
+PLANE_SECONDS = 0.2e-6  # to start on one more plane of a correlation
+PATCH_SECONDS = 0.04e-6  # and on one more patch
+ELEMENT_SECONDS = 0.5e-9  # to move an element that is no part of a vector
+
+
+def pixel_pitch(channels: int, dtype: np.dtype) -> int:
+    """Pixels a power of two apart would compete for the same few sets of the cache."""
+    return channels + CACHE_LINE // dtype.itemsize * (channels * dtype.itemsize % 256 == 0)
+
+
+def move_seconds(elements: float, channels: int, dtype: np.dtype) -> float:
+    whole_vectors = channels >= lanes_of(dtype)
+    return elements * (dtype.itemsize * READ_SECONDS if whole_vectors else ELEMENT_SECONDS)
+
+
+def product_seconds(length: int, runs: int, columns: int, dtype: np.dtype) -> float:
+    """For one vector of `gemm`'s outputs."""
+    narrow = columns <= (gemm.STRIP - 1) * lanes_of(dtype)
+    return (length * runs * (1.3 if narrow else 1.03) + 6) * FMA_SECONDS
+
+
+def sliding_seconds(terms: int, variant: Variant) -> float:
+    """For one vector of the direct method's outputs. Unshared, loads set the pace."""
+    loads = 1.7 * variant.spread * (variant.stride + 0.3) / variant.taps
+    return (terms * max(1.15, loads) + 3) * FMA_SECONDS

@@ -1,0 +1,437 @@
+"""Winograd's method for three taps along the last two axes: up to four times fewer products.
+
+A task transforms its tiles of samples to V[point][tile][channel]. Then, for one chunk of output
+channels at a time, `gemm` gives M[point] = V[point]·U[point], and M is transformed to outputs
+while it is still in the cache. Taps along a third axis count as further channels.
+
+A tile mixes samples that share no window. So a run that meets NaN or Inf, and weights whose large
+taps miss the samples at an edge, report that the layer has to be computed directly.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastconv.core.geometry import Axis
+from fastconv.core.layer import UNTRUSTED, Layer, LayerRunner
+from fastconv.cpu import gemm
+from fastconv.cpu.host import CACHE_LINE
+from fastconv.cpu.layers import tuning
+from fastconv.cpu.layers.chunks import Chunk, Panel, cut_chunks, cut_panels, pad_groups
+from fastconv.cpu.layers.division import Division, count_units, dimensions, divide
+from fastconv.cpu.layers.mover import move
+from fastconv.cpu.layers.patches import Access, make_access
+from fastconv.cpu.layers.transforms import (
+    ALGORITHMS,
+    OUTPUTS,
+    SAMPLES,
+    SUMS,
+    WEIGHTS,
+    Algorithm,
+    transform,
+    transform_number,
+)
+from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.simd import lanes_of
+from fastconv.cpu.threads import Job
+
+REQUIRES = "floats, and along each of the last two axes one tap, or three at a stride of 1 or 2"
+SLAB_BYTES = (
+    256  # of each pixel at a time, so that a half-transformed tile stays in the first cache
+)
+EDGE_RATIO = 4  # how far the largest weight of a channel may exceed those that meet an edge sample
+
+
+class _Passes(NamedTuple):
+    """A 2-D transform: down the columns into `half`, and then along its rows."""
+
+    transform: int
+    down: int
+    across: int
+    columns: int
+    slab: int  # the channels of a pixel in `half`
+    half: Pointer[Real]
+
+
+@routine
+def _transform_tile(
+    passes: Pointer[_Passes],
+    channels: int,
+    source: Pointer[Real],
+    source_row: int,
+    source_column: int,
+    target: Pointer[Real],
+    target_row: int,
+    target_column: int,
+    rows: int,
+    kept: int,
+    bias: Pointer[Real],
+) -> int:
+    p = passes[0]
+    half, slab, row = p.half, p.slab, p.columns * p.slab
+    # fmt: off
+    call(p.transform, p.down, p.columns, channels, source, source_column, source_row,
+         half, slab, row, 0, bias)
+    return call(p.transform, p.across, rows, channels, half, row, slab,
+                target, target_row, target_column, kept, bias)
+    # fmt: on
+
+
+def _passes(pair: tuple[Algorithm, Algorithm], stage: int, dtype: np.dtype) -> _Passes:
+    down, across = pair
+    return _Passes(
+        transform.compile(Real=dtype),
+        transform_number(down, SUMS if stage == OUTPUTS else stage),
+        transform_number(across, stage),
+        across.taps if stage == WEIGHTS else across.points,
+        SLAB_BYTES // dtype.itemsize,
+        Scratch(down.points * across.points * SLAB_BYTES),
+    )
+
+
+class _Task(NamedTuple):
+    access: Access
+    transform_tile: int
+    to_points: Pointer[_Passes]
+    to_outputs: Pointer[_Passes]
+    point_rows: int
+    point_columns: int
+    multiply: int
+    product: Pointer[gemm.Product]
+    chunks: Pointer[Chunk]
+    chunk_count: int
+    shares: int
+    inputs: int
+    layers: int  # taps along the depth
+    layer_pitch: int
+    samples: Pointer[Real]  # V
+    sample_tile: int
+    sample_point: int
+    sums: Pointer[Real]  # M
+    sum_tile: int
+    sum_point: int
+    source: Pointer[Real]
+    result: Pointer[Real]
+    packed: Pointer[Real]  # U
+    bias: Pointer[Real]
+
+
+@routine
+def _filter_bundle(task: Pointer[_Task], index: int) -> int:
+    t = task[0]
+    a, p = t.access, t.access.patches[0]
+    share, slab = index // p.bundles, t.to_points[0].slab
+    bundle, held, reads, spoiled = index - share * p.bundles, -1, 0, 0
+    tiles = call(a.list_units, a.patches, bundle)
+    points, terms = t.point_rows * t.point_columns, t.layers * t.inputs
+    for number in range(t.chunk_count * share // t.shares, t.chunk_count * (share + 1) // t.shares):
+        chunk = t.chunks[number]
+        inputs, width = chunk.groups * t.inputs, chunk.groups * chunk.columns
+        for first in range(0, 0 if chunk.first_input == held else inputs, slab):
+            channels = slab if first + slab < inputs else inputs - first
+            source = t.source + (chunk.first_input + first) * a.source_channel
+            call(a.read, a.patches, bundle, source, channels, a.source_channel, a.buffer, reads)
+            reads += 1
+            for layer in range(t.layers):
+                for tile in range(tiles):
+                    call(
+                        t.transform_tile,
+                        t.to_points,
+                        channels,
+                        a.buffer + (p.sources[tile] + layer * p.depth.sample_pitch),
+                        p.rows.sample_pitch,
+                        p.columns.sample_pitch,
+                        t.samples + (tile * t.sample_tile + layer * t.layer_pitch + first),
+                        t.point_columns * t.sample_point,
+                        t.sample_point,
+                        t.point_rows,
+                        0,
+                        t.bias,
+                    )
+        held = chunk.first_input
+
+        weights = t.packed + chunk.first_column * points * terms
+        for point in range(points):
+            for group in range(chunk.groups):
+                samples = t.samples + (point * t.sample_point + group * t.inputs)
+                sums = t.sums + (point * t.sum_point + group * chunk.columns)
+                call(t.multiply, t.product, samples, weights, sums, tiles, chunk.columns)
+                weights += chunk.columns * terms
+
+        result = t.result + chunk.first_output * a.result_channel
+        target = a.stage if p.stage_slot else result
+        for tile in range(tiles):
+            spoiled |= call(
+                t.transform_tile,
+                t.to_outputs,
+                width,
+                t.sums + tile * t.sum_tile,
+                t.point_columns * t.sum_point,
+                t.sum_point,
+                target + p.targets[tile],
+                p.rows.output_pitch,
+                p.columns.output_pitch,
+                p.heights[tile] if p.heights[tile] < p.rows.unit else p.rows.unit,
+                p.widths[tile],
+                t.bias + chunk.first_column,
+            )
+        if p.stage_slot:
+            call(a.write, a.patches, bundle, a.stage, result, chunk.outputs, a.result_channel)
+    return UNTRUSTED if spoiled else 0
+
+
+class _Packing(NamedTuple):
+    move: int
+    transform_tile: int
+    to_points: Pointer[_Passes]
+    point_rows: int
+    point_columns: int
+    panels: Pointer[Panel]
+    inputs: int
+    layers: int
+    taps: int  # of a layer
+    filters: Pointer[Real]
+    weights: Pointer[Real]
+    packed: Pointer[Real]
+
+
+@routine
+def _pack_panel(task: Pointer[_Packing], index: int) -> int:
+    t = task[0]
+    column, width, chunk_column, chunk_width = t.panels[index]
+    slab, taps, terms = t.to_points[0].slab, t.layers * t.taps, t.layers * t.inputs
+    start = (chunk_column * t.point_rows * t.point_columns + column - chunk_column) * terms
+    for first in range(0, t.inputs, slab // width):
+        count = slab // width if (t.inputs - first) * width > slab else t.inputs - first
+        source = t.weights + (column * t.inputs + first) * taps
+        call(
+            t.move, count, taps, width, source, taps, 1, t.inputs * taps, t.filters, width, slab, 1
+        )
+        for layer in range(t.layers):
+            call(
+                t.transform_tile,
+                t.to_points,
+                count * width,
+                t.filters + layer * t.taps * slab,
+                t.to_points[0].columns * slab,
+                slab,
+                t.packed + (start + (layer * t.inputs + first) * width),
+                t.point_columns * chunk_width * terms,
+                chunk_width * terms,
+                t.point_rows,
+                0,
+                t.weights,
+            )
+    return 0
+
+
+def _pairs(layer: Layer) -> list[tuple[Algorithm, Algorithm]]:
+    """The algorithms that fit the rows and the columns."""
+    down, across = (
+        [a for a in ALGORITHMS if (a.taps, a.stride) == (d.axis.taps, d.stride)]
+        for d in dimensions(layer)[1:]
+    )
+    return [pair for pair in itertools.product(down, across) if pair[0].taps * pair[1].taps > 1]
+
+
+def _joined_groups(layer: Layer) -> int:
+    """How many groups to treat as one, with zeros between them, to fill whole vectors."""
+    lanes = lanes_of(layer.dtype)
+    return math.gcd(layer.groups, lanes // layer.outputs) if layer.outputs < lanes else 1
+
+
+def _join_groups(layer: Layer) -> Layer:
+    joined = _joined_groups(layer)
+    return layer._replace(
+        groups=layer.groups // joined, inputs=layer.inputs * joined, outputs=layer.outputs * joined
+    )
+
+
+class _Design:
+    """A layer under one pair of algorithms, and what that costs."""
+
+    def __init__(self, layer: Layer, pair: tuple[Algorithm, Algorithm]) -> None:
+        self.layer, self.pair, dtype = layer, pair, layer.dtype
+        self.cut = dimensions(layer, (1, pair[0].outputs, pair[1].outputs))
+        self.points, self.layers = pair[0].points * pair[1].points, self.cut[0].axis.taps
+        columns = layer.groups * gemm.padded_columns(layer.outputs, dtype)
+        self.packed_size = self.points * self.layers * layer.inputs * columns
+        nbytes, tiles = self.packed_size * dtype.itemsize, count_units(layer, self.cut)
+
+        padded_inputs = gemm.padded_columns(layer.groups * layer.inputs, dtype)
+        point_seconds = tiles * self.points * dtype.itemsize * tuning.TRANSFORM_SECONDS
+        self.input_seconds = point_seconds * self.layers * padded_inputs
+        vectors = max(tiles, gemm.FEWER_ROWS) * self.points * columns / lanes_of(dtype)
+        products = vectors * tuning.product_seconds(layer.inputs, self.layers, layer.outputs, dtype)
+        uncached = min(1, max(0, nbytes / tuning.CACHED_WEIGHT_BYTES - 1))
+        self.pass_seconds = nbytes * (tuning.STREAM_SECONDS + uncached * tuning.MEMORY_SECONDS / 4)
+        outputs = layer.pixels * layer.groups * layer.outputs
+        self.other_seconds = (
+            max(products, nbytes * (tuning.CACHE_SECONDS + uncached * tuning.MEMORY_SECONDS))
+            + point_seconds * columns
+            + tuning.move_seconds(outputs, layer.outputs, dtype)
+        )
+        self.run_seconds = self.input_seconds + self.other_seconds + self.pass_seconds
+        self.pack_seconds = nbytes * tuning.PACK_SECONDS
+        self.cost = self.run_seconds
+        if not layer.reused:
+            self.cost += self.pack_seconds + tuning.EDGE_CHECK_SECONDS
+
+
+def _best_design(layer: Layer) -> _Design:
+    joined = _join_groups(layer)
+    return min((_Design(joined, pair) for pair in _pairs(layer)), key=lambda design: design.cost)
+
+
+def supports(layer: Layer) -> bool:
+    return not layer.exact and bool(_pairs(layer))
+
+
+def cost(layer: Layer) -> float:
+    return _best_design(layer).cost
+
+
+def _odd_lines(elements: int, dtype: np.dtype) -> int:
+    """Points an odd number of cache lines apart fall into different sets."""
+    line = CACHE_LINE // dtype.itemsize
+    return (-(-elements // line) | 1) * line
+
+
+def _job(design: _Design, chunks: list[Chunk]) -> Job:
+    layer, pair, dtype = design.layer, design.pair, design.layer.dtype
+    channels = max(chunk.groups for chunk in chunks) * layer.inputs
+    layer_pitch = gemm.padded_columns(channels, dtype)
+    sample_tile = tuning.pixel_pitch(design.layers * layer_pitch, dtype)
+    sum_tile = max(chunk.groups * chunk.columns for chunk in chunks)
+    tile_bytes = design.points * (sample_tile + sum_tile) * dtype.itemsize
+    slabs = layer.groups * layer.inputs / channels
+
+    def fits(division: Division) -> bool:
+        few = division.units <= tuning.FEWEST_ROWS
+        return division.units * tile_bytes <= (
+            tuning.WORKSPACE_BYTES if few else tuning.TILES_BYTES
+        )
+
+    def total_seconds(division: Division, shares: int) -> float:
+        spilled = max(0, 1 - tuning.TILES_BYTES / (division.units * tile_bytes))
+        transforms = count_units(layer, design.cut) * tile_bytes * spilled * tuning.SPILL_SECONDS
+        reads = division.bundles * division.samples * channels * slabs * dtype.itemsize
+        inputs = design.input_seconds + reads * tuning.READ_SECONDS
+        products = design.other_seconds * (1 + 1 / division.units)
+        passes = division.bundles * design.pass_seconds
+        return inputs * max(1, shares / slabs) + transforms + products + passes
+
+    division, shares = divide(layer, design.cut, fits, total_seconds, len(chunks))
+    staged = layer.result_strides[1] != 1 or layer.outputs % lanes_of(dtype)
+    pitch = min(layer_pitch, SLAB_BYTES // dtype.itemsize)
+    access, patches = make_access(layer, division, pitch, sum_tile if staged else 0)
+    rows, starts = np.arange(division.units), np.arange(design.layers) * layer_pitch
+    sample_point, sum_point = (_odd_lines(len(rows) * n, dtype) for n in (sample_tile, sum_tile))
+    task = _Task(
+        access,
+        _transform_tile.compile(Real=dtype),
+        _passes(pair, SAMPLES, dtype),
+        _passes(pair, OUTPUTS, dtype),
+        pair[0].points,
+        pair[1].points,
+        gemm.multiply.compile(Real=dtype),
+        gemm.describe(dtype, starts, layer.inputs, rows * sample_tile, rows * sum_tile, len(rows)),
+        np.array(chunks, np.int64),
+        len(chunks),
+        shares,
+        layer.inputs,
+        design.layers,
+        layer_pitch,
+        Scratch(design.points * sample_point * dtype.itemsize),
+        sample_tile,
+        sample_point,
+        Scratch(design.points * sum_point * dtype.itemsize),
+        sum_tile,
+        sum_point,
+        *map(Operand, range(4)),
+    )
+    tasks = patches.bundles * shares
+    return Job(_filter_bundle.compile(Real=dtype), task, tasks, design.run_seconds)
+
+
+def _edge_taps(axis: Axis, mixed: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each kind of sample near an edge: the taps that meet it, and those that a tile adds."""
+    taps = np.arange(axis.taps)
+    if not mixed:
+        return [(tap, tap) for tap in taps[:, None]]
+    ends = np.arange(min(axis.outputs, axis.taps * axis.dilation))
+    samples = axis.position(np.union1d(ends, axis.outputs - 1 - ends)[:, None], taps).ravel()
+    samples = samples[(samples >= 0) & (samples < axis.size)]
+    outputs, rest = np.divmod(samples[:, None] - axis.position(0, taps), axis.stride)
+    in_phase = rest == 0
+    kinds = np.unique(
+        np.stack([in_phase & (outputs >= 0) & (outputs < axis.outputs), in_phase], 1), axis=0
+    )
+    return [(taps[met], taps[added]) for met, added in kinds]
+
+
+def _edge_check(layer: Layer) -> Callable[[np.ndarray], bool]:
+    """Whether no sample can be multiplied by far larger weights than any window gives it.
+
+    The rounding errors of those products would pass the bound, though the products cancel.
+    """
+    depth, *mixed = (d.axis for d in dimensions(layer))
+    shape = [axis.taps for axis in (depth, *mixed)]
+    numbers = np.arange(math.prod(shape)).reshape(shape)
+    kinds = itertools.product(_edge_taps(depth, False), *(_edge_taps(a, True) for a in mixed))
+    pairs = [[numbers[np.ix_(*taps)].ravel() for taps in zip(*kind, strict=True)] for kind in kinds]
+    risky = [(met, added) for met, added in pairs if len(met) < len(added)]
+
+    def is_safe(weights: np.ndarray) -> bool:
+        filters = weights.reshape(layer.groups, layer.outputs, -1)
+        largest = np.maximum(filters.max(axis=1), -filters.min(axis=1)).reshape(-1, numbers.size).T
+        return all(
+            (largest[added].max(axis=0) / EDGE_RATIO <= largest[met].max(axis=0)).all()
+            for met, added in risky
+        )
+
+    return is_safe
+
+
+def _block_diagonal(weights: np.ndarray, layer: Layer, joined: int) -> np.ndarray:
+    blocks = weights.reshape(-1, joined, layer.outputs, layer.terms)
+    matrix = np.zeros((*blocks.shape[:3], joined, layer.terms), weights.dtype)
+    for i in range(joined):
+        matrix[:, i, :, i] = blocks[:, i]
+    return matrix.reshape(len(weights), -1)
+
+
+def prepare(layer: Layer) -> LayerRunner:
+    design, joined, is_safe = _best_design(layer), _joined_groups(layer), _edge_check(layer)
+    groups, inputs, dtype, pair = design.layer.groups, design.layer.inputs, layer.dtype, design.pair
+    chunks = cut_chunks(groups, inputs, design.layer.outputs, dtype)
+    panels = cut_panels(chunks, dtype)
+    packing = _Packing(
+        move.compile(Real=dtype),
+        _transform_tile.compile(Real=dtype),
+        _passes(pair, WEIGHTS, dtype),
+        pair[0].points,
+        pair[1].points,
+        panels,
+        inputs,
+        design.layers,
+        pair[0].taps * pair[1].taps,
+        Scratch(layer.geometry.taps * SLAB_BYTES),
+        *map(Operand, range(2)),
+    )
+    job = Job(_pack_panel.compile(Real=dtype), packing, len(panels), design.pack_seconds)
+
+    def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple | None:
+        if not is_safe(weights):
+            return None
+        if joined > 1:
+            weights = _block_diagonal(weights, layer, joined)
+        packed = gemm.aligned_empty(design.packed_size, dtype)
+        job(workers, pad_groups(weights, groups), packed)
+        return packed, pad_groups(bias, groups)
+
+    edges = tuple(str(_edge_taps(d.axis, True)) for d in design.cut[1:])
+    return LayerRunner(_job(design, chunks), pack, (pair, edges))

@@ -1,0 +1,167 @@
+"""CNN layers on NumPy arrays, with the signatures and layouts of `torch.nn.functional`."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from fastconv.core.arrays import as_array
+from fastconv.core.geometry import PerAxis
+from fastconv.core.workers import checked_workers
+from fastconv.nn.calls import Spec, find_call, find_spec
+
+__all__ = [
+    "Conv",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+]
+Padding: TypeAlias = PerAxis | str
+
+_CONV_DOC = """A {ndim}-D convolution layer, as `torch.nn.functional.conv{ndim}d`.
+
+    Y[n, k, i] = bias[k] + Σ X[n, c, i·stride + t·dilation − padding]·W[k, c, t], over the taps t
+    and the channels c of k's group. A channels-last view gives a channels-last result.
+
+    Parameters
+    ----------
+    input
+        (batch, channels, {space}), or the same without a batch.
+    weight
+        (out_channels, channels / groups, {taps}).
+    padding
+        Samples on both sides of each axis, "valid" for none, or "same" for the least that gives
+        ceil(size / stride) outputs, with any odd one after.
+    padding_mode
+        "zeros", "reflect" (c b|a b), "replicate" (a a|a b) or "circular".
+    method
+        "auto", "im2col", "direct", "winograd" or "toeplitz". Only the speed depends on it.
+    dtype, clip
+        The result's dtype, by default that of the arrays together. An integer result that does not
+        fit raises OverflowError, or saturates with `clip`.
+    workers
+        The number of threads; by default all that the process may use.
+    """
+_TRANSPOSE_DOC = """The adjoint of `conv{ndim}d`, as `torch.nn.functional.conv_transpose{ndim}d`.
+
+    Each X[n, c, i]·W[c, k, t] is added to Y[n, k, i·stride + t·dilation − padding]. The weight is
+    (channels, out_channels / groups, {taps}), and `output_padding` lengthens the end of each axis,
+    which a strided layer leaves ambiguous. The other arguments are those of `conv{ndim}d`.
+    """
+
+
+def _spec(ndim: int | None, weight: np.ndarray, bias: np.ndarray | None, *settings: Any) -> Spec:
+    bias_type = (None, None) if bias is None else (bias.shape, bias.dtype)
+    return find_spec(ndim, weight.shape, weight.dtype, *bias_type, *settings)
+
+
+def _apply(ndim: int, x: Any, weight: Any, bias: Any, workers: Any, *settings: Any) -> np.ndarray:
+    x, weight = as_array("input", x), as_array("weight", weight)
+    bias = None if bias is None else as_array("bias", bias)
+    try:
+        spec = _spec(ndim, weight, bias, *settings)
+    except ValueError as error:
+        raise ValueError(f"{error}; input has shape {x.shape}") from None
+    call = find_call(spec, x.shape, x.dtype, x.strides)
+    return call(x, weight, bias, checked_workers(workers), None)
+
+
+def _named(function: Any, stem: str, doc: str, ndim: int) -> Any:
+    axes = ["depth", "height", "width"][-ndim:]
+    function.__name__ = function.__qualname__ = f"{stem}{ndim}d"
+    taps = ", ".join(f"kernel_{axis}" for axis in axes)
+    function.__doc__ = doc.format(ndim=ndim, space=", ".join(axes), taps=taps)
+    return function
+
+
+def _conv(ndim: int) -> Callable[..., np.ndarray]:
+    def conv(
+        input: ArrayLike,
+        weight: ArrayLike,
+        bias: ArrayLike | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        *,
+        padding_mode: str = "zeros",
+        method: str = "auto",
+        dtype: DTypeLike | None = None,
+        clip: bool = False,
+        workers: int | None = None,
+    ) -> np.ndarray:
+        options = stride, padding, dilation, groups, padding_mode
+        return _apply(ndim, input, weight, bias, workers, method, dtype, clip, False, *options)
+
+    return _named(conv, "conv", _CONV_DOC, ndim)
+
+
+def _conv_transpose(ndim: int) -> Callable[..., np.ndarray]:
+    def conv_transpose(
+        input: ArrayLike,
+        weight: ArrayLike,
+        bias: ArrayLike | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        output_padding: PerAxis = 0,
+        groups: int = 1,
+        dilation: PerAxis = 1,
+        *,
+        padding_mode: str = "zeros",
+        method: str = "auto",
+        dtype: DTypeLike | None = None,
+        clip: bool = False,
+        workers: int | None = None,
+    ) -> np.ndarray:
+        options = stride, padding, dilation, groups, padding_mode, True, output_padding
+        return _apply(ndim, input, weight, bias, workers, method, dtype, clip, False, *options)
+
+    return _named(conv_transpose, "conv_transpose", _TRANSPOSE_DOC, ndim)
+
+
+conv1d, conv2d, conv3d = map(_conv, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_conv_transpose, (1, 2, 3))
+
+
+class Conv:
+    """A layer in one to three dimensions whose weights are packed once: `layer(x)`.
+
+    The arguments are those of `conv2d`, or with `transposed` those of `conv_transpose2d`. A layer
+    copies its weights, takes inputs of any size, may be shared between threads, and can be pickled.
+    """
+
+    def __init__(
+        self,
+        weight: ArrayLike,
+        bias: ArrayLike | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        *,
+        padding_mode: str = "zeros",
+        transposed: bool = False,
+        output_padding: PerAxis = 0,
+        method: str = "auto",
+        dtype: DTypeLike | None = None,
+        clip: bool = False,
+        workers: int | None = None,
+    ) -> None:
+        self._weight = as_array("weight", weight).copy()
+        self._bias = None if bias is None else as_array("bias", bias).copy()
+        self._workers = checked_workers(workers)
+        options = stride, padding, dilation, groups, padding_mode, transposed, output_padding
+        self._spec = _spec(None, self._weight, self._bias, method, dtype, clip, True, *options)
+        self._memo: dict = {}
+
+    def __call__(self, x: ArrayLike) -> np.ndarray:
+        x = as_array("input", x)
+        call = find_call(self._spec, x.shape, x.dtype, x.strides)
+        return call(x, self._weight, self._bias, self._workers, self._memo)
+
+    def __getstate__(self) -> dict:
+        return vars(self) | {"_memo": {}}  # packed weights suit only this processor

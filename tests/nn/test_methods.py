@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+
+from fastconv import nn
+from fastconv.cpu.layers import tuning
+from fastconv.cpu.layers.transforms import ALGORITHMS
+from tests.nn.layers import LAYER_METHODS, assert_layer, channels_last, function_for, random_layer
+
+every_method = pytest.mark.parametrize("method", ["auto", *LAYER_METHODS])
+fast_methods = pytest.mark.parametrize("method", ["im2col", "direct", "winograd"])
+
+
+def normal(seed, *shapes):
+    rng = np.random.default_rng(seed)
+    return [rng.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def check_random_layers(method, seeds, dtype=np.float32):
+    for seed in seeds:
+        rng, transposed = np.random.default_rng(seed), seed % 4 == 3
+        x, weight, bias, options = random_layer(rng, method, dtype, transposed)
+        if seed % 2:
+            y = nn.Conv(weight, bias, transposed=transposed, method=method, **options)(x)
+        else:
+            y = function_for(weight)(x, weight, bias, method=method, **options)
+        assert y.dtype == dtype
+        own_window = method not in ("auto", "winograd")
+        assert_layer(y, x, weight, bias, transposed, own_window, **options)
+
+
+@every_method
+def test_random_layers_match_the_definition(method):
+    check_random_layers(method, range(100))
+
+
+@pytest.mark.parametrize("method", LAYER_METHODS)
+def test_float64(method):
+    check_random_layers(method, range(100, 130), np.float64)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize("method", ["im2col", "winograd"])
+def test_edges(method):
+    check_random_layers(method, range(200, 216))
+
+
+@fast_methods
+def test_bundles_of_any_size(method, monkeypatch):
+    for name in "PATCH_BYTES", "WORKSPACE_BYTES", "DEPTHWISE_BYTES", "PLANES_BYTES":
+        monkeypatch.setattr(tuning, name, 6000)
+    check_random_layers(method, range(300, 340))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda a: a.sums.__name__)
+def test_each_winograd_algorithm_is_a_correlation(algorithm):
+    d, g = np.random.default_rng(0).standard_normal((2, algorithm.points))
+    g = g[: algorithm.taps]
+    y = algorithm.sums(*np.multiply(algorithm.samples(*d), algorithm.weights(*g)))
+    np.testing.assert_allclose(y, np.correlate(d, g)[:: algorithm.stride], atol=1e-14)
+
+
+@fast_methods
+@pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 1), (1, 16), (1, 80)])
+def test_wide_layers_give_the_same_bits_for_any_workers_and_meet_the_bound(method, stride, groups):
+    x, weight, bias = normal(0, (2, 80, 19, 23), (160, 80 // groups, 3, 3), 160)
+    options = {"stride": stride, "padding": 1, "groups": groups}
+    for image in x, channels_last(x):
+        y, *others = (
+            nn.Conv(weight, bias, **options, method=method, workers=n)(image) for n in (1, 2, 5)
+        )
+        assert all(np.array_equal(y, other) for other in others)
+    assert_layer(y, x, weight, bias, **options)
+
+
+@every_method
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("groups", [1, 4, 16])
+def test_nan_and_inf_reach_only_their_windows(method, poison, groups):
+    x, weight = normal(1, (2, 16, 13, 14), (16, 16 // groups, 3, 3))
+    weight[:, :, 0, 0] = 0
+    layer = nn.Conv(weight, padding=1, groups=groups, method=method)
+    spoiled = x.copy()
+    spoiled[1, 5, 6, 7] = poison
+    y = layer(spoiled)
+    assert (~np.isfinite(y)).sum() == 9 * 16 // groups
+    assert_layer(y, spoiled, weight, padding=1, groups=groups)
+    assert_layer(layer(x), x, weight, padding=1, groups=groups)
+
+
+@every_method
+def test_a_nan_weight_spoils_only_its_own_channel(method):
+    x, weight = normal(2, (1, 16, 9, 9), (16, 16, 3, 3))
+    weight[3, 2, 0, 0] = np.nan
+    assert_layer(nn.conv2d(x, weight, padding=1, method=method), x, weight, padding=1)
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_winograd_survives_a_huge_edge_sample_that_only_zero_weights_meet(padding, stride):
+    x, weight = normal(3, (1, 16, 18, 18), (16, 16, 3, 3))
+    for corner, taps in ((0, slice(0, 2)), (16 + padding, slice(1, 3))):
+        image, filters = x.copy(), weight.copy()
+        image[0, 4, corner, corner], filters[:, 4, taps, taps] = 1e20, 0
+        options = {"padding": padding, "stride": stride}
+        assert_layer(
+            nn.Conv(filters, method="winograd", **options)(image), image, filters, **options
+        )
+
+
+def test_winograd_does_not_overflow_where_the_definition_does_not():
+    x, weight = np.full((1, 8, 12, 12), 2e38, np.float32), np.full((8, 8, 3, 3), 1e-3, np.float32)
+    x[..., ::2] *= -1
+    assert_layer(nn.Conv(weight, method="winograd")(x), x, weight)
+
+
+@pytest.mark.parametrize("tap", [(0, 0), (1, 1), (0, 2), (2, 1)])
+@pytest.mark.parametrize("channels", [384, 5000])
+def test_winograd_keeps_the_bound_on_equal_terms_of_an_impulse(tap, channels):
+    """The worst case: rounding errors all of one sign, and one term in each window's sum."""
+    x = np.zeros((16, channels, 12, 12), np.float32)
+    for image, (i, j) in zip(x, np.ndindex(4, 4), strict=True):
+        image[:, 4 + i, 4 + j] = 0.1 + i / 7 + j / 3
+    weight = np.zeros((1, channels, 3, 3), np.float32)
+    weight[0, :, *tap] = 0.3
+    y = nn.Conv(weight, padding=2, method="winograd")(x)
+    first = nn.conv2d(x[:, :1], weight[:, :1], padding=2, method="im2col").astype(float) * channels
+    assert (abs(y - first).max((1, 2, 3)) <= 1000 * 2.0**-23 * first.max((1, 2, 3))).all()
+
+
+@every_method
+def test_long_channel_sums_keep_the_bound(method):
+    x, weight = np.full((1, 40_000, 4, 4), 0.1, np.float32), np.ones((2, 40_000, 3, 3), np.float32)
+    exact = 360_000 * float(np.float32(0.1))
+    np.testing.assert_allclose(nn.conv2d(x, weight, method=method), exact, rtol=1000 * 2.0**-23)
+
+
+def test_winograd_names_a_method_for_what_it_cannot_do():
+    with pytest.raises(ValueError, match=r"'winograd' needs .* three .*'im2col' can do this"):
+        nn.conv2d(np.ones((1, 1, 9, 9)), np.ones((1, 1, 5, 5)), method="winograd")
+
+
+def test_toeplitz_refuses_a_matrix_too_large_for_memory():
+    x = np.broadcast_to(np.float32(0), (1, 4096, 512, 512))
+    with pytest.raises(MemoryError, match=r"sparse matrix needs .* TB.*method='auto'"):
+        nn.conv2d(x, np.zeros((16, 4096, 3, 3), np.float32), method="toeplitz")
