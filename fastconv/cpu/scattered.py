@@ -8,9 +8,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastconv.cpu.host import BOUNDS_CHECKED
-from fastconv.cpu.native.pointer import WORD, Intrinsic, PointerType, emit_access, emit_advance
-from fastconv.cpu.simd import emit_each, emit_load, emit_muladd, emit_prefetch
+from fastconv.cpu.host import BOUNDS_CHECKED, VECTORS
+from fastconv.cpu.native.pointer import (
+    WORD,
+    Intrinsic,
+    PointerType,
+    emit_access,
+    emit_address,
+    emit_advance,
+    emit_call,
+)
+from fastconv.cpu.simd import I32, emit_each, emit_load, emit_muladd, emit_prefetch, emit_splat
 
 
 def emit_at(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
@@ -27,6 +35,33 @@ def emit_item(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: i
 
 def _emit_least(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
+def emit_lanes(
+    builder: ir.IRBuilder, kind: ir.VectorType, first: ir.Value, stop: ir.Value, start: int = 0
+) -> ir.Value:
+    """A mask of the lanes, numbered from `start`, from `first` to `stop`; both fit 32 bits."""
+    low, high = (emit_splat(builder, builder.trunc(end, I32), kind.count) for end in (first, stop))
+    numbers = low.type(list(range(start, start + kind.count)))
+    return builder.and_(
+        builder.icmp_signed(">=", numbers, low), builder.icmp_signed("<", numbers, high)
+    )
+
+
+def emit_load_lanes(
+    builder: ir.IRBuilder, pointer: ir.Value, kind: ir.VectorType, mask: ir.Value | None
+) -> ir.Value:
+    """A vector with zeros outside the mask, where memory is not touched."""
+    if mask is None:
+        return emit_item(builder, pointer, WORD(0), kind)
+    if BOUNDS_CHECKED:
+        bits = builder.zext(builder.bitcast(mask, ir.IntType(kind.count)), WORD)
+        skipped, nbytes = builder.cttz(bits, cgutils.false_bit), WORD(VECTORS.bytes // kind.count)
+        first = emit_advance(builder, pointer, builder.mul(skipped, nbytes))
+        emit_access(builder, first, kind, builder.mul(builder.ctpop(bits), nbytes))
+    name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
+    address = builder.bitcast(emit_address(builder, pointer), kind.as_pointer())
+    return emit_call(builder, name, kind, address, I32(1), mask, kind(None))
 
 
 def emit_store_first(

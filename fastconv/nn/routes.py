@@ -1,5 +1,6 @@
 """A layer on real floats, from shapes and strides to its result."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -11,7 +12,6 @@ from fastconv.core.layer import Filters, Layer, LayerRunner, Phase
 from fastconv.cpu.host import CACHE_LINE
 
 TOO_LARGE = "split the batch, or the image into overlapping tiles"
-ALIGNED_FROM = 1 << 14  # bytes; aligning a smaller result takes longer than it saves
 MEMO_ENTRIES = 4  # for each phase
 
 
@@ -23,7 +23,7 @@ def _is_channels_last(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 def _aligned(shape: tuple[int, ...], dtype: np.dtype, size: int, strides: tuple) -> np.ndarray:
     """Vectors that straddle cache lines cost double, here and in the next layer."""
     memory = allocate((size + CACHE_LINE // dtype.itemsize,), dtype, TOO_LARGE)
-    skip = -memory.ctypes.data % CACHE_LINE if memory.nbytes >= ALIGNED_FROM else 0
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % CACHE_LINE  # quicker than .ctypes
     return np.ndarray(shape, dtype, memory, skip, strides)
 
 

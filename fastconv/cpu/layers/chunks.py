@@ -41,7 +41,7 @@ def cut_chunks(groups: int, inputs: int, outputs: int, dtype: np.dtype) -> list[
     if columns == outputs and max(inputs, outputs) < widest:
         return [
             Chunk(g * inputs, g * outputs, (stop - g) * outputs, g * outputs, stop - g, outputs)
-            for g, stop in _even_cuts(groups, widest // max(inputs, outputs))
+            for g, stop in _even_cuts(groups, -(-widest // (2 * max(inputs, outputs))))
         ]
     cuts = [(a * panel, b * panel) for a, b in _even_cuts(-(-columns // panel), widest // panel)]
     return [

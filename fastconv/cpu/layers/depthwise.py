@@ -15,9 +15,20 @@ from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.layers import tuning
 from fastconv.cpu.layers.division import Dimension, Division, count_units, dimensions, divide
 from fastconv.cpu.layers.patches import Access, make_access, tap_offsets
-from fastconv.cpu.layers.sliding import LENGTH, MOST_TERMS, Variant, choose_variant, sliding_sums
-from fastconv.cpu.native import Operand, Pointer, Real, call, routine
-from fastconv.cpu.scattered import prefetch_rows, store_first
+from fastconv.cpu.layers.sliding import (
+    LENGTH,
+    MOST_TERMS,
+    Variant,
+    Window,
+    bits_between,
+    can_guard,
+    choose_variant,
+    make_window,
+    prefetch_next,
+    sliding_sums,
+)
+from fastconv.cpu.native import Operand, Pointer, Real, call, itemsize, routine
+from fastconv.cpu.scattered import store_first
 from fastconv.cpu.simd import lanes, lanes_of
 from fastconv.cpu.threads import Job
 
@@ -27,8 +38,7 @@ _slide = sliding_sums(VARIANTS, broadcast=False)
 
 class _Task(NamedTuple):
     access: Access
-    variant: int
-    pitch: int
+    window: Window
     groups: int
     slab: int  # the groups of one pass
     slabs: int
@@ -36,8 +46,6 @@ class _Task(NamedTuple):
     inputs: int
     outputs: int
     input_pitch: int  # in the buffer
-    offsets: Pointer[int]
-    lines: int
     terms: int
     source: Pointer[Real]
     result: Pointer[Real]
@@ -54,25 +62,31 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
     for slab in range(first_slab, t.slabs * (share + 1) // t.shares):
         first = slab * t.slab
         groups = t.slab if first + t.slab < t.groups else t.groups - first
-        for c in range(t.inputs):
-            source = t.source + (first * t.inputs + c) * a.source_channel
-            buffer, stride = a.buffer + c * t.input_pitch, t.inputs * a.source_channel
-            call(a.read, a.patches, bundle, source, groups, stride, buffer, slab - first_slab)
+        source = t.source + first * t.inputs * a.source_channel
+        if p.buffer_slot:
+            for c in range(t.inputs):
+                plane, buffer = source + c * a.source_channel, a.buffer + c * t.input_pitch
+                stride = t.inputs * a.source_channel
+                call(a.read, a.patches, bundle, plane, groups, stride, buffer, slab - first_slab)
+            source = a.buffer
         for k in range(t.outputs):
             weights = t.packed + (k * -(-t.groups // size) * size + first) * (t.terms + 1)
             result = t.result + (first * t.outputs + k) * a.result_channel
             for unit in range(units):
-                samples, kept = a.buffer + p.sources[unit], p.widths[unit]
+                height, kept, top, bottom, left, right = p.units[unit]
+                samples, inside = source + p.sources[unit], bits_between(left, right)
                 target = (a.stage if p.stage_slot else result) + p.targets[unit]
-                for _ in range(p.heights[unit]):
+                for _ in range(height):
                     below, group = target + p.rows.output_pitch, 0
                     while group < groups:
-                        taps = weights + group * (t.terms + 1)
-                        prefetch_rows(below + group, pitch, LENGTH)
-                        sums = _slide(t.variant, samples + group, t.pitch, t.offsets, t.lines, taps)
+                        corner, taps = samples + group, weights + group * (t.terms + 1)
+                        if not group * itemsize(taps) & (CACHE_LINE - 1):
+                            prefetch_next(t.window, corner, below + group, pitch)
+                        sums = _slide(t.window, corner, taps, inside, top, bottom)
                         store_first(target + group, pitch, sums, kept)
                         group += size
                     samples, target = samples + p.rows.unit_pitch, below
+                    top, bottom = top - p.rows.stride, bottom - p.rows.stride
             if p.stage_slot:
                 stride = t.outputs * a.result_channel
                 call(a.write, a.patches, bundle, a.stage, result, groups, stride)
@@ -113,7 +127,12 @@ def _job(layer: Layer) -> Job:
     slab = gemm.padded_columns(-(-layer.groups // slabs), dtype)
     slabs, pixel_bytes = -(-layer.groups // slab), slab * layer.inputs * dtype.itemsize
 
+    whole_vectors, small = layer.groups % lanes_of(dtype) == 0, layer.terms <= tuning.UNCOPIED_TERMS
+    in_place = interleaved and whole_vectors and small and can_guard(cut, 2, variant)
+
     def fits(division: Division) -> bool:
+        if in_place:
+            return division.units <= tuning.MOST_TILES
         return division.samples * pixel_bytes <= tuning.DEPTHWISE_BYTES
 
     def total_seconds(division: Division, shares: int) -> float:
@@ -121,16 +140,19 @@ def _job(layer: Layer) -> Job:
         return estimate + reads * tuning.READ_SECONDS
 
     division, shares = divide(layer, cut, fits, total_seconds, slabs)
-    staged = layer.result_strides[1] * layer.outputs != 1 or layer.groups % lanes_of(dtype)
-    access, patches = make_access(
-        layer, division, slab, slab if staged else 0, layer.inputs, whole=1
-    )
+    staged = layer.result_strides[1] * layer.outputs != 1 or not whole_vectors
+    pitches = 0 if in_place else slab, slab if staged else 0
+    access, patches = make_access(layer, division, *pitches, layer.inputs, whole=1)
     input_pitch = division.slots * patches.buffer_slot + lanes_of(dtype)
-    offsets = tap_offsets(patches, division)[..., :: variant.taps]
+    planes = np.arange(layer.inputs) * input_pitch
+    offsets = np.add.outer(planes, tap_offsets(patches, division)[..., :: variant.taps])
+    pitch, taps = patches.columns.sample_pitch * cut[2].stride // variant.stride, cut[1].axis.taps
+    new_rows = range(max(taps, cut[1].stride), taps + cut[1].stride) if in_place else []
+    starts = range(variant.taps // 2, LENGTH * variant.stride, LENGTH)
+    ahead = [row * patches.rows.sample_pitch + i * pitch for row in new_rows for i in starts]
     task = _Task(
         access,
-        VARIANTS.index(variant),
-        patches.columns.sample_pitch * cut[2].stride // variant.stride,
+        make_window(VARIANTS.index(variant), pitch, offsets, ahead, dtype),
         layer.groups,
         slab,
         slabs,
@@ -138,8 +160,6 @@ def _job(layer: Layer) -> Job:
         layer.inputs,
         layer.outputs,
         input_pitch,
-        np.add.outer(np.arange(layer.inputs) * input_pitch, offsets),
-        layer.terms // variant.taps,
         layer.terms,
         *map(Operand, range(3)),
     )

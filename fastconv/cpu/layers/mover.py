@@ -11,15 +11,11 @@ from fastconv.cpu.native.pointer import (
     WORD,
     Intrinsic,
     PointerType,
-    emit_access,
     emit_advance,
-    emit_call,
 )
-from fastconv.cpu.scattered import emit_at, emit_store_first
+from fastconv.cpu.scattered import emit_at, emit_lanes, emit_load_lanes, emit_store_first
 from fastconv.cpu.simd import (
-    I32,
     VectorType,
-    emit_splat,
     emit_transpose,
     lanes,
     load,
@@ -37,13 +33,11 @@ def _transpose_narrow(
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
         kind, nbytes = context.get_value_type(vector), WORD(source.itemsize(context))
-        limit = emit_splat(builder, builder.trunc(args[4], I32), kind.count)
-        mask = builder.icmp_signed("<", limit.type(list(range(kind.count))), limit)
-        name, rows = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0", []
-        for i in range(kind.count):
-            row = emit_advance(builder, args[0], builder.mul(builder.mul(args[1], nbytes), WORD(i)))
-            address = emit_access(builder, row, kind, builder.mul(args[4], nbytes))
-            rows.append(emit_call(builder, name, kind, address, I32(1), mask, kind(None)))
+        mask, step = emit_lanes(builder, kind, WORD(0), args[4]), builder.mul(args[1], nbytes)
+        places = (
+            emit_advance(builder, args[0], builder.mul(step, WORD(i))) for i in range(kind.count)
+        )
+        rows = [emit_load_lanes(builder, place, kind, mask) for place in places]
         emit_store_first(builder, args[2], args[3], emit_transpose(builder, rows), args[4])
 
     return types.none(source, types.int64, target, types.int64, types.int64), emit
@@ -104,7 +98,10 @@ def move(
         squares = from_planes or to_planes
         pitch = source_channel if from_planes else source_pixel
         target_pitch = target_pixel if from_planes else target_channel
-        count, step = pixels if from_planes else channels, width if squares else 1
+        count, step = (
+            pixels if from_planes else channels,
+            width if squares or pixels >= width else 1,
+        )
         last_pixel = pixels - step if pixels > step else 0
         for block in range(0, channels, width):
             channel = block if block < last_channel else last_channel
@@ -115,8 +112,12 @@ def move(
                 while left < pixels:
                     pixel = left if left < last_pixel else last_pixel
                     here, there = start + pixel * source_pixel, end + pixel * target_pixel
-                    if not squares:
+                    if step == 1:
                         _copy_spaced(here, source_channel, there, target_channel)
+                    elif not squares:
+                        for _ in range(width):
+                            _copy_spaced(here, source_pixel, there, target_pixel)
+                            here, there = here + source_channel, there + target_channel
                     elif count < width:
                         _transpose_narrow(here, pitch, there, target_pitch, count)
                     else:

@@ -28,8 +28,17 @@ class Stretch(NamedTuple):
     stop: int
     samples: int  # that its windows read
     extent: int  # that its whole units read; the rest are zeros
-    source: int  # the offsets of sample `first` and of the first output
+    source: int  # the offsets of the first sample and of the first output
     result: int
+
+
+class Unit(NamedTuple):
+    height: int  # how many outputs exist, from its first on
+    width: int
+    top: int  # which of its samples may be read
+    bottom: int
+    left: int
+    right: int
 
 
 class Span(NamedTuple):
@@ -37,6 +46,7 @@ class Span(NamedTuple):
     total: int
     size: int
     step: int
+    stride: int
     unit: int
     source_stride: int
     result_step: int
@@ -59,8 +69,7 @@ class Patches(NamedTuple):
     move: int
     sources: Pointer[int]  # for each unit of the bundle, from `list_units`
     targets: Pointer[int]
-    heights: Pointer[int]  # how many of its outputs exist
-    widths: Pointer[int]
+    units: Pointer[Unit]  # left out for units of one output
 
 
 @inline
@@ -88,7 +97,9 @@ def list_units(settings: Pointer[Patches], bundle: int) -> int:
     for slot in range(slots):
         image, z, y, x = _locate(p, first + slot)
         source, target = slot * p.buffer_slot, slot * p.stage_slot
+        up, down, begin, end = 0, y.extent, 0, x.extent
         if not p.buffer_slot:
+            up, down, begin, end = y.first, y.stop, x.first, x.stop
             source = image * p.source_image + z.source + y.source + x.source
         if not p.stage_slot:
             target = image * p.result_image + z.result + y.result + x.result
@@ -99,7 +110,10 @@ def list_units(settings: Pointer[Patches], bundle: int) -> int:
                 to = target + d * depth.output_pitch + top * rows.output_pitch
                 while left < x.outputs:
                     p.sources[count], p.targets[count] = at, to + left * columns.output_pitch
-                    p.heights[count], p.widths[count] = y.outputs - top, x.outputs - left
+                    if rows.unit * columns.unit > 1:
+                        i, j = top * rows.stride, left * columns.stride
+                        height, width = y.outputs - top, x.outputs - left
+                        p.units[count] = Unit(height, width, up - i, down - i, begin - j, end - j)
                     count, left, at = count + 1, left + columns.unit, at + columns.unit_pitch
                 top, line = top + rows.unit, line + rows.unit_pitch
     return count
@@ -125,6 +139,7 @@ def read_bundle(
     """With `again`, the buffer already holds this bundle's zeros, from other channels."""
     p = settings[0]
     depth, rows, columns, boundary = p.depth, p.rows, p.columns, p.boundary
+    row_step, step = rows.step * rows.source_stride, columns.step * columns.source_stride
     pitch, zeros = columns.sample_pitch, splat(buffer, 0)
     first, slots = _bundle(p, bundle)
     for slot in range(slots):
@@ -151,14 +166,15 @@ def read_bundle(
                         call(p.move, 1, 1, channels, sample, 0, 0, channel_stride, pixel, 0, 0, 1)
                     j += 1
             if at_depth >= 0 and y.first < y.stop and x.first < x.stop:
+                corner = samples + (at_depth * depth.source_stride + y.source + x.source)
                 call(
                     p.move,
                     y.stop - y.first,
                     x.stop - x.first,
                     channels,
-                    samples + (at_depth * depth.source_stride + y.source + x.source),
-                    rows.step * rows.source_stride,
-                    columns.step * columns.source_stride,
+                    corner + (y.first * row_step + x.first * step),
+                    row_step,
+                    step,
                     channel_stride,
                     plane + (y.first * rows.sample_pitch + x.first * pitch),
                     rows.sample_pitch,
@@ -211,7 +227,7 @@ def _stretches(d: Dimension, parts: int) -> np.ndarray:
     first = np.minimum(np.maximum(-(start // d.step), 0), samples)
     stop = np.minimum(np.maximum(-((start - axis.size) // d.step), first), samples)
     extent = d.samples(-(-outputs // d.unit) * d.unit)
-    source, result = (start + first * d.step) * d.source_stride, output * d.result_stride
+    source, result = start * d.source_stride, output * d.result_stride
     return np.stack([outputs, start, first, stop, samples, extent, source, result], axis=1)
 
 
@@ -252,7 +268,13 @@ def make_access(
         stretches, result_step = _stretches(d, division.parts[a]), d.spacing * d.result_stride
         sample_pitch = sample_pitches[a] or d.step * d.source_stride
         pitches = sample_pitch, sample_pitch * d.stride * d.unit, output_pitches[a] or result_step
-        shape = len(stretches), d.axis.size, d.step, d.axis.outputs if a == whole else d.unit
+        shape = (
+            len(stretches),
+            d.axis.size,
+            d.step,
+            d.stride,
+            d.units * d.unit + 1 if a == whole else d.unit,
+        )
         spans.append(Span(stretches, *shape, d.source_stride, result_step, *pitches))
     depth, rows, columns = spans
     count = layer.batch * depth.total * rows.total * columns.total
@@ -268,7 +290,7 @@ def make_access(
         buffer_slot,
         stage_slot,
         move.compile(Real=layer.dtype),
-        *(Scratch(8 * division.units) for _ in range(4)),
+        *(Scratch(8 * words * division.units) for words in (1, 1, len(Unit._fields))),
     )
     slot_bytes = division.slots * layer.dtype.itemsize
     access = Access(

@@ -1,7 +1,7 @@
 """Layers of few channels a group, on planes: the lanes of a vector are neighbouring pixels.
 
-A task copies one group's patches with their padding, and slides down them for each output
-channel. Nothing is transposed, so this is the quickest way for channels-first arrays.
+A task slides down one group's patches for each output channel. Nothing is transposed, and with
+zero padding nothing is copied, so this is the quickest way for channels-first arrays.
 """
 
 import math
@@ -10,12 +10,25 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.layer import Layer, LayerRunner
+from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.layers import tuning
 from fastconv.cpu.layers.division import Dimension, Division, count_units, dimensions, divide
 from fastconv.cpu.layers.patches import Access, make_access, tap_offsets
-from fastconv.cpu.layers.sliding import LENGTH, MOST_TERMS, Variant, choose_variant, sliding_sums
-from fastconv.cpu.native import Operand, Pointer, Real, call, routine
-from fastconv.cpu.scattered import prefetch_rows, store_first
+from fastconv.cpu.layers.sliding import (
+    HAS_MASKS,
+    LENGTH,
+    MOST_TERMS,
+    Variant,
+    Window,
+    bits_between,
+    can_guard,
+    choose_variant,
+    make_window,
+    prefetch_next,
+    sliding_sums,
+)
+from fastconv.cpu.native import Operand, Pointer, Real, call, itemsize, routine
+from fastconv.cpu.scattered import store_first
 from fastconv.cpu.simd import lanes, lanes_of
 from fastconv.cpu.threads import Job
 
@@ -25,11 +38,8 @@ _slide = sliding_sums(VARIANTS, broadcast=True)
 
 class _Task(NamedTuple):
     access: Access
-    variant: int
+    window: Window
     spread: int
-    pitch: int
-    offsets: Pointer[int]
-    lines: int
     groups: int
     shares: int
     inputs: int
@@ -49,20 +59,26 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
     bundle, first = index - share * p.bundles, t.groups * share // t.shares
     units = call(a.list_units, a.patches, bundle)
     for group in range(first, t.groups * (share + 1) // t.shares):
-        for c in range(t.inputs):
-            source = t.source + (group * t.inputs + c) * a.source_channel
-            buffer = a.buffer + c * t.input_pitch
-            call(a.read, a.patches, bundle, source, 1, 1, buffer, group - first)
+        source = t.source + group * t.inputs * a.source_channel
+        if p.buffer_slot:
+            for c in range(t.inputs):
+                plane, buffer = source + c * a.source_channel, a.buffer + c * t.input_pitch
+                call(a.read, a.patches, bundle, plane, 1, 1, buffer, group - first)
+            source = a.buffer
         for k in range(group * t.outputs, (group + 1) * t.outputs):
             weights, result = t.packed + k * t.filter_size, t.result + k * a.result_channel
             for unit in range(units):
-                samples = a.buffer + p.sources[unit]
+                kept, width, top, bottom, begin, end = p.units[unit]
+                samples, inside = source + p.sources[unit], bits_between(top, bottom)
                 target = (a.stage if p.stage_slot else result) + p.targets[unit]
-                left, last, kept = 0, p.widths[unit] - size, p.heights[unit]
+                left, last = 0, width - size
                 while True:  # the last vector overlaps the one before it
-                    corner = samples + left * t.spread
-                    prefetch_rows(target + (left + LENGTH * pitch), pitch, LENGTH)
-                    sums = _slide(t.variant, corner, t.pitch, t.offsets, t.lines, weights)
+                    j = left * t.spread
+                    if not j * itemsize(weights) & (CACHE_LINE - 1):
+                        prefetch_next(
+                            t.window, samples + j, target + (left + LENGTH * pitch), pitch
+                        )
+                    sums = _slide(t.window, samples + j, weights, inside, begin - j, end - j)
                     store_first(target + left, pitch, sums, kept)
                     if left >= last:
                         break
@@ -80,23 +96,38 @@ def _variant(cut: list[Dimension]) -> Variant:
     return choose_variant(VARIANTS, cut[1].axis.taps, cut[1].stride, cut[2].stride)
 
 
+def _in_place(cut: list[Dimension]) -> bool:
+    adjacent = cut[2].step * cut[2].source_stride == 1
+    return HAS_MASKS and adjacent and can_guard(cut, 1, _variant(cut))
+
+
+def _move_seconds(pixels: int, step: int, dtype: np.dtype) -> float:
+    """Spaced pixels are moved one by one, and drag the rest of their cache lines along."""
+    line = min(abs(step) * dtype.itemsize, CACHE_LINE)
+    return pixels * (line * tuning.READ_SECONDS + (step != 1) * tuning.ELEMENT_SECONDS)
+
+
 def seconds(layer: Layer) -> float:
     cut, dtype = _cut(layer), layer.dtype
     if cut[2].stride > 2 or layer.terms > MOST_TERMS:
         return math.inf
-    vectors = count_units(layer, cut) * LENGTH * layer.groups * layer.outputs
-    planes, columns = layer.batch * layer.groups * layer.inputs, cut[2]
-    along_rows = lanes_of(dtype) if columns.step * columns.source_stride == 1 else 1
-    reading = tuning.move_seconds(planes * math.prod(layer.geometry.input_shape), along_rows, dtype)
-    if columns.spacing * columns.result_stride != 1:
-        reading += tuning.move_seconds(layer.pixels * layer.groups * layer.outputs, 1, dtype)
-    starts = planes * math.prod(d.phases for d in cut) * tuning.PATCH_SECONDS
-    return vectors * tuning.sliding_seconds(layer.terms, _variant(cut)) + reading / 2 + starts
+    channels, columns = layer.groups * layer.outputs, cut[2]
+    vectors = count_units(layer, cut) * LENGTH * channels
+    total = vectors * tuning.sliding_seconds(layer.terms, _variant(cut))
+    if not _in_place(cut):
+        planes = layer.batch * layer.groups * layer.inputs
+        samples = planes * math.prod(layer.geometry.input_shape)
+        total += _move_seconds(samples, columns.step * columns.source_stride, dtype)
+        total += planes * math.prod(d.phases for d in cut) * tuning.PATCH_SECONDS
+    step = columns.spacing * columns.result_stride
+    if step != 1 or columns.axis.outputs < lanes_of(dtype):
+        total += _move_seconds(layer.pixels * channels, max(2, step), dtype)
+    return total
 
 
 def _job(layer: Layer, cut: list[Dimension], variant: Variant) -> Job:
     dtype, estimate, (_, rows, columns) = layer.dtype, seconds(layer), cut
-    pixel_bytes, size = layer.inputs * dtype.itemsize, lanes_of(dtype)
+    pixel_bytes, size, in_place = layer.inputs * dtype.itemsize, lanes_of(dtype), _in_place(cut)
 
     def fits(division: Division) -> bool:
         return division.samples * pixel_bytes <= tuning.PLANES_BYTES
@@ -108,16 +139,21 @@ def _job(layer: Layer, cut: list[Dimension], variant: Variant) -> Job:
     division, shares = divide(layer, cut, fits, total_seconds, layer.groups)
     narrow = columns.units // division.parts[2] < 2 and columns.axis.outputs % size
     staged = narrow or columns.spacing * columns.result_stride != 1
-    access, patches = make_access(layer, division, 1, 1 if staged else 0, layer.inputs, whole=2)
+    pitches = int(not in_place), int(bool(staged))
+    access, patches = make_access(layer, division, *pitches, layer.inputs, whole=2)
     input_pitch = division.slots * patches.buffer_slot + size
-    offsets = tap_offsets(patches, division)[:, :: variant.taps].swapaxes(1, 2)
+    planes = np.arange(layer.inputs) * (layer.source_strides[1] if in_place else input_pitch)
+    offsets = np.add.outer(
+        planes, tap_offsets(patches, division)[:, :: variant.taps].swapaxes(1, 2)
+    )
+    pitch = patches.rows.sample_pitch * rows.stride // variant.stride
+    reach = LENGTH * variant.stride
+    new_rows = range(reach + variant.taps // 2, 2 * reach, LENGTH) if in_place else []
+    ahead = [row * pitch for row in new_rows] if layer.inputs == 1 else []
     task = _Task(
         access,
-        VARIANTS.index(variant),
+        make_window(VARIANTS.index(variant), pitch, offsets, ahead, dtype),
         variant.spread,
-        patches.rows.sample_pitch * rows.stride // variant.stride,
-        np.add.outer(np.arange(layer.inputs) * input_pitch, offsets.ravel()),
-        layer.terms // variant.taps,
         layer.groups,
         shares,
         layer.inputs,

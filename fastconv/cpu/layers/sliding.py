@@ -1,23 +1,36 @@
 """The direct method's register tile: a few outputs in a line, over which the kernel slides.
 
 Each vector of samples is loaded once and feeds every tap along that line. All other taps, and the
-input channels, are a run-time list of offsets, so a few variants serve every kernel.
+input channels, are a run-time list of offsets, so a few variants serve every kernel. Samples
+outside the input are guarded, so that zero padding needs no copy.
 """
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastconv.core.boundary import FILL
 from fastconv.cpu.host import VECTORS
+from fastconv.cpu.layers.division import Dimension
+from fastconv.cpu.native import Pointer, Real, inline
 from fastconv.cpu.native.pointer import WORD, Intrinsic, PointerType, emit_advance
-from fastconv.cpu.scattered import emit_item, emit_settled
-from fastconv.cpu.simd import VectorType, emit_muladd, emit_shuffle, emit_splat
+from fastconv.cpu.reader import clamp
+from fastconv.cpu.scattered import (
+    emit_item,
+    emit_lanes,
+    emit_load_lanes,
+    emit_settled,
+    prefetch_rows,
+)
+from fastconv.cpu.simd import VectorType, emit_muladd, emit_shuffle, emit_splat, lanes_of
 
 # The sums, seven weights and a sample fill 16 registers, and the usual images are 7·2ⁿ wide.
 LENGTH = 7
+HAS_MASKS = VECTORS.bytes >= 32  # narrower instruction sets cannot load some lanes only
 MOST_TERMS = 1024  # that one accumulator adds well within the bound
 SHUFFLE_BYTES = 16  # shuffles that stay within blocks of this size are the cheap ones
 
@@ -26,6 +39,53 @@ class Variant(NamedTuple):
     taps: int  # along the line
     stride: int
     spread: int = 1  # the lanes hold every sample, or every second one
+
+
+class Line(NamedTuple):
+    offset: int  # of its first sample
+    position: int  # on the axis that crosses the line
+
+
+class Window(NamedTuple):
+    """Where a tile's samples lie, from its corner."""
+
+    variant: int
+    pitch: int  # along a line
+    lines: Pointer[Line]
+    line_count: int
+    zeros: Pointer[Real]
+    ahead: Pointer[int]  # the lines that the next tile will be the first to read
+    ahead_count: int
+
+
+def can_guard(cut: list[Dimension], along: int, variant: Variant) -> bool:
+    """Whether tiles that slide along this axis can read the input itself, padding and all."""
+    depth, fills = cut[0].axis, all(d.axis.boundary == FILL for d in cut)
+    slides = (cut[along].axis.taps, cut[along].stride) == variant[:2]
+    return fills and slides and len(depth.interior()) == depth.outputs
+
+
+def make_window(
+    number: int, pitch: int, offsets: np.ndarray, ahead: list[int], dtype: np.dtype
+) -> Window:
+    """The last two axes of `offsets` are the taps across the lines, and the lines along them."""
+    positions = np.broadcast_to(np.arange(offsets.shape[-2])[:, None], offsets.shape)
+    lines, zeros = np.stack([offsets, positions], -1), np.zeros(2 * lanes_of(dtype), dtype)
+    return Window(number, pitch, lines, offsets.size, zeros, np.array(ahead, np.int64), len(ahead))
+
+
+@inline
+def prefetch_next(window: Window, corner: Pointer, target: Pointer, target_pitch: int) -> None:
+    prefetch_rows(target, target_pitch, LENGTH)
+    i = 0
+    while i < window.ahead_count:
+        prefetch_rows(corner + window.ahead[i], window.pitch, LENGTH)
+        i += 1
+
+
+@inline
+def bits_between(first: int, stop: int) -> int:
+    return (-1 << clamp(first, 0, 62)) & ~(-1 << clamp(stop, 0, 62))
 
 
 def choose_variant(
@@ -46,7 +106,8 @@ def _every_second(lanes: int) -> list[int]:
 def _emit_variant(
     builder: ir.IRBuilder, variant: Variant, broadcast: bool, sums: list[ir.Value], args: Any
 ) -> None:
-    corner, pitch, offsets, count, weights = args
+    window, corner, weights, inside, first_across, stop_across = args
+    _, pitch, lines, count, zeros, *_ = cgutils.unpack_tuple(builder, window)
     kind = sums[0].allocated_type
     nbytes, order = WORD(VECTORS.bytes // kind.count), _every_second(kind.count)
 
@@ -62,13 +123,36 @@ def _emit_variant(
         first = builder.mul(line.index, WORD(variant.taps))
         taps = [weight(builder.add(first, WORD(1 + t))) for t in range(variant.taps)]
         values = [builder.load(total) for total in sums]
-        place, step = corner, emit_item(builder, offsets, line.index, WORD)
+        step, position = (
+            emit_item(builder, lines, builder.add(builder.mul(line.index, WORD(2)), WORD(i)), WORD)
+            for i in range(2)
+        )
+        low, high = (builder.sub(end, position) for end in (first_across, stop_across))
+        place, present = corner, inside
+        masks: list = [None] * variant.spread
+        if not broadcast:  # the whole line is inside, or none of it
+            begun, open_ = (
+                builder.icmp_signed("<=", low, WORD(0)),
+                builder.icmp_signed(">", high, WORD(0)),
+            )
+            present = builder.select(builder.and_(begun, open_), inside, WORD(0))
+        elif HAS_MASKS:
+            masks = [
+                emit_lanes(builder, kind, low, high, i * kind.count) for i in range(len(masks))
+            ]
         for i in range((LENGTH - 1) * variant.stride + variant.taps):
             place = emit_settled(builder, emit_advance(builder, place, builder.mul(step, nbytes)))
-            sample, step = emit_item(builder, place, WORD(0), kind), pitch
-            if variant.spread == 2:
-                further = emit_item(builder, place, WORD(kind.count), kind)
-                sample = emit_shuffle(builder, sample, further, order)
+            is_present = builder.icmp_signed("!=", builder.and_(present, WORD(1 << i)), WORD(0))
+            at, step = builder.select(is_present, place, zeros), pitch
+            parts = [
+                emit_load_lanes(
+                    builder, emit_advance(builder, at, WORD(n * VECTORS.bytes)), kind, mask
+                )
+                for n, mask in enumerate(masks)
+            ]
+            sample = (
+                parts[0] if len(parts) == 1 else emit_shuffle(builder, parts[0], parts[1], order)
+            )
             for j in range(LENGTH):
                 if 0 <= (tap := i - j * variant.stride) < variant.taps:
                     values[j] = emit_muladd(builder, sample, taps[tap], values[j])
@@ -82,21 +166,16 @@ def _emit_variant(
 
 
 def sliding_sums(variants: tuple[Variant, ...], broadcast: bool) -> Any:
-    """An intrinsic that gives LENGTH vectors of outputs, whose samples lie `pitch` apart.
+    """An intrinsic that gives LENGTH vectors of outputs, for a `Window` on one of `variants`.
 
-    `weights` holds the bias and then the taps of each of `count` lines, as whole vectors or as
-    scalars to `broadcast`. `number` picks one of `variants`.
+    `weights` holds the bias and then the taps of each line, as whole vectors or as scalars to
+    `broadcast`. A sample counts as zero unless its bit along the line is set in `inside`, and its
+    position across the lines is from `first` to `stop`.
     """
 
     @intrinsic
     def slide(
-        _: Any,
-        number: Any,
-        corner: PointerType,
-        pitch: Any,
-        offsets: PointerType,
-        count: Any,
-        weights: PointerType,
+        _: Any, window: Any, corner: PointerType, weights: Any, inside: Any, first: Any, stop: Any
     ) -> Intrinsic:
         vector, word = VectorType(corner.element), types.int64
 
@@ -104,15 +183,15 @@ def sliding_sums(variants: tuple[Variant, ...], broadcast: bool) -> Any:
             kind, done = context.get_value_type(vector), builder.append_basic_block()
             sums = [cgutils.alloca_once(builder, kind) for _ in range(LENGTH)]
             blocks = [builder.append_basic_block() for _ in variants]
-            switch = builder.switch(args[0], blocks[0])
+            switch = builder.switch(builder.extract_value(args[0], 0), blocks[0])
             for i, (variant, block) in enumerate(zip(variants, blocks, strict=True)):
                 switch.add_case(WORD(i), block)
                 builder.position_at_end(block)
-                _emit_variant(builder, variant, broadcast, sums, args[1:])
+                _emit_variant(builder, variant, broadcast, sums, args)
                 builder.branch(done)
             builder.position_at_end(done)
             return cgutils.pack_array(builder, [builder.load(total) for total in sums])
 
-        return types.UniTuple(vector, LENGTH)(word, corner, word, offsets, word, weights), emit
+        return types.UniTuple(vector, LENGTH)(window, corner, weights, word, word, word), emit
 
     return slide

@@ -16,6 +16,8 @@ PLANES_BYTES = 64 << 10
 TILE_BYTES = 16 << 10  # the samples under a depthwise tile, in a first cache of 32 kB
 FEWEST_ROWS = 64  # that share a pass over the weights
 MOST_ROWS = 400
+MOST_TILES = 2000
+UNCOPIED_TERMS = 25  # larger depthwise kernels gain more from an aligned copy than it costs
 
 # Seconds for a byte.
 READ_SECONDS = 0.04e-9  # from the input to a buffer
@@ -23,7 +25,8 @@ STREAM_SECONDS = 0.005e-9  # of packed weights in the last cache, beyond what ar
 MEMORY_SECONDS = 0.05e-9  # of packed weights that the caches cannot hold
 CACHE_SECONDS = 0.02e-9  # of those in the last cache, with no arithmetic to hide it
 TRANSFORM_SECONDS = 0.028e-9  # of Winograd's points
-SPILL_SECONDS = 0.02e-9  # of points that leave the second cache
+SUMS_WEIGHT = 1.5  # the sums are also written, and read back from the second cache
+SPILL_SECONDS = 0.04e-9  # of points that leave the second cache
 PACK_SECONDS = 0.1e-9
 CACHED_WEIGHT_BYTES = 16 << 20
 EDGE_CHECK_SECONDS = 60e-6

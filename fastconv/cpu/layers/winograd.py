@@ -35,6 +35,7 @@ from fastconv.cpu.layers.transforms import (
     transform_number,
 )
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.reader import clamp
 from fastconv.cpu.simd import lanes_of
 from fastconv.cpu.threads import Job
 
@@ -174,8 +175,8 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
                 target + p.targets[tile],
                 p.rows.output_pitch,
                 p.columns.output_pitch,
-                p.heights[tile] if p.heights[tile] < p.rows.unit else p.rows.unit,
-                p.widths[tile],
+                clamp(p.units[tile].height, 1, p.rows.unit),
+                p.units[tile].width,
                 t.bias + chunk.first_column,
             )
         if p.stage_slot:
@@ -271,7 +272,7 @@ class _Design:
         outputs = layer.pixels * layer.groups * layer.outputs
         self.other_seconds = (
             max(products, nbytes * (tuning.CACHE_SECONDS + uncached * tuning.MEMORY_SECONDS))
-            + point_seconds * columns
+            + point_seconds * columns * tuning.SUMS_WEIGHT
             + tuning.move_seconds(outputs, layer.outputs, dtype)
         )
         self.run_seconds = self.input_seconds + self.other_seconds + self.pass_seconds
@@ -434,4 +435,4 @@ def prepare(layer: Layer) -> LayerRunner:
         return packed, pad_groups(bias, groups)
 
     edges = tuple(str(_edge_taps(d.axis, True)) for d in design.cut[1:])
-    return LayerRunner(_job(design, chunks), pack, (pair, edges))
+    return LayerRunner(_job(design, chunks), pack, f"{[a.sums.__name__ for a in pair]}{edges}")
