@@ -61,10 +61,10 @@ def toeplitz(shape, kernel_shape, dtype, **options):
 
 
 CASES = {
-    "direct 3x3, inner tiles": partial(like_scipy, (35, 67), (3, 3), "f4", "direct", "valid"),
+    "direct 3x3, inner tiles": partial(like_scipy, (18, 99), (3, 3), "f4", "direct", "valid"),
     "direct 15x15": partial(like_scipy, (18, 21), (15, 15), "f4", "auto", "same", "symm"),
     "direct in passes": partial(like_scipy, (43, 37), (41, 31), "f8", "direct", "valid"),
-    "im2col method": partial(like_scipy, (9, 13), (2, 5), "f4", "im2col", "full", "wrap"),
+    "im2col method": partial(like_scipy, (17, 13), (2, 5), "f4", "im2col", "full", "wrap"),
     "toeplitz method": partial(like_scipy, (9, 13), (4, 3), "f4", "toeplitz", "full", "fill", 2),
     "long line": partial(like_the_definition, (700,), (541,), "f4", "f4", "valid"),
     "strided volume": partial(
