@@ -23,7 +23,7 @@ SANITIZED := tests/cuda/test_cases.py::test_case \
 	tests/cuda/test_gpu.py::test_the_builders_on_any_geometry
 gpu: export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu:
-	$(PYTHON) -c 'import fastconv.cuda; fastconv.cuda.require()'
+	$(PYTHON) -c 'import sys, fastconv.cuda; sys.exit(fastconv.cuda.missing() or 0)'
 	$(PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/cuda/test_cases.py tests/cuda/test_gpu.py
 	compute-sanitizer --error-exitcode 1 --tool memcheck $(PYTHON) -m pytest -q $(SANITIZED)
 	compute-sanitizer --error-exitcode 1 --tool racecheck $(PYTHON) -m pytest -q $(SANITIZED)

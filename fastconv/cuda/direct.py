@@ -15,6 +15,8 @@ from fastconv.cuda import tiles
 from fastconv.cuda.language import lang
 from fastconv.cuda.tiling import Block, Tiling
 
+# About 40 registers and 27 kB for 15×15, so six blocks share a multiprocessor and hide each
+# other's staging. A run of 16 makes eight multiply-adds of each load.
 LARGEST_BLOCK = Block(run=16, lanes=128, rows=2)
 LONGEST_SLIDE = 16  # taps
 

@@ -24,7 +24,7 @@ from fastconv.cuda.tiling import UNIT, Block, Dimension, Span, Tiling, arrange, 
 
 LAYOUTS = 8  # of the weights, kept for each problem
 STATUS = np.dtype(np.int32)
-OPERATIONS = 3e13  # a second, on an H100
+OPERATIONS = 3e13  # a second, by an H100's data sheet; only the methods' order depends on it
 
 source_index = lang.adopt(boundary.source_index)
 

@@ -99,6 +99,7 @@ def test_long_windows_of_equal_terms_keep_the_bound(kernel_shape):
 
 def test_work_joins_cupys_current_stream(cupy):
     ones, slow = np.ones((3, 3), "f4"), cupy.ones((4096, 4096), "f4")
+    cupy.cuda.Device().synchronize()
     for value in range(1, 4):  # the first turn compiles
         with cupy.cuda.Stream(non_blocking=True):
             x = (slow @ slow @ slow)[:99, :99] * 0 + value
