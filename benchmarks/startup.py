@@ -4,7 +4,7 @@ from fastconv.bench.gate.tracked import load_tracked
 
 from .commits import skipping_what_is_lacking
 
-_CASES = [tracked for tracked in load_tracked(["gate"]) if tracked.case.operation == "correlate2d"]
+_CASES = [tracked for tracked in load_tracked(["gate"]) if tracked.operation.family == "correlate"]
 _INPUTS = """
 import numpy as np
 x, kernel = np.ones((256, 256), np.float32), np.arange(49, dtype=np.float32).reshape(7, 7) % 5
@@ -17,7 +17,8 @@ os.environ["NUMBA_CACHE_DIR"] = empty.name
 
 
 def _first_call(method):
-    return f"import fastconv; fastconv.correlate2d(x, kernel, 'same', method={method!r})"
+    kernel = "np.ones_like(kernel)" if method == "separable" else "kernel"
+    return f"import fastconv; fastconv.correlate2d(x, {kernel}, 'same', method={method!r})"
 
 
 class Import:

@@ -36,14 +36,14 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: python -m pip install -e ".[test,asv,dask]"
+      - run: python -m pip install -e ".[test]"
       - name: Lint and check types
         if: matrix.python == '3.11'
         run: |
           ruff check
           ruff format --check
           mypy
-      - run: pytest
+      - run: pytest -n auto
 
   gate:
     if: github.event_name == 'pull_request'
