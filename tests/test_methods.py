@@ -95,6 +95,20 @@ def test_any_geometry_in_other_dtypes(method, source, weights, data, layout, see
     assert_correlation(result, x, kernel, mode, reference.convolve, fillvalue=fill, **options)
 
 
+@pytest.mark.edges
+@pytest.mark.parametrize(
+    "view", [np.s_[:], np.s_[::-1], np.s_[:, ::-1], np.s_[..., 3:-2], np.s_[:, ::2]]
+)
+@pytest.mark.parametrize("kernel_shape", [(1, 3, 3), (2, 4, 2), (1, 1, 13)])
+def test_rows_wide_enough_to_be_read_in_place(method, view, kernel_shape):
+    rng = np.random.default_rng(2)
+    x = random_array(rng, (3, 26, 1100), np.float32)[view]
+    kernel = random_array(rng, kernel_shape, np.float32, method == "separable")
+    out = np.full(x.shape, np.nan, np.float32)[::-1, ::-1]
+    fastconv.correlate(x, kernel, "same", method, boundary="wrap", out=out)
+    assert_correlation(out, x, kernel, "same", boundary="wrap")
+
+
 @pytest.mark.parametrize("function", ["correlate2d", "convolve2d"])
 @settings(max_examples=60)
 @given(

@@ -223,8 +223,12 @@ def panel_widths(columns: int, dtype: np.dtype) -> list[int]:
 def pack(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A (depth, columns) matrix as `multiply` reads it: panel after panel, each row by row."""
     depth, columns = weights.shape
-    packed, left = aligned_empty(depth * padded_columns(columns, dtype), dtype), 0
-    for width in panel_widths(columns, dtype):
+    packed = aligned_empty(depth * padded_columns(columns, dtype), dtype)
+    whole, rest = divmod(columns, wide := STRIP * lanes_of(dtype))
+    left = whole * wide
+    panels = weights[:, :left].reshape(depth, whole, wide).swapaxes(0, 1)
+    packed[: left * depth].reshape(panels.shape)[...] = panels
+    for width in panel_widths(rest, dtype) if rest else ():
         panel = packed[left * depth : (left + width) * depth].reshape(depth, width)
         panel[:, : columns - left] = weights[:, left : left + width]
         panel[:, columns - left :] = 0

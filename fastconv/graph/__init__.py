@@ -17,6 +17,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from fastconv.core.dtypes import FLOAT32, FLOAT64, real_part
+from fastconv.core.geometry import integer
 from fastconv.core.workers import checked_workers
 from fastconv.cpu.graph import attention, loops, products
 from fastconv.cpu.graph.csr import Csr
@@ -51,7 +52,7 @@ def adjacency(
     `edges` has shape (2, E), sources first, like PyTorch Geometric's `edge_index`. Repeated edges
     add up. `undirected` adds the reverse of each edge that is not a loop.
     """
-    num_nodes = inputs.count("num_nodes", num_nodes)
+    num_nodes = integer("num_nodes", num_nodes, 0)
     sources, targets = inputs.as_edges(edges, num_nodes)
     values = np.ones(len(sources)) if weights is None else inputs.dense("weights", weights, "E")
     inputs.require_real("weights", values)
@@ -88,7 +89,7 @@ def gcn(
     To run many layers on one graph, call `normalize` once and then `conv`.
     """
     workers, (x, w) = checked_workers(workers), _operands(X, W, "outputs")
-    hops, matrix = inputs.count("hops", hops), inputs.as_square_csr(A)
+    hops, matrix = integer("hops", hops, 0), inputs.as_square_csr(A)
     return _propagate(
         loops.normalized(matrix, True, real_part(x.dtype), workers), x, w, hops, workers
     )

@@ -1,6 +1,5 @@
 """Checks the arguments, and turns a matrix of any format into CSR arrays without changing it."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -23,16 +22,6 @@ def dense(name: str, value: Any, *axes: str) -> np.ndarray:
     if array.ndim != len(axes):
         raise ValueError(f"{name} has shape {array.shape}, but must be ({', '.join(axes)})")
     return array
-
-
-def count(name: str, value: Any) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
-    if number < 0:
-        raise ValueError(f"{name} must be 0 or more, not {number}")
-    return number
 
 
 def require_real(name: str, array: np.ndarray) -> None:

@@ -114,7 +114,7 @@ def test_arrays_that_do_not_belong_together_are_refused(layout, part, damage):
         (lambda A: graph.conv(A, X, W, workers=0), ValueError, "workers"),
         (lambda A: graph.normalize(A[1:]), ValueError, "must be square"),
         (lambda A: graph.normalize(1j * A), TypeError, "must be real"),
-        (lambda A: graph.gcn(A, X, W, hops=-1), ValueError, "hops must be 0 or more"),
+        (lambda A: graph.gcn(A, X, W, hops=-1), ValueError, "hops must be at least 0"),
         (lambda A: graph.gcn(A, X, W, hops=1.5), TypeError, "hops must be an integer"),
         (lambda A: graph.gat(A, X, W, VECTOR, VECTOR), ValueError, "channels, heads, features"),
         (lambda A: graph.gat(A, X, W[:, None], VECTOR, W), ValueError, "a_target has shape"),
