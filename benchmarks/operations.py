@@ -5,6 +5,7 @@ FASTCONV_ASV_SUITES replaces the default grid with suite names or files, separat
 
 import math
 import os
+import re
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -77,7 +78,8 @@ def _classes():
     suites = [name if name in suite_names() else here / name for name in map(str.strip, names)]
     groups = {}
     for tracked in load_tracked(suites):
-        groups.setdefault(tracked.case.operation, {})[tracked.case.label, tracked.method] = tracked
+        label = re.sub(r"\b(size|dtype)=", "", tracked.case.label)  # asv's side bar is narrow
+        groups.setdefault(tracked.case.operation, {})[label, tracked.method] = tracked
     for name, cases in groups.items():
         params = [list(dict.fromkeys(axis)) for axis in zip(*cases, strict=True)]
         absent = [key for key in product(*params) if key not in cases]
