@@ -7,6 +7,8 @@ import numpy as np
 
 from .case import BenchError
 
+SCENES = ("photo", "noise", "zero-sum", "black", "nan", "stars")
+
 
 @lru_cache(maxsize=2)
 def read(path: Path | None) -> np.ndarray:
@@ -57,6 +59,23 @@ def dense_kernel(shape: tuple[int, ...], dtype: str) -> np.ndarray:
     """Seeded weights of both signs, with no symmetry or low rank for a method to exploit."""
     weights = np.random.default_rng(shape).uniform(-0.5, 1.0, shape)
     return (weights / np.abs(weights).sum()).astype(np.result_type(dtype, np.float32))
+
+
+def scene(name: str, x: np.ndarray, kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A picture and a kernel, changed in one of the ways that make an FFT's errors matter."""
+    rng, dtype = np.random.default_rng(0), x.dtype
+    if name == "noise":
+        x, kernel = rng.standard_normal(x.shape), rng.standard_normal(kernel.shape)
+    elif name == "zero-sum":
+        kernel = kernel - kernel.mean()
+    elif name == "black":
+        x = x * (np.hypot(*np.ogrid[: x.shape[0], : x.shape[1]]) < 0.7 * max(x.shape))
+    elif name == "nan":
+        x = np.where(rng.random(x.shape) < 1e-4, np.nan, x)
+    elif name == "stars":
+        stars = 1e5 * rng.random(x.shape) ** 4 * (rng.random(x.shape) < 1e-4)
+        x = stars + rng.standard_normal(x.shape)
+    return x.astype(dtype, copy=False), kernel.astype(dtype, copy=False)
 
 
 def _mirrored(available: int, wanted: int) -> np.ndarray:

@@ -91,6 +91,13 @@ def test_ordinary_data_needs_no_direct_round(image, dtype, eager, monkeypatch):
         check(IMAGES[image](rng).astype(dtype), KERNELS[kernel](rng).astype(dtype), "same")
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_corners_of_an_autocorrelation_keep_the_bound(dtype):
+    x = np.random.default_rng(5).random((190, 200)).astype(dtype)
+    exact = scipy.signal.fftconvolve(*(a.astype(np.longdouble) for a in (x, x[::-1, ::-1])))
+    assert_within_bound(fastconv.correlate(x, x, "full", "fft"), exact, exact)
+
+
 def test_only_the_boxes_around_a_spike_go_direct(monkeypatch):
     monkeypatch.setattr(rounds.Rounds, "_direct", None)
     x = np.ones((900, 1100), np.float32)

@@ -16,7 +16,7 @@ from ..operation import Backend, Call, Inputs
 class Correlate2d(GridOperation):
     name = "correlate2d"
     title = "2-D correlation"
-    keys = IMAGE_KEYS | {"mode": choice("same", "valid", "full")}
+    keys = IMAGE_KEYS | {"mode": choice("same", "valid", "full"), "data": choice(*images.SCENES)}
     family = "correlate"
 
     def padding(self, case: Case) -> Padding:
@@ -24,11 +24,10 @@ class Correlate2d(GridOperation):
         return [(after, before) for before, after in super().padding(case)]
 
     def inputs(self, case: Case) -> Inputs:
-        return {
-            "x": images.picture(case.image, case["size"], case["dtype"]),
-            "kernel": images.dense_kernel(case["kernel"], case["dtype"]),
-            "mode": case["mode"],
-        }
+        x = images.picture(case.image, case["size"], case["dtype"])
+        kernel = images.dense_kernel(case["kernel"], case["dtype"])
+        x, kernel = images.scene(case["data"], x, kernel)
+        return {"x": x, "kernel": kernel, "mode": case["mode"]}
 
     def check(self, case: Case, inputs: Inputs) -> Check:
         return expect_correlation(inputs["x"], inputs["kernel"], self.padding(case))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastconv.core.boundary import FILL
 from fastconv.core.dtypes import FLOAT32, FLOAT64, INT64
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import direct
@@ -11,6 +12,7 @@ from fastconv.cpu.fft.tiling import CALL_SECONDS, Tiling
 
 REQUIRES = "the whole kernel, not its factors"
 FEW_TAPS = 48  # the direct loop always wins below this, so `cost` needs no search
+RIM_TAPS = 1 << 15  # with fewer, direct sums mend the rims of "full" mode quickly
 SPLIT_COST = 2.5  # transforms of whole and fractional parts, against plain ones
 # Tiles span a dilated kernel, gaps and all. Past both limits that is out of proportion.
 MOST_SAMPLES, MOST_GROWTH = 1 << 22, 64
@@ -40,6 +42,20 @@ def cost(problem: Problem) -> float:
     return tiling.seconds if tiling else math.nextafter(direct.cost(problem), math.inf)
 
 
+def _has_wide_rims(tiling: Tiling) -> bool:
+    """Whether so many windows barely touch the input that a plain round is bound to fail.
+
+    That is "full" mode with a large kernel of about the input's size, as in an autocorrelation.
+    """
+    axes = [window.dimension.axis for window in tiling.transformed]
+    return (
+        len(axes) > 1
+        and tiling.problem.geometry.taps > RIM_TAPS
+        and all(a.boundary == FILL and min(a.before, a.after) > 0.9 * a.extent for a in axes)
+        and all(3 * axis.extent > axis.outputs for axis in axes)
+    )
+
+
 def _ladder(problem: Problem, first: Tiling) -> list[tuple[np.dtype, bool, float]]:
     """Each round's dtype, whether it splits its numbers, and the seconds of the round after it."""
     dtype, last = first.problem.compute, direct.cost(problem)
@@ -48,6 +64,8 @@ def _ladder(problem: Problem, first: Tiling) -> list[tuple[np.dtype, bool, float
     # A bool writer would take the noise of the fractions for a sum.
     if precise > last or (split and problem.exact and problem.result.kind == "b"):
         return [(dtype, False, last)]
+    if _has_wide_rims(first) and not problem.exact:
+        return [(FLOAT64, split, last)]
     return [(dtype, False, precise), (FLOAT64, split, last)]
 
 

@@ -17,13 +17,15 @@ from fastconv.cpu.simd import lanes_of
 
 # For each radix, the cycles that a complex vector spends in a stage, there and back.
 RADICES = {8: 9.5, 5: 8.5, 4: 6.5, 3: 6.0}
-COPY_CYCLES = 32  # the same, for the copies, transposes and the product
-FOLD_CYCLES = 12  # and for the twists of a signal that is folded into rows
-MISS_CYCLES = 5  # and for each doubling of a tile beyond CACHED_BYTES
+COPY_CYCLES = 42  # the same, for the copies, transposes and the product
+FOLD_CYCLES = 36  # and for the twists of a signal that is folded into rows
+MISS_CYCLES = 7  # and for each doubling of a tile beyond CACHED_BYTES
 CACHED_BYTES = 96 << 10
+# Past this size the threads' scratch is too large to keep, and is new pages on every call.
+KEPT_BYTES, PAGE_CYCLES = 1800 << 10, 30
 TILE_CYCLES, ROW_CYCLES = 2500, 90
 CYCLE_SECONDS = 0.33e-9
-CALL_SECONDS = 12e-6
+CALL_SECONDS = 30e-6
 SUMMED_TAPS = 16  # an axis with one output and so few taps is cheaper summed than transformed
 BOX_SAMPLES = 1 << 13  # a box takes small tiles of a batch until it has this many samples
 INTERLEAVED = 16  # signals whose samples share cache lines are read together
@@ -59,7 +61,9 @@ class Cut(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def _cuts(axis: Axis, multiple: int, halved: bool, axes: int, zero_fill: bool) -> list[Cut]:
+def _cuts(
+    axis: Axis, multiple: int, halved: bool, axes: int, zero_fill: bool, itemsize: int
+) -> list[Cut]:
     """The few best ways to cut an axis, judged as if the tile's other axes were like it."""
     outputs, lengths = axis.outputs, _lengths(multiple)
     halo = window_of(UNIT._replace(axis=axis), outputs).halo
@@ -77,7 +81,7 @@ def _cuts(axis: Axis, multiple: int, halved: bool, axes: int, zero_fill: bool) -
             break
 
     def judged(cut: Cut) -> float:
-        cycles = _tile_cycles(cut.length**axes, cut.length, axes * cut.cycles, 4)
+        cycles = _tile_cycles(cut.length**axes, cut.length, axes * cut.cycles, itemsize)
         return cycles * (cut.tiles**axes + 1)
 
     return sorted(cuts, key=judged)[: 7 - axes]
@@ -86,6 +90,7 @@ def _cuts(axis: Axis, multiple: int, halved: bool, axes: int, zero_fill: bool) -
 def _tile_cycles(samples: int, columns: int, stage_cycles: float, itemsize: int) -> float:
     nbytes = samples * itemsize
     misses = MISS_CYCLES * math.log2(max(1, nbytes / CACHED_BYTES))
+    misses += PAGE_CYCLES * (nbytes > KEPT_BYTES)
     vectors = nbytes / (2 * VECTORS.bytes)
     rows = samples / columns
     return TILE_CYCLES + ROW_CYCLES * rows + vectors * (COPY_CYCLES + stage_cycles + misses)
@@ -134,7 +139,9 @@ class Tiling(Grid):
         self._summed = math.prod(d.axis.taps for d in self.dimensions[: -self.axes])
         self._batch = math.prod(d.axis.outputs for d in self.dimensions[: -self.axes])
         return [
-            _cuts(d.axis, multiple, number == 0, self.axes, zero_fill)
+            _cuts(
+                d.axis, multiple, number == 0, self.axes, zero_fill, self.problem.compute.itemsize
+            )
             for number, (d, multiple) in enumerate(transformed)
         ]
 
