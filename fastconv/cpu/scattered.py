@@ -72,10 +72,19 @@ def emit_store_first(
     count: ir.Value,
 ) -> None:
     """Store the first `count` vectors. The others go to the last one's place before it does."""
-    for i, vector in reversed(list(enumerate(vectors))):
-        row = _emit_least(builder, WORD(i), builder.sub(count, WORD(1))) if i else WORD(0)
-        place = emit_at(builder, pointer, builder.mul(row, pitch), vector.type)
-        builder.store(vector, place, align=1)
+    whole = builder.icmp_signed(">=", count, WORD(len(vectors)))
+    step = builder.mul(pitch, WORD(VECTORS.bytes // vectors[0].type.count))
+    with builder.if_else(whole, likely=True) as (all_of_them, some):
+        with all_of_them:
+            place = pointer
+            for vector in vectors:
+                builder.store(vector, emit_at(builder, place, WORD(0), vector.type), align=1)
+                place = emit_settled(builder, emit_advance(builder, place, step))
+        with some:
+            for i, vector in reversed(list(enumerate(vectors))):
+                row = _emit_least(builder, WORD(i), builder.sub(count, WORD(1))) if i else WORD(0)
+                place = emit_at(builder, pointer, builder.mul(row, pitch), vector.type)
+                builder.store(vector, place, align=1)
 
 
 def emit_settled(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:

@@ -44,6 +44,17 @@ def test_edges(method):
     check_random_layers(method, range(200, 216))
 
 
+@pytest.mark.edges
+@pytest.mark.parametrize("arrange", [np.asarray, channels_last])
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2)])
+def test_depthwise_edges(arrange, taps, stride):
+    for padding, shape in (taps // 2, (31, 53)), (0, (15, 39)), (taps + 1, (5, 34)):
+        x, weight, bias = normal(taps, (2, 16, *shape), (16, 1, taps, taps), 16)
+        options = {"stride": stride, "padding": padding, "groups": 16}
+        y = nn.conv2d(arrange(x), weight, bias, **options, method="direct")
+        assert_layer(y, x, weight, bias, own_window=True, **options)
+
+
 @fast_methods
 def test_bundles_of_any_size(method, monkeypatch):
     for name in "PATCH_BYTES", "WORKSPACE_BYTES", "DEPTHWISE_BYTES", "PLANES_BYTES":

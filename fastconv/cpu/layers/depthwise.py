@@ -152,7 +152,7 @@ def _job(layer: Layer) -> Job:
     ahead = [row * patches.rows.sample_pitch + i * pitch for row in new_rows for i in starts]
     task = _Task(
         access,
-        make_window(VARIANTS.index(variant), pitch, offsets, ahead, dtype),
+        make_window(VARIANTS.index(variant), pitch, offsets, 1, ahead, dtype),
         layer.groups,
         slab,
         slabs,

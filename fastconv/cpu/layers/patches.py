@@ -18,6 +18,8 @@ from fastconv.cpu.native import Pointer, Real, Scratch, call, inline, routine
 from fastconv.cpu.reader import source_index
 from fastconv.cpu.simd import lanes, splat, store
 
+FAR = 1 << 30  # further than any patch reaches
+
 
 class Stretch(NamedTuple):
     """A patch along one axis."""
@@ -97,7 +99,7 @@ def list_units(settings: Pointer[Patches], bundle: int) -> int:
     for slot in range(slots):
         image, z, y, x = _locate(p, first + slot)
         source, target = slot * p.buffer_slot, slot * p.stage_slot
-        up, down, begin, end = 0, y.extent, 0, x.extent
+        up, down, begin, end = 0, FAR, 0, FAR
         if not p.buffer_slot:
             up, down, begin, end = y.first, y.stop, x.first, x.stop
             source = image * p.source_image + z.source + y.source + x.source

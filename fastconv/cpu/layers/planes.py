@@ -96,9 +96,11 @@ def _variant(cut: list[Dimension]) -> Variant:
     return choose_variant(VARIANTS, cut[1].axis.taps, cut[1].stride, cut[2].stride)
 
 
-def _in_place(cut: list[Dimension]) -> bool:
+def _in_place(layer: Layer, cut: list[Dimension]) -> bool:
+    """A padded copy repays itself once its samples are used a few dozen times."""
+    seldom = layer.outputs * layer.geometry.taps <= tuning.UNCOPIED_TERMS
     adjacent = cut[2].step * cut[2].source_stride == 1
-    return HAS_MASKS and adjacent and can_guard(cut, 1, _variant(cut))
+    return HAS_MASKS and seldom and adjacent and can_guard(cut, 1, _variant(cut))
 
 
 def _move_seconds(pixels: int, step: int, dtype: np.dtype) -> float:
@@ -114,7 +116,7 @@ def seconds(layer: Layer) -> float:
     channels, columns = layer.groups * layer.outputs, cut[2]
     vectors = count_units(layer, cut) * LENGTH * channels
     total = vectors * tuning.sliding_seconds(layer.terms, _variant(cut))
-    if not _in_place(cut):
+    if not _in_place(layer, cut):
         planes = layer.batch * layer.groups * layer.inputs
         samples = planes * math.prod(layer.geometry.input_shape)
         total += _move_seconds(samples, columns.step * columns.source_stride, dtype)
@@ -127,7 +129,11 @@ def seconds(layer: Layer) -> float:
 
 def _job(layer: Layer, cut: list[Dimension], variant: Variant) -> Job:
     dtype, estimate, (_, rows, columns) = layer.dtype, seconds(layer), cut
-    pixel_bytes, size, in_place = layer.inputs * dtype.itemsize, lanes_of(dtype), _in_place(cut)
+    pixel_bytes, size, in_place = (
+        layer.inputs * dtype.itemsize,
+        lanes_of(dtype),
+        _in_place(layer, cut),
+    )
 
     def fits(division: Division) -> bool:
         return division.samples * pixel_bytes <= tuning.PLANES_BYTES
@@ -152,7 +158,7 @@ def _job(layer: Layer, cut: list[Dimension], variant: Variant) -> Job:
     ahead = [row * pitch for row in new_rows] if layer.inputs == 1 else []
     task = _Task(
         access,
-        make_window(VARIANTS.index(variant), pitch, offsets, ahead, dtype),
+        make_window(VARIANTS.index(variant), pitch, offsets, size * variant.spread, ahead, dtype),
         variant.spread,
         layer.groups,
         shares,

@@ -40,6 +40,10 @@ class Variant(NamedTuple):
     stride: int
     spread: int = 1  # the lanes hold every sample, or every second one
 
+    @property
+    def samples(self) -> int:
+        return (LENGTH - 1) * self.stride + self.taps
+
 
 class Line(NamedTuple):
     offset: int  # of its first sample
@@ -53,6 +57,7 @@ class Window(NamedTuple):
     pitch: int  # along a line
     lines: Pointer[Line]
     line_count: int
+    reach: int  # the positions across the lines that a tile loads
     zeros: Pointer[Real]
     ahead: Pointer[int]  # the lines that the next tile will be the first to read
     ahead_count: int
@@ -66,12 +71,24 @@ def can_guard(cut: list[Dimension], along: int, variant: Variant) -> bool:
 
 
 def make_window(
-    number: int, pitch: int, offsets: np.ndarray, ahead: list[int], dtype: np.dtype
+    number: int, pitch: int, offsets: np.ndarray, width: int, ahead: list[int], dtype: np.dtype
 ) -> Window:
-    """The last two axes of `offsets` are the taps across the lines, and the lines along them."""
+    """The last two axes of `offsets` are the taps across the lines, and the lines along them.
+
+    Each sample is `width` positions wide.
+    """
     positions = np.broadcast_to(np.arange(offsets.shape[-2])[:, None], offsets.shape)
     lines, zeros = np.stack([offsets, positions], -1), np.zeros(2 * lanes_of(dtype), dtype)
-    return Window(number, pitch, lines, offsets.size, zeros, np.array(ahead, np.int64), len(ahead))
+    return Window(
+        number,
+        pitch,
+        lines,
+        offsets.size,
+        offsets.shape[-2] - 1 + width,
+        zeros,
+        np.array(ahead, np.int64),
+        len(ahead),
+    )
 
 
 @inline
@@ -103,12 +120,26 @@ def _every_second(lanes: int) -> list[int]:
     return [start + i for start in starts for i in range(0, block, 2)]
 
 
-def _emit_variant(
-    builder: ir.IRBuilder, variant: Variant, broadcast: bool, sums: list[ir.Value], args: Any
+def _emit_guards(
+    builder: ir.IRBuilder, variant: Variant, broadcast: bool, kind: Any, position: Any, args: Any
+) -> tuple[ir.Value, list]:
+    """Which of a line's samples exist, as bits, and which lanes of each."""
+    inside, low, high = args[3], *(builder.sub(end, position) for end in args[4:])
+    if broadcast:
+        starts = range(0, variant.spread * kind.count, kind.count)
+        return inside, [
+            emit_lanes(builder, kind, low, high, i) if HAS_MASKS else None for i in starts
+        ]
+    begun = builder.icmp_signed("<=", low, WORD(0))
+    crosses = builder.and_(begun, builder.icmp_signed(">", high, WORD(0)))
+    return builder.select(crosses, inside, WORD(0)), [None]
+
+
+def _emit_lines(
+    builder: ir.IRBuilder, variant: Variant, broadcast: bool, guarded: bool, sums: list, args: Any
 ) -> None:
-    window, corner, weights, inside, first_across, stop_across = args
-    _, pitch, lines, count, zeros, *_ = cgutils.unpack_tuple(builder, window)
-    kind = sums[0].allocated_type
+    (window, corner, weights), kind = args[:3], sums[0].allocated_type
+    _, pitch, lines, count, _, zeros, *_ = cgutils.unpack_tuple(builder, window)
     nbytes, order = WORD(VECTORS.bytes // kind.count), _every_second(kind.count)
 
     def weight(index: ir.Value) -> ir.Value:
@@ -120,45 +151,54 @@ def _emit_variant(
     for total in sums:
         builder.store(bias, total)
     with cgutils.for_range(builder, count) as line:
-        first = builder.mul(line.index, WORD(variant.taps))
+        first, entry = (builder.mul(line.index, WORD(n)) for n in (variant.taps, len(Line._fields)))
         taps = [weight(builder.add(first, WORD(1 + t))) for t in range(variant.taps)]
-        values = [builder.load(total) for total in sums]
         step, position = (
-            emit_item(builder, lines, builder.add(builder.mul(line.index, WORD(2)), WORD(i)), WORD)
-            for i in range(2)
+            emit_item(builder, lines, builder.add(entry, WORD(i)), WORD) for i in (0, 1)
         )
-        low, high = (builder.sub(end, position) for end in (first_across, stop_across))
-        place, present = corner, inside
+        values, place = [builder.load(total) for total in sums], corner
         masks: list = [None] * variant.spread
-        if not broadcast:  # the whole line is inside, or none of it
-            begun, open_ = (
-                builder.icmp_signed("<=", low, WORD(0)),
-                builder.icmp_signed(">", high, WORD(0)),
+        if guarded:
+            present, masks = _emit_guards(builder, variant, broadcast, kind, position, args)
+        for i in range(variant.samples):
+            at = place = emit_settled(
+                builder, emit_advance(builder, place, builder.mul(step, nbytes))
             )
-            present = builder.select(builder.and_(begun, open_), inside, WORD(0))
-        elif HAS_MASKS:
-            masks = [
-                emit_lanes(builder, kind, low, high, i * kind.count) for i in range(len(masks))
-            ]
-        for i in range((LENGTH - 1) * variant.stride + variant.taps):
-            place = emit_settled(builder, emit_advance(builder, place, builder.mul(step, nbytes)))
-            is_present = builder.icmp_signed("!=", builder.and_(present, WORD(1 << i)), WORD(0))
-            at, step = builder.select(is_present, place, zeros), pitch
+            step = pitch
+            if guarded:
+                exists = builder.icmp_signed("!=", builder.and_(present, WORD(1 << i)), WORD(0))
+                at = builder.select(exists, place, zeros)
+            starts = (emit_advance(builder, at, WORD(n * VECTORS.bytes)) for n in range(len(masks)))
             parts = [
-                emit_load_lanes(
-                    builder, emit_advance(builder, at, WORD(n * VECTORS.bytes)), kind, mask
-                )
-                for n, mask in enumerate(masks)
+                emit_load_lanes(builder, a, kind, m) for a, m in zip(starts, masks, strict=True)
             ]
-            sample = (
-                parts[0] if len(parts) == 1 else emit_shuffle(builder, parts[0], parts[1], order)
-            )
+            sample = emit_shuffle(builder, parts[0], parts[1], order) if parts[1:] else parts[0]
             for j in range(LENGTH):
                 if 0 <= (tap := i - j * variant.stride) < variant.taps:
                     values[j] = emit_muladd(builder, sample, taps[tap], values[j])
         for value, total in zip(values, sums, strict=True):
             builder.store(value, total)
+
+
+def _emit_variant(
+    builder: ir.IRBuilder, variant: Variant, broadcast: bool, sums: list[ir.Value], args: Any
+) -> None:
+    """Guards cost more than the products, so tiles that touch no edge have a loop without them."""
+    (inside, first, stop), kind = args[3:], sums[0].allocated_type
+    reach, every = (
+        builder.extract_value(args[0], Window._fields.index("reach")),
+        2**variant.samples - 1,
+    )
+    along = builder.icmp_signed("==", builder.and_(inside, WORD(every)), WORD(every))
+    across = builder.and_(
+        builder.icmp_signed("<=", first, WORD(0)), builder.icmp_signed(">=", stop, reach)
+    )
+    with builder.if_else(builder.and_(along, across)) as branches:
+        for guarded, branch in enumerate(branches):
+            with branch:
+                _emit_lines(builder, variant, broadcast, bool(guarded), sums, args)
     if variant.spread == 2:
+        order = _every_second(kind.count)
         in_order = [order.index(2 * lane) for lane in range(kind.count)]
         for total in sums:
             value = builder.load(total)
