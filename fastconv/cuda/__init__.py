@@ -16,7 +16,7 @@ def missing() -> str:
     if SIMULATED:
         return ""
     if importlib.util.find_spec("numba_cuda") is None:
-        return "the cuda extra is not installed (pip install 'fastconv[cuda]')"
+        return "the cuda extra is not installed (pip install '.[cuda]' in fastconv's clone)"
     from cuda.bindings import driver
 
     try:

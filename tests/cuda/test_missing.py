@@ -31,7 +31,7 @@ def test_names_the_driver_or_the_device(call):
 def test_names_the_extra():
     code = HIDE_EXTRA + ASK.format(call="fastconv.convolve([1], [1], device='cuda')")
     (line,) = run_python("-c", code, **NO_GPU).stdout.splitlines()
-    assert "pip install 'fastconv[cuda]'" in line
+    assert "pip install '.[cuda]'" in line
 
 
 def test_the_cpu_loads_nothing_of_cuda():

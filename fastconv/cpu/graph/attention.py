@@ -159,7 +159,7 @@ def _job(
         slope,
         Scratch(most_entries * weights_pitch * dtype.itemsize),
         weights_pitch,
-        row_product(width, dtype, form.index, heads=heads_a_pass, far=form.far),
+        row_product(width, dtype, form.index_dtype, heads=heads_a_pass, far=form.far),
         heads_a_pass,
         Scratch(BLOCK_ROWS * block_pitch * dtype.itemsize),
         block_pitch,
@@ -169,7 +169,7 @@ def _job(
         keeps,
         Operand(4),
     )
-    weigh, attend = (loop.compile(Real=dtype, Index=form.index) for loop in (_weigh, _attend))
+    weigh, attend = (loop.compile(Real=dtype, Index=form.index_dtype) for loop in (_weigh, _attend))
     return Job(attend, _Attending(weigh, attention), split.tasks, seconds)
 
 

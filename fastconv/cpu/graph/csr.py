@@ -20,8 +20,8 @@ class Form(NamedTuple):
     rows: int
     sources: int
     entries: int
-    index: np.dtype
-    value: np.dtype
+    index_dtype: np.dtype
+    value_dtype: np.dtype
     far: bool
 
     def pattern(self) -> Pattern:

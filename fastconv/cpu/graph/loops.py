@@ -120,9 +120,9 @@ def _jobs(form: Form, self_loops: bool, dtype: np.dtype | None) -> tuple[Job, Jo
     record = _Survey(split, form.pattern(), *operands, self_loops)
     survey, copy = _PASSES[dtype is not None]
     # A pattern's values are never read, so one compile serves them all.
-    value, real = (np.dtype(np.float32),) * 2 if dtype is None else (form.value, dtype)
-    surveying = survey.compile(Index=form.index, Value=value)
-    copying = copy.compile(Index=form.index, Value=value, Real=real)
+    value, real = (np.dtype(np.float32),) * 2 if dtype is None else (form.value_dtype, dtype)
+    surveying = survey.compile(Index=form.index_dtype, Value=value)
+    copying = copy.compile(Index=form.index_dtype, Value=value, Real=real)
     return (
         Job(surveying, record, split.tasks, seconds),
         Job(copying, _Copy(record, Operand(6), Operand(7), Operand(8)), split.tasks, seconds),

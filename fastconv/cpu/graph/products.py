@@ -137,7 +137,7 @@ def _mix_seconds(depth: int, columns: int, dtype: np.dtype) -> float:
 
 
 def _gather_record(form: Form, columns: int, pitch: int, dtype: np.dtype) -> _Gather:
-    multiply = row_product(columns, dtype, form.index, form.value, far=form.far)
+    multiply = row_product(columns, dtype, form.index_dtype, form.value_dtype, far=form.far)
     return _Gather(multiply, form.pattern(), Operand(2), Operand(3), pitch, columns)
 
 
@@ -162,7 +162,9 @@ def _gather_job(form: Form, columns: int, source_pitch: int, pitch: int, dtype: 
     gather = _gather_record(form, columns, source_pitch, dtype)
     block = Scratch(BLOCK_ROWS * lanes_of(dtype) * dtype.itemsize)
     record = _Gathering(split, gather, block, Operand(4), pitch)
-    return Job(_gather_task.compile(Real=dtype, Index=form.index), record, split.tasks, seconds)
+    return Job(
+        _gather_task.compile(Real=dtype, Index=form.index_dtype), record, split.tasks, seconds
+    )
 
 
 @functools.lru_cache(ENTRIES)
@@ -182,7 +184,9 @@ def _fused_job(form: Form, depth: int, source_pitch: int, columns: int, dtype: n
     gather = _gather_record(form, depth, source_pitch, dtype)
     mix = _mix_record(depth, pitch, columns, columns, dtype, 4)
     record = _Fused(split, gather, Scratch(BLOCK_ROWS * pitch * dtype.itemsize), pitch, mix)
-    return Job(_fused_task.compile(Real=dtype, Index=form.index), record, split.tasks, seconds)
+    return Job(
+        _fused_task.compile(Real=dtype, Index=form.index_dtype), record, split.tasks, seconds
+    )
 
 
 def gather(matrix: Csr, source: Features, target: Features, workers: int | None) -> Features:
