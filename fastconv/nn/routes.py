@@ -23,7 +23,9 @@ def _is_channels_last(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 def _aligned(shape: tuple[int, ...], dtype: np.dtype, size: int, strides: tuple) -> np.ndarray:
     """Vectors that straddle cache lines cost double, here and in the next layer."""
     memory = allocate((size + CACHE_LINE // dtype.itemsize,), dtype, TOO_LARGE)
-    skip = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % CACHE_LINE  # quicker than .ctypes
+    skip = (
+        -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE
+    )  # quicker than .ctypes
     return np.ndarray(shape, dtype, memory, skip, strides)
 
 

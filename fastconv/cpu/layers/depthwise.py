@@ -131,8 +131,6 @@ def _job(layer: Layer) -> Job:
     in_place = interleaved and whole_vectors and small and can_guard(cut, 2, variant)
 
     def fits(division: Division) -> bool:
-        if in_place:
-            return division.units <= tuning.MOST_TILES
         return division.samples * pixel_bytes <= tuning.DEPTHWISE_BYTES
 
     def total_seconds(division: Division, shares: int) -> float:
@@ -152,7 +150,7 @@ def _job(layer: Layer) -> Job:
     ahead = [row * patches.rows.sample_pitch + i * pitch for row in new_rows for i in starts]
     task = _Task(
         access,
-        make_window(VARIANTS.index(variant), pitch, offsets, 1, ahead, dtype),
+        make_window(VARIANTS.index(variant), pitch, offsets, 1, 1, ahead, dtype),
         layer.groups,
         slab,
         slabs,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastconv.core.geometry import Geometry
 from fastconv.core.layer import Layer, LayerRunner
 from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.layers import tuning
@@ -88,7 +89,18 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
     return 0
 
 
+def _spacing(layer: Layer) -> int:
+    """The dilation along rows that tiles take on themselves, to keep their lanes adjacent."""
+    dilation = layer.geometry[-1].dilation
+    return dilation if dilation <= tuning.WIDEST_DILATION else 1
+
+
 def _cut(layer: Layer) -> list[Dimension]:
+    if _spacing(layer) > 1:
+        *others, last = layer.geometry
+        layer = layer._replace(
+            geometry=Geometry((*others, last._replace(taps=last.extent, dilation=1)))
+        )
     return dimensions(layer, (1, LENGTH, lanes_of(layer.dtype)))
 
 
@@ -150,7 +162,8 @@ def _job(layer: Layer, cut: list[Dimension], variant: Variant) -> Job:
     input_pitch = division.slots * patches.buffer_slot + size
     planes = np.arange(layer.inputs) * (layer.source_strides[1] if in_place else input_pitch)
     offsets = np.add.outer(
-        planes, tap_offsets(patches, division)[:, :: variant.taps].swapaxes(1, 2)
+        planes,
+        tap_offsets(patches, division)[:, :: variant.taps, :: _spacing(layer)].swapaxes(1, 2),
     )
     pitch = patches.rows.sample_pitch * rows.stride // variant.stride
     reach = LENGTH * variant.stride
@@ -158,7 +171,15 @@ def _job(layer: Layer, cut: list[Dimension], variant: Variant) -> Job:
     ahead = [row * pitch for row in new_rows] if layer.inputs == 1 else []
     task = _Task(
         access,
-        make_window(VARIANTS.index(variant), pitch, offsets, size * variant.spread, ahead, dtype),
+        make_window(
+            VARIANTS.index(variant),
+            pitch,
+            offsets,
+            _spacing(layer),
+            size * variant.spread,
+            ahead,
+            dtype,
+        ),
         variant.spread,
         layer.groups,
         shares,
@@ -175,7 +196,7 @@ def prepare(layer: Layer) -> LayerRunner:
     cut = _cut(layer)
 
     def pack(_: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
-        by_columns = weights.reshape(-1, cut[1].axis.taps, cut[2].axis.taps).swapaxes(1, 2)
+        by_columns = weights.reshape(-1, cut[1].axis.taps, layer.geometry[-1].taps).swapaxes(1, 2)
         return (np.concatenate([bias[:, None], by_columns.reshape(weights.shape)], axis=1),)
 
     return LayerRunner(_job(layer, cut, _variant(cut)), pack, "planes")

@@ -71,20 +71,26 @@ def can_guard(cut: list[Dimension], along: int, variant: Variant) -> bool:
 
 
 def make_window(
-    number: int, pitch: int, offsets: np.ndarray, width: int, ahead: list[int], dtype: np.dtype
+    number: int,
+    pitch: int,
+    offsets: np.ndarray,
+    spacing: int,
+    width: int,
+    ahead: list[int],
+    dtype: np.dtype,
 ) -> Window:
     """The last two axes of `offsets` are the taps across the lines, and the lines along them.
 
-    Each sample is `width` positions wide.
+    The lines are `spacing` positions apart, and each sample is `width` positions wide.
     """
-    positions = np.broadcast_to(np.arange(offsets.shape[-2])[:, None], offsets.shape)
+    positions = np.broadcast_to(spacing * np.arange(offsets.shape[-2])[:, None], offsets.shape)
     lines, zeros = np.stack([offsets, positions], -1), np.zeros(2 * lanes_of(dtype), dtype)
     return Window(
         number,
         pitch,
         lines,
         offsets.size,
-        offsets.shape[-2] - 1 + width,
+        int(positions.max()) + width,
         zeros,
         np.array(ahead, np.int64),
         len(ahead),

@@ -16,7 +16,7 @@ PLANES_BYTES = 64 << 10
 TILE_BYTES = 16 << 10  # the samples under a depthwise tile, in a first cache of 32 kB
 FEWEST_ROWS = 64  # that share a pass over the weights
 MOST_ROWS = 400
-MOST_TILES = 2000
+WIDEST_DILATION = 32  # along a row of a plane; beyond it, phases are cheaper than the margin
 UNCOPIED_TERMS = 25  # larger depthwise kernels gain more from an aligned copy than it costs
 
 # Seconds for a byte.
@@ -26,8 +26,8 @@ MEMORY_SECONDS = 0.05e-9  # of packed weights that the caches cannot hold
 CACHE_SECONDS = 0.02e-9  # of those in the last cache, with no arithmetic to hide it
 TRANSFORM_SECONDS = 0.028e-9  # of Winograd's points
 SUMS_WEIGHT = 1.5  # the sums are also written, and read back from the second cache
-SPILL_SECONDS = 0.04e-9  # of points that leave the second cache
-PACK_SECONDS = 0.1e-9
+SPILL_SECONDS = 0.05e-9  # of points, each time that they double beyond the second cache
+PACK_SECONDS = 0.25e-9
 CACHED_WEIGHT_BYTES = 16 << 20
 EDGE_CHECK_SECONDS = 60e-6
 PLANE_SECONDS = 0.2e-6  # to start on one more plane of a correlation

@@ -317,11 +317,11 @@ def _job(design: _Design, chunks: list[Chunk]) -> Job:
         )
 
     def total_seconds(division: Division, shares: int) -> float:
-        spilled = max(0, 1 - tuning.TILES_BYTES / (division.units * tile_bytes))
+        spilled = max(0, math.log2(division.units * tile_bytes / tuning.TILES_BYTES))
         transforms = count_units(layer, design.cut) * tile_bytes * spilled * tuning.SPILL_SECONDS
         reads = division.bundles * division.samples * channels * slabs * dtype.itemsize
         inputs = design.input_seconds + reads * tuning.READ_SECONDS
-        products = design.other_seconds * (1 + 1 / division.units)
+        products = design.other_seconds * (1 + 0.3 / division.units)  # for the last, short tile
         passes = division.bundles * design.pass_seconds
         return inputs * max(1, shares / slabs) + transforms + products + passes
 
