@@ -123,6 +123,8 @@ class Correlation:
             return result
 
         compute = self._exact_compute(x, kernel) if self._exact else self._compute
+        if compute is None and self.dtype.kind == "f":
+            return _inexact(self)(x, kernel, result, workers)
         if compute is None:
             status = self._run_in_limbs(x, kernel, result, workers)
         else:
@@ -157,8 +159,7 @@ class Correlation:
             bound = max(2**24, gain * max(self._largest_magnitude(x), abs(self.fill), 1))
         if bound < 2**15 and self._adds_shorts:
             return dtypes.INT16
-        compute = dtypes.exact_compute_dtype(bound)
-        return dtypes.FLOAT64 if compute is None and self.dtype.kind == "f" else compute
+        return dtypes.exact_compute_dtype(bound)
 
     def _largest_magnitude(self, x: np.ndarray) -> int:
         return max(map(dtypes.largest_magnitude, in_pieces(x)))
@@ -218,7 +219,7 @@ class Correlation:
             compute,
             (self.fill,),
             clip=self.clip,
-            exact=self._exact and dtypes.is_integer(self.dtype),
+            exact=self._exact,
             skip_zeros=self.skip_zeros,
             uniform=self._uniform,
         )
@@ -231,6 +232,14 @@ def _on(whole: Correlation, geometry: Geometry) -> Correlation:
     part.geometry, part.shape = geometry, geometry.output_shape
     part._kernel_shape, part._shortcuts = geometry.kernel_shape, {}
     return part
+
+
+@functools.lru_cache(CACHED_ROUTES)
+def _inexact(exact: Correlation) -> Correlation:
+    """The same in floats, for integers whose sums pass 64 bits on their way to a float result."""
+    rounded = copy.copy(exact)
+    rounded._exact, rounded._compute = False, dtypes.FLOAT64
+    return rounded
 
 
 class _Route:

@@ -51,6 +51,8 @@ class CudaCorrelation(Correlation):
         if self._exact:
             kernel = to_host(kernel)
             compute = self._exact_compute(x, kernel)
+            if compute is None and self.dtype.kind == "f":
+                compute = np.dtype(np.float64)
             if compute is None:
                 sums = np.empty(self.shape, self.dtype.newbyteorder("="))
                 status = self._run_in_limbs(to_host(x), kernel, sums, None)

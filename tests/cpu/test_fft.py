@@ -140,6 +140,32 @@ def test_integers_are_exact(bits, eager):
     np.testing.assert_array_equal(found, np.convolve(sparse, k > 0))
 
 
+@pytest.mark.parametrize("taps", [60, 500])
+@pytest.mark.parametrize("bits", [1, 7, 21])
+def test_integers_are_exact_in_a_float_result(bits, taps, eager):
+    """Small sums are added in int16 or float32 by the direct loop, which a transform cannot do."""
+    rng = np.random.default_rng(bits)
+    x, k = (
+        rng.integers(0, 2**bits, size, np.min_scalar_type(2**bits - 1)) for size in (3000, taps)
+    )
+    x[1000:2000] = 0
+    exact = np.convolve(x.astype(np.int64), k)
+    np.testing.assert_array_equal(fastconv.convolve(x, k, method="fft", dtype=float), exact)
+    np.testing.assert_array_equal(fastconv.fftconvolve(x, k), exact)
+
+
+def test_integers_past_64_bits_keep_the_bound_in_a_float_result():
+    x, k = (np.random.default_rng(6).integers(0, 2**40, size) for size in (3000, 500))
+    exact = np.convolve(x.astype(np.longdouble), k)
+    assert_within_bound(fastconv.convolve(x, k, method="fft", dtype=float), exact, exact)
+
+
+def test_zeros_with_tiny_numbers_give_zeros():
+    """At this size the first round is the precise one, whose scale would overflow."""
+    zeros, tiny = np.zeros((190, 200)), np.full((190, 200), 1e-306)
+    assert not fastconv.correlate(zeros, tiny, "full", "fft").any()
+
+
 def adversaries(rng, shape, taps):
     """Pairs whose rounding errors line up: tones, and patterns that match a shifted kernel."""
     for _ in range(30):

@@ -61,8 +61,7 @@ def _ladder(problem: Problem, first: Tiling) -> list[tuple[np.dtype, bool, float
     dtype, last = first.problem.compute, direct.cost(problem)
     split = dtype != FLOAT32
     precise = first.seconds * SPLIT_COST if split else Tiling(problem, FLOAT64).seconds
-    # A bool writer would take the noise of the fractions for a sum.
-    if precise > last or (split and problem.exact and problem.result.kind == "b"):
+    if precise > last:
         return [(dtype, False, last)]
     if _has_wide_rims(first) and not problem.exact:
         return [(FLOAT64, split, last)]

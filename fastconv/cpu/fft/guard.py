@@ -37,6 +37,7 @@ from fastconv.cpu.fft.transform import (
     IS_NONZERO,
     IS_NOT_FINITE,
     PLAIN,
+    REPLACE,
     Region,
     part_of,
 )
@@ -148,7 +149,7 @@ def draw(
             samples.rows - c.rows + 1,
             samples.columns - c.columns + 1,
         )
-        call(steps.gather, steps.transform, steps.work, samples, PLAIN, 1.0, 0)
+        call(steps.gather, steps.transform, steps.work, samples, PLAIN, 1.0, REPLACE)
         sheets, count, part, scale = 1, 0, FINITE, 2.0
     for sheet in range(sheets):
         for p in range(samples.planes):

@@ -26,14 +26,17 @@ from fastconv.cpu.fft.convolution import (
     Convolution,
     scale_for,
 )
-from fastconv.cpu.fft.tiling import CYCLE_SECONDS, Tiling
+from fastconv.cpu.fft.tiling import CYCLE_SECONDS, Tiling, is_complex_product
 from fastconv.cpu.fft.transform import (
+    ACCUMULATE,
     ADD,
+    COMPLETE,
     FINITE,
     FRACTION,
     INVERT,
     IS_NONZERO,
     PLAIN,
+    REPLACE,
     WHOLE,
     Region,
 )
@@ -101,7 +104,8 @@ def _run_tiles(
         call(c.survey, samples, c.offsets, c.sheets, facts)
         scale, broken = scale_for(facts[NORM], c.norm), int(facts[NOT_FINITE])
         for size in (facts[PEAK], kernel[PEAK], facts[NORM] * kernel[NORM]):
-            if (size > s.limit) | ((size * s.limit < 1) & (facts[PEAK] > 0) & (kernel[PEAK] > 0)):
+            nonzero = (size > 0) | ((facts[PEAK] > 0) & (kernel[PEAK] > 0))  # it may underflow
+            if (size > s.limit) | ((size * s.limit < 1) & nonzero):
                 return 0
         lost = kernel[NOT_FINITE] != 0  # such a tap reaches every output
         if (broken | lost) & (1 - s.floats) | broken & (kernel[HOLES] > s.sees_holes):
@@ -111,11 +115,12 @@ def _run_tiles(
         if s.split:  # x⋆k = x⋆fraction(k) + fraction(x)⋆whole(k) + whole(x)⋆whole(k)
             call(c.convolve, job, samples, FINITE, scale, record, 1, 0)
             call(c.convolve, job, samples, FRACTION, scale, record, 0, ADD | INVERT)
-            call(steps.gather, steps.transform, steps.work, sums, PLAIN, unit, 0)
+            call(steps.gather, steps.transform, steps.work, sums, PLAIN, unit, REPLACE)
         part = WHOLE if s.split else FINITE if broken else PLAIN
         call(c.convolve, job, samples, part, scale, record, 0, INVERT)
         part = WHOLE if s.split | s.exact else PLAIN
-        call(steps.gather, steps.transform, steps.work, sums, part, unit, s.split)
+        mode = (COMPLETE if s.exact else ACCUMULATE) if s.split else REPLACE
+        call(steps.gather, steps.transform, steps.work, sums, part, unit, mode)
 
         norms = x_norm * k_norm
         crude, floor = (CRUDE + s.ghost) * norms, facts[PEAK] * scale * kernel[GAIN]
@@ -250,6 +255,8 @@ class Round:
         narrow = problem.compute == FLOAT32 or (
             problem.result.kind == "f" and problem.result.itemsize < 8
         )
+        # The errors of a complex number's two parts share one bound.
+        allowed = ALLOWED / (math.sqrt(2) if is_complex_product(problem) else 1)
         record = _Tiles(
             convolution=settings,
             guard=check,
@@ -258,7 +265,7 @@ class Round:
             plane_pitch=windows[-3].pitch,
             row_pitch=windows[-2].pitch,
             eps=float(np.finfo(dtype).eps),
-            tolerance=ALLOWED * float(np.finfo(FLOAT32 if narrow else FLOAT64).eps),
+            tolerance=allowed * float(np.finfo(FLOAT32 if narrow else FLOAT64).eps),
             ghost=GHOST + len(sheets) // 4,  # the sheets' products are added one by one
             limit=2.0 ** (90 if dtype == FLOAT32 else 900),
             exact=problem.exact,

@@ -96,6 +96,11 @@ def _tile_cycles(samples: int, columns: int, stage_cycles: float, itemsize: int)
     return TILE_CYCLES + ROW_CYCLES * rows + vectors * (COPY_CYCLES + stage_cycles + misses)
 
 
+def is_complex_product(problem: Problem) -> bool:
+    """Whether `split_complex` made it from complex samples and a complex kernel."""
+    return problem.fill_axis is not None and problem.geometry[problem.fill_axis].taps == 2
+
+
 class Tiling(Grid):
     """A grid whose last `axes` dimensions are transformed.
 

@@ -49,6 +49,8 @@ from fastconv.cpu.simd import (
 PLAIN, FINITE, WHOLE, FRACTION, IS_NONZERO, IS_NOT_FINITE = range(6)
 # What `sweep` does with a spectrum: keep it, or multiply it, add the total so far, and invert.
 KEEP, ADD, INVERT = 1, 2, 4
+# What `gather` does with the region: replace it, add to it, or add and round to whole numbers.
+REPLACE, ACCUMULATE, COMPLETE = range(3)
 
 
 class Region(NamedTuple):
@@ -140,7 +142,7 @@ def spread(
 
 @routine
 def gather(
-    job: Pointer[Transform], work: Pointer[Real], region: Region, part: int, scale: float, adds: int
+    job: Pointer[Transform], work: Pointer[Real], region: Region, part: int, scale: float, mode: int
 ) -> int:
     """Undo the first stage, and write or add a part of `work`, scaled, to the region."""
     t, width = job[0], lanes(work)
@@ -163,7 +165,9 @@ def gather(
                     )
                     peak = larger(magnitude(sums), peak)
                     if left > 0:
-                        sums = muladd(sums, scale, load_first(at, left) if adds else splat(at, 0))
+                        sums = muladd(sums, scale, load_first(at, left) if mode else splat(at, 0))
+                        if mode == COMPLETE:
+                            sums = nearest(sums) + splat(at, 0)  # never −0
                         trough = smaller(magnitude(sums), trough)
                         store_first(at, left, sums)
     t.extremes[0], t.extremes[1] = largest(peak), -largest(multiply(trough, -1))
