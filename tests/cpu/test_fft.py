@@ -8,7 +8,7 @@ import scipy.signal
 import fastconv
 from fastconv.cpu.fft import rounds
 from fastconv.cpu.fft.rounds import CRUDE, FLOOR, GHOST
-from tests.checks import assert_within_bound
+from tests.checks import assert_correlation, assert_within_bound, random_array
 
 SHAPE, TAPS = (150, 190), 25
 
@@ -52,8 +52,9 @@ KERNELS = {
 def check(x, kernel, mode="full"):
     """The direct method in float64 is the yardstick: on these sizes it loses a few eps."""
     result = fastconv.correlate(x, kernel, mode, "fft")
+    wide = np.result_type(result, float)
     exact, sums = (
-        fastconv.correlate(f(x.astype(float)), f(kernel.astype(float)), mode, "direct")
+        fastconv.correlate(f(x.astype(wide)), f(kernel.astype(wide)), mode, "direct")
         for f in (np.array, abs)
     )
     assert_within_bound(result, exact, sums)
@@ -81,14 +82,58 @@ def test_hard_data_keeps_the_bound(image, kernel, dtype, eager):
     check(x.reshape(15, 38, 50), k.reshape(5, 5, 25), "same")
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def turned(rng, values, dtype):
+    """The same magnitudes at random angles, if the dtype has any."""
+    if np.dtype(dtype).kind == "c":
+        values = values * np.exp(2j * np.pi * rng.random(values.shape))
+    return values.astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("image", IMAGES)
+def test_hard_complex_data_keeps_the_bound(image, kernel, dtype, eager):
+    rng = np.random.default_rng(0)
+    real = IMAGES[image](rng)
+    x, k = turned(rng, real, dtype), turned(rng, KERNELS[kernel](rng), dtype)
+    result = check(x, k)
+    np.testing.assert_array_equal(fastconv.correlate(x, k, "full", "fft", workers=1), result)
+    check(x.ravel(), k.ravel(), "same")
+    x.real, x.imag = 0, real
+    check(x, k.real.astype(dtype), "same")
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+@pytest.mark.parametrize(
+    ("shape", "kernel_shape", "options"),
+    [
+        ((701,), (130,), {"fillvalue": 2}),
+        ((45, 67), (9, 14), {}),
+        ((45, 67), (9, 5), {"stride": (2, 1), "dilation": (1, 3)}),
+        ((2, 3, 211), (1, 3, 40), {"axes": 2}),
+        ((40, 37, 2), (11, 8, 2), {"axes": (0, 1), "boundary": "symm"}),
+        ((12, 13, 21), (4, 5, 6), {}),
+    ],
+)
+def test_the_guard_at_the_edges_of_small_tiles(shape, kernel_shape, options, dtype, eager):
+    rng = np.random.default_rng(7)
+    x, kernel = (random_array(rng, size, dtype) for size in (shape, kernel_shape))
+    x.ravel()[x.size // 3 : -x.size // 4] = 0
+    x.ravel()[-1] = np.nan
+    result = fastconv.correlate(x, kernel, "full", "fft", **options)
+    assert_correlation(result, x, kernel, "full", **options)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
 @pytest.mark.parametrize("image", ["noise", "flat", "black", "nan"])
 def test_ordinary_data_needs_no_direct_round(image, dtype, eager, monkeypatch):
     for name in ("_direct", "_partly_direct"):
         monkeypatch.setattr(rounds.Rounds, name, None)
     rng = np.random.default_rng(1)
     for kernel in ("noise", "zero-sum"):
-        check(IMAGES[image](rng).astype(dtype), KERNELS[kernel](rng).astype(dtype), "same")
+        x, k = IMAGES[image](rng), KERNELS[kernel](rng)
+        check(turned(rng, x, dtype), turned(rng, k, dtype), "same")
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -98,11 +143,12 @@ def test_the_corners_of_an_autocorrelation_keep_the_bound(dtype):
     assert_within_bound(fastconv.correlate(x, x, "full", "fft"), exact, exact)
 
 
-def test_only_the_boxes_around_a_spike_go_direct(monkeypatch):
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+def test_only_the_boxes_around_a_spike_go_direct(dtype, monkeypatch):
     monkeypatch.setattr(rounds.Rounds, "_direct", None)
-    x = np.ones((900, 1100), np.float32)
+    x = np.ones((900, 1100), dtype)
     x[500, 600] = 1e30
-    check(x, gaussian().astype(np.float32), "same")
+    check(x, gaussian().astype(dtype), "same")
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -26,6 +26,7 @@ class Convolution(NamedTuple):
     convolve: int
     offsets: Pointer[int]  # of each sheet's samples
     sheets: int
+    paired: int  # the two sheets are the parts of complex numbers, and share one transform
     planes: int  # of one sheet's taps, with zeros between those of a dilated axis
     rows: int
     columns: int
@@ -98,13 +99,14 @@ def transform_kernel(
     """Fill in a record's facts, and a spectrum of each sheet for each part of the taps."""
     c, facts = job[0], view(record, np.float64)
     steps, size = c.steps[0], c.planes * c.rows * c.columns
-    taps = Region(record + c.taps, c.rows * c.columns, c.columns, c.planes, c.rows, c.columns)
+    planes = c.planes + c.paired
+    taps = Region(record + c.taps, c.rows * c.columns, c.columns, planes, c.rows, c.columns)
     call(c.survey, Region(taps.start, 0, 0, 1, 1, c.sheets * size), c.offsets, 1, facts)
     facts[SCALE], facts[GAIN] = scale_for(facts[NORM], c.norm), 0
     for number in range(count):
         part = parts[2 * number]
         scale = facts[SCALE] if parts[2 * number + 1] else 1.0
-        for sheet in range(c.sheets):
+        for sheet in range(c.sheets - c.paired):
             spectrum = record + (c.spectra + (number * c.sheets + sheet) * c.samples)
             region = moved(taps, taps.start + sheet * size)
             call(steps.spread, steps.transform, spectrum, region, part, scale)
@@ -126,11 +128,15 @@ def convolve(
 ) -> int:
     """Multiply a part of the samples by one of the record's spectra, over all sheets."""
     c = job[0]
-    steps = c.steps[0]
-    for sheet in range(c.sheets):
+    steps, sheets = c.steps[0], c.sheets - c.paired
+    if c.paired:
+        samples = Region(
+            samples.start, c.offsets[1], samples.row_pitch, 2, samples.rows, samples.columns
+        )
+    for sheet in range(sheets):
         region = moved(samples, samples.start + c.offsets[sheet])
         call(steps.spread, steps.transform, steps.work, region, part, scale)
         kernel = record + (c.spectra + (spectrum * c.sheets + sheet) * c.samples)
-        now = (ADD if sheet else action & ADD) | (action & INVERT if sheet + 1 == c.sheets else 0)
+        now = (ADD if sheet else action & ADD) | (action & INVERT if sheet + 1 == sheets else 0)
         call(steps.sweep, c.steps, steps.work, kernel, now)
     return 0

@@ -8,6 +8,8 @@ bound on S. The rest are found on a map with one byte for each sample, its short
   any κ, because a·b ≥ a + b − 1 for numbers from 0 to 1.
 
 What stays in doubt is summed directly, over the part of its window that is not blank.
+
+A paired tile is judged by the real part's window sum, which is at most the complex one.
 """
 
 import itertools
@@ -17,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
-from fastconv.cpu.fft.convolution import HEADER_BYTES, HOLES, MASS, Convolution
+from fastconv.cpu.fft.convolution import HEADER_BYTES, HOLES, MASS, Convolution, moved
 from fastconv.cpu.fft.lanes import (
     below,
     finite_part,
@@ -77,6 +79,7 @@ class Guard(NamedTuple):
     draw: int
     repair: int
     support: int  # the spectrum of where the taps are not zero, or 0
+    partner: int  # from a paired tile's record to that of its imaginary part, or 0
     counts: Pointer[Real]
     map: Pointer[np.uint8]
     sheet_pitch: int
@@ -266,6 +269,7 @@ def guard(
     """Make every output obey the bound, or return 1 if that would pass the budget."""
     g, width, facts = job[0], lanes(record), view(record, np.float64)
     doubts, blocks, count, whole = g.doubts, facts + HEADER_BYTES // 8, 0, (1 << width) - 1
+    imaginary = sums.plane_pitch if g.partner else 0  # without a pair, the same outputs again
     if broken:
         call(g.draw, job, samples, record, IS_NOT_FINITE, 1.0)
     for p in range(sums.planes):
@@ -274,12 +278,13 @@ def guard(
             marks = g.map + (p * g.plane_pitch + r * g.row_pitch)
             while j < sums.columns:
                 left = sums.columns - j
-                values = load_first(row + j, left)
+                values, others = load_first(row + j, left), load_first(row + (imaginary + j), left)
                 if broken:  # 0·∞ is NaN
                     clean = larger(multiply(splat(row, 255) - load_as(marks + j, row), np.inf), 0)
                     values = muladd(clean, 0, values)
                     store_first(row + j, left, values)
-                open_lanes = below(magnitude(values), threshold)
+                    store_first(row + (imaginary + j), left, muladd(clean, 0, others))
+                open_lanes = below(larger(magnitude(others), magnitude(values)), threshold)
                 open_lanes &= whole if left >= width else (1 << left) - 1
                 doubts[count] = Doubt(p, r, j, open_lanes)
                 count, j = count + (open_lanes != 0), j + width
@@ -294,7 +299,11 @@ def guard(
         every, cycles, blank_cycles = count // PROBES | 1, 0, 0
         for probe in range(count // every):
             doubt = doubts[probe * every]
-            more = every * call(g.repair, job, samples, record, sums, probe * every, 0)
+            more = (
+                every
+                * (1 + c.paired)
+                * call(g.repair, job, samples, record, sums, probe * every, 0)
+            )
             middle = (doubt.plane + c.planes // 2) * samples.plane_pitch + doubt.column
             middle += (doubt.row + c.rows // 2) * samples.row_pitch + c.columns // 2
             cycles += more
@@ -326,9 +335,10 @@ def guard(
                     )
                     if blank == whole:
                         store(row, splat(row, 0))
+                        store(row + imaginary, splat(row, 0))
                         blank = 0
                     while blank:
-                        row[trailing_zeros(blank)] = 0
+                        row[trailing_zeros(blank)] = row[imaginary + trailing_zeros(blank)] = 0
                         blank &= blank - 1
                     open_lanes &= reached
                 else:
@@ -349,7 +359,9 @@ def guard(
     if cycles > g.budget:
         return 1
     for number in range(count):
-        call(g.repair, job, samples, record, sums, number, 1)
+        for part in range(1 + c.paired):
+            target = moved(sums, sums.start + part * imaginary)
+            call(g.repair, job, samples, record + part * g.partner, target, number, 1)
     return 0
 
 
@@ -359,7 +371,12 @@ def _doublings(taps: int, step: int) -> list[int]:
 
 
 def describe(
-    tiling: Tiling, convolution: Convolution, sheets: list, support: int, budget: float
+    tiling: Tiling,
+    convolution: Convolution,
+    sheets: list,
+    support: int,
+    partner: int,
+    budget: float,
 ) -> Guard:
     dtype, windows = tiling.problem.compute, tiling.transformed
     lengths = [1] * (3 - tiling.axes) + [w.box + w.halo for w in windows]
@@ -367,7 +384,7 @@ def describe(
     sheet_pitch = round_up(lengths[0] * lengths[1] * row_pitch, CACHE_LINE)
     pitches = (lengths[1] * row_pitch, row_pitch, 1)[-tiling.axes :]
     tap_pitches = (convolution.rows * convolution.columns, convolution.columns, 1)[-tiling.axes :]
-    size = convolution.planes * convolution.rows * convolution.columns
+    sheet_taps = convolution.planes * convolution.rows * convolution.columns
 
     minima = []
     for number, firsts in enumerate(sheets):
@@ -380,7 +397,7 @@ def describe(
         minima.append((0, start, sheet_pitch if number else 0))
 
     means, spans, block_taps = [(0, 0, 0)], [1] * (3 - tiling.axes), 1
-    corners = [[(number * size, number * sheet_pitch) for number in range(len(sheets))]]
+    corners = [[(number * sheet_taps, number * sheet_pitch) for number in range(len(sheets))]]
     for w, pitch, tap_pitch in zip(windows, pitches, tap_pitches, strict=True):
         taps = w.halo // w.jump + 1
         side = 1 << max(0, (taps // BLOCKS_PER_AXIS[tiling.axes]).bit_length() - 1)
@@ -398,6 +415,7 @@ def describe(
         draw=draw.compile(Real=dtype),
         repair=repair.compile(Real=dtype),
         support=support,
+        partner=partner,
         counts=Scratch((sheet_pitch if support else CACHE_LINE) * dtype.itemsize),
         map=Scratch(len(sheets) * sheet_pitch + 2 * CACHE_LINE),
         sheet_pitch=sheet_pitch,

@@ -40,7 +40,7 @@ from fastconv.cpu.fft.transform import (
     WHOLE,
     Region,
 )
-from fastconv.cpu.grid import round_up
+from fastconv.cpu.grid import Grid, round_up
 from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, element, routine, view
 from fastconv.cpu.threads import Job
@@ -91,6 +91,7 @@ def _run_tiles(
     job, facts, c = s.convolution, s.facts, s.convolution[0]
     steps = c.steps[0]
     extremes = steps.transform[0].extremes
+    planes -= c.paired
     across, deep = rows if s.axes < 2 else 1, planes if s.axes < 3 else 1
     planes, rows = planes // deep, rows // across
     s.state[0] = WAITING
@@ -101,6 +102,7 @@ def _run_tiles(
         samples = Region(start, s.plane_pitch, s.row_pitch, sizes[0], sizes[1], sizes[2])
         corner = results + (p * plane_pitch + r * row_pitch)
         sums = Region(corner, plane_pitch, row_pitch, planes, rows, columns)
+        written = Region(corner, plane_pitch, row_pitch, planes + c.paired, rows, columns)
         call(c.survey, samples, c.offsets, c.sheets, facts)
         scale, broken = scale_for(facts[NORM], c.norm), int(facts[NOT_FINITE])
         for size in (facts[PEAK], kernel[PEAK], facts[NORM] * kernel[NORM]):
@@ -115,12 +117,12 @@ def _run_tiles(
         if s.split:  # x⋆k = x⋆fraction(k) + fraction(x)⋆whole(k) + whole(x)⋆whole(k)
             call(c.convolve, job, samples, FINITE, scale, record, 1, 0)
             call(c.convolve, job, samples, FRACTION, scale, record, 0, ADD | INVERT)
-            call(steps.gather, steps.transform, steps.work, sums, PLAIN, unit, REPLACE)
+            call(steps.gather, steps.transform, steps.work, written, PLAIN, unit, REPLACE)
         part = WHOLE if s.split else FINITE if broken else PLAIN
         call(c.convolve, job, samples, part, scale, record, 0, INVERT)
         part = WHOLE if s.split | s.exact else PLAIN
         mode = (COMPLETE if s.exact else ACCUMULATE) if s.split else REPLACE
-        call(steps.gather, steps.transform, steps.work, sums, part, unit, mode)
+        call(steps.gather, steps.transform, steps.work, written, part, unit, mode)
 
         norms = x_norm * k_norm
         crude, floor = (CRUDE + s.ghost) * norms, facts[PEAK] * scale * kernel[GAIN]
@@ -164,7 +166,7 @@ def _run_if_waiting(job: Pointer[_Selection], index: int) -> int:
     return status if s.state[0] == DONE else 0
 
 
-def _selective_job(grid: Tiling, box: tuple, loop: Loop, state: Any, seconds: float) -> Job:
+def _selective_job(grid: Grid, box: tuple, loop: Loop, state: Any, seconds: float) -> Job:
     task, record, count = box_task(grid, box, loop)
     selection = _Selection(task, record, Operand(STATES), state)
     return Job(_run_if_waiting.compile(), selection, count, seconds)
@@ -211,6 +213,9 @@ class Round:
     ) -> None:
         self.tiling = tiling = Tiling(problem, dtype)
         self.boxes = _boxes(tiling, tiling.box)
+        if tiling.paired:  # a box has both parts of the result, so no count can serve one alone
+            self.boxes[0], holes = (2, 2), False
+        banks = tiling.banks // tiling.parts  # a pair's second record only lends its taps
         self.count = math.prod(-(-outputs // size) for outputs, size in self.boxes)
         self._dtype, self._skip_zeros, self.guarded = dtype, problem.skip_zeros, guarded
         windows = tiling.windows(tiling.box)
@@ -225,11 +230,12 @@ class Round:
         self._size = size = spectra + len(parts) * len(sheets) * tiling.samples
         offsets = [sum(w.offset(t) for w, t in zip(windows, s, strict=True)) for s in sheets]
         settings = Convolution(
-            steps=transform.describe(tiling, split or len(sheets) > 1),
+            steps=transform.describe(tiling, split or len(sheets) > tiling.parts),
             survey=convolution.survey.compile(Real=dtype),
             convolve=convolution.convolve.compile(Real=dtype),
             offsets=np.array(offsets),
             sheets=len(sheets),
+            paired=tiling.paired,
             planes=extents[0],
             rows=extents[1],
             columns=extents[2],
@@ -243,14 +249,15 @@ class Round:
         guarding: Any = Scratch(0)
         check = weigh = 0
         if guarded:
-            guarding = guard.describe(tiling, settings, sheets, support, budget / CYCLE_SECONDS)
+            partner, cycles = tiling.paired * banks * size, budget / CYCLE_SECONDS
+            guarding = guard.describe(tiling, settings, sheets, support, partner, cycles)
             check, weigh = (r.compile(Real=dtype) for r in (guard.guard, guard.weigh_blocks))
         prepare = convolution.transform_kernel.compile(Real=dtype)
-        banks = _Banks(
+        kernels = _Banks(
             prepare, settings, weigh, guarding, Operand(0), size, np.array(parts), len(parts)
         )
-        kernel_seconds = seconds * tiling.banks / (tiling.banks + 2 * tiling.tiles)
-        self._prepare = Job(_prepare_bank.compile(Real=dtype), banks, tiling.banks, kernel_seconds)
+        kernel_seconds = seconds * banks / (banks + 2 * tiling.tiles)
+        self._prepare = Job(_prepare_bank.compile(Real=dtype), kernels, banks, kernel_seconds)
 
         narrow = problem.compute == FLOAT32 or (
             problem.result.kind == "f" and problem.result.itemsize < 8
@@ -277,7 +284,7 @@ class Round:
         )
         self._lay_out(tiling)
         loop = Loop(_run_tiles.compile(Real=dtype), lambda _: record, (1, 1), in_place=False)
-        self.run = _selective_job(tiling, tiling.box, loop, record.state, seconds)
+        self.run = _selective_job(*tiling.driven(), loop, record.state, seconds)
 
     def _lay_out(self, tiling: Tiling) -> None:
         """Point the driver at each bank's record, and work out where the taps go in one."""

@@ -1,6 +1,7 @@
 """Which axes the FFT transforms, at what lengths, and how long that takes."""
 
 import bisect
+import copy
 import functools
 import itertools
 import math
@@ -87,7 +88,7 @@ def _cuts(
     return sorted(cuts, key=judged)[: 7 - axes]
 
 
-def _tile_cycles(samples: int, columns: int, stage_cycles: float, itemsize: int) -> float:
+def _tile_cycles(samples: int, columns: float, stage_cycles: float, itemsize: int) -> float:
     nbytes = samples * itemsize
     misses = MISS_CYCLES * math.log2(max(1, nbytes / CACHED_BYTES))
     misses += PAGE_CYCLES * (nbytes > KEPT_BYTES)
@@ -106,6 +107,9 @@ class Tiling(Grid):
 
     The other dimensions of a box are a batch of tiles. A window's taps on the axes before those,
     and the phases of a strided axis, make up its sheets: plain correlations that are summed.
+
+    A complex product is `paired` if its two parts are its only sheets and a box has an axis to
+    spare for them. One transform then takes both parts of the samples and gives both of the result.
     """
 
     def __init__(self, problem: Problem, dtype: np.dtype) -> None:
@@ -121,7 +125,16 @@ class Tiling(Grid):
         ]
         chosen = sorted(ranked[:1] + others[:2])
         self.axes = max(1, len(chosen))
-        batch = [i for i in free if axes[i].taps == 1 and i not in chosen][::-1][: 3 - self.axes]
+        self.paired = (
+            is_complex_product(problem)
+            and not problem.skip_zeros
+            and 0 < len(chosen) < 3
+            and problem.geometry.taps == 2 * math.prod(axes[i].taps for i in chosen)
+            and all(axes[i].stride == axes[i].dilation == 1 for i in chosen)
+        )
+        self.parts = 1 + self.paired
+        spare = 3 - self.axes - self.paired
+        batch = [i for i in free if axes[i].taps == 1 and i not in chosen][::-1][:spare]
         inner = batch[::-1] + chosen
         outer = [i for i in range(len(axes)) if i not in inner]
         self.order = outer + inner
@@ -143,10 +156,11 @@ class Tiling(Grid):
         transformed = zip(self.dimensions[-self.axes :], multiples, strict=True)
         self._summed = math.prod(d.axis.taps for d in self.dimensions[: -self.axes])
         self._batch = math.prod(d.axis.outputs for d in self.dimensions[: -self.axes])
+        self._batch //= self.parts
+        self._itemsize = self.parts * self.problem.compute.itemsize
+        halved = -1 if self.paired else 0  # the axis whose halves are the parts of a real tile
         return [
-            _cuts(
-                d.axis, multiple, number == 0, self.axes, zero_fill, self.problem.compute.itemsize
-            )
+            _cuts(d.axis, multiple, number == halved, self.axes, zero_fill, self._itemsize)
             for number, (d, multiple) in enumerate(transformed)
         ]
 
@@ -158,15 +172,17 @@ class Tiling(Grid):
         columns = cuts[-1].length
         if self.axes == 1:
             columns, cycles = self.fold(samples)[1], cycles + FOLD_CYCLES
-        return tiles, _tile_cycles(samples, columns, cycles, self.problem.compute.itemsize)
+        return tiles, _tile_cycles(samples, columns / self.parts, cycles, self._itemsize)
 
     def _wait(self, cuts: tuple[Cut, ...]) -> float:
         tiles, cycles = self._counts(cuts)
-        return (tiles + tiles % 2 + max(1, self.banks / 2)) * cycles  # as two threads see it
+        return (
+            tiles + tiles % 2 + max(1, self.banks / self.parts / 2)
+        ) * cycles  # as two threads see it
 
     def fold(self, length: int) -> tuple[int, int]:
         """A signal's tile as real rows and columns."""
-        return _fold(length, max(4, lanes_of(self.problem.compute)))
+        return _fold(self.parts * length, max(4, lanes_of(self.problem.compute)))
 
     @functools.cached_property
     def box(self) -> tuple[int, int, int]:
@@ -177,6 +193,16 @@ class Tiling(Grid):
             box.insert(0, max(1, min(outputs, room)))
             room //= box[0]
         return box[0], box[1], box[2]
+
+    def driven(self) -> tuple[Grid, tuple[int, int, int]]:
+        """The grid and box for the driver. A pair's two planes are its parts, read and written."""
+        if not self.paired:
+            return self, self.box
+        bank, parts, *others = self.dimensions
+        others[-3] = parts._replace(axis=Axis(2), result_stride=bank.result_stride)
+        grid = copy.copy(self)
+        grid.dimensions, grid.shape = others, (2, *self.shape[1:])
+        return grid, (2, *self.box[1:])
 
     @functools.cached_property
     def transformed(self) -> list[Window]:
@@ -194,7 +220,8 @@ class Tiling(Grid):
     @property
     def seconds(self) -> float:
         tiles, cycles = self._counts(self.cuts)
-        transforms = tiles * (0.4 + 0.6 * self.sheets) + 0.4 * self.banks * self.sheets
+        sheets, banks = self.sheets // self.parts, self.banks // self.parts
+        transforms = tiles * (0.4 + 0.6 * sheets) + 0.4 * banks * sheets
         return CALL_SECONDS + transforms * cycles * CYCLE_SECONDS
 
 

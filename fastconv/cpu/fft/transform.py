@@ -2,7 +2,7 @@
 
 The first half of the tile becomes the real parts and the second half the imaginary ones. That is
 the tile modulo zᵐ − i, so one complex transform of half the size gives a negacyclic correlation,
-which overlap-save can use like a cyclic one.
+which overlap-save can use like a cyclic one. A complex tile is a real one of two planes: its parts.
 
 Stages across rows run on whole rows, depth first, so that the blocks soon fit the caches. Each
 group of as many rows as a vector has lanes is then transposed into a line, which is transformed,
@@ -108,10 +108,10 @@ def take_part(row: Pointer[Real], vectors: int, part: int) -> int:
 @inline
 def _locate(region: Region, plane_rows: int, fold: int, number: int) -> tuple:
     """Where a real row of the tile starts, and how many of its samples the region has."""
-    if fold:
-        return region.start + number * fold, region.columns - number * fold
     plane = number // plane_rows
     row = number - plane * plane_rows
+    if fold:
+        return region.start + (plane * region.plane_pitch + row * fold), region.columns - row * fold
     inside = (plane < region.planes) & (row < region.rows)
     offset = plane * region.plane_pitch + row * region.row_pitch
     return region.start + offset, region.columns * inside
@@ -316,9 +316,10 @@ def aligned_empty(count: int, dtype: np.dtype) -> np.ndarray:
 
 def describe(tiling: Tiling, sums_sheets: bool) -> Sweep:
     dtype, folded = tiling.problem.compute, tiling.axes == 1
-    real = tiling.fold(tiling.samples) if folded else tiling.lengths
+    samples, lengths = tiling.parts * tiling.samples, tiling.lengths
+    real = tiling.fold(tiling.samples) if folded else (tiling.parts * lengths[0], *lengths[1:])
     stages, twiddles, twists, fine = _tables((real[0] // 2, *real[1:]), folded, dtype)
-    columns, nbytes = real[-1], tiling.samples * dtype.itemsize
+    columns, nbytes = real[-1], samples * dtype.itemsize
     transform = Transform(
         butterflies=butterflies.compile(Real=dtype),
         take_part=take_part.compile(Real=dtype),
@@ -326,8 +327,8 @@ def describe(tiling: Tiling, sums_sheets: bool) -> Sweep:
         stages=stages,
         row_stages=len(stages) - len(radices(columns)),
         stage_count=len(stages),
-        rows=tiling.samples // columns // 2,
-        plane_rows=real[-2],
+        rows=samples // columns // 2,
+        plane_rows=real[-2] // tiling.parts,
         columns=columns,
         pitch=2 * columns,
         fold=columns * folded,
