@@ -70,9 +70,14 @@ def test_any_geometry_and_layout(method, dtype, data, layout, out_layout, fill, 
     assert result.dtype == dtype
     assert_correlation(result, x, kernel, mode, fillvalue=fill, **options)
 
-    out = LAYOUTS[out_layout](np.full_like(result, np.nan))
-    fastconv.correlate(x, kernel, mode, method, fillvalue=fill, out=out, workers=3, **options)
-    np.testing.assert_array_equal(out, result)
+    # The layout of `out` may change the order of a sum, but the number of workers may not.
+    outs = {workers: LAYOUTS[out_layout](np.full_like(result, np.nan)) for workers in (1, 3)}
+    for count, out in outs.items():
+        fastconv.correlate(
+            x, kernel, mode, method, fillvalue=fill, out=out, workers=count, **options
+        )
+    np.testing.assert_array_equal(outs[3], outs[1])
+    assert_correlation(outs[1], x, kernel, mode, fillvalue=fill, **options)
 
 
 @pytest.mark.parametrize(

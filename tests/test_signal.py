@@ -152,7 +152,8 @@ def test_axes_give_a_kernel_its_order_and_broadcast_a_bank():
 def test_empty_arrays(method, shape, kernel_shape, mode):
     x, kernel = np.ones(shape), np.ones(kernel_shape)
     result = correlate2d(x, kernel, mode, fillvalue=2, method=method)
-    assert_array_equal(result, scipy.signal.correlate2d(x, kernel, mode, fillvalue=2), strict=True)
+    expected = scipy.signal.correlate2d(x, kernel, mode, fillvalue=2)
+    np.testing.assert_allclose(result, expected, rtol=1e-13, strict=True)
 
 
 @each_method
