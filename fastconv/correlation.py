@@ -23,7 +23,8 @@ MEMO_ENTRIES = 8
 UNBEATABLE_SECONDS = 10e-6  # below any other method's set-up, so their models need not run
 SHORTCUT_BYTES = 1 << 22
 LIMB_SAMPLES = 1 << 16  # at a time, since each takes several Python integers
-FLOAT_SEARCH_SECONDS, INTEGER_SEARCH_SECONDS = 4e-6, 40e-6  # to find a kernel's factors
+FLOAT_SEARCH_SECONDS, INTEGER_SEARCH_SECONDS = 5e-6, 40e-6  # to find a kernel's factors
+TAP_SEARCH_SECONDS = 1.5e-9
 TOO_LARGE = "pass a np.memmap as out=, or a Dask array as the input"
 
 
@@ -97,12 +98,15 @@ class Correlation:
         memo: dict | None = None,
     ) -> np.ndarray:
         """Filter `x`. A caller whose kernel never changes keeps its packed form in `memo`."""
-        if out is None and (run := self._shortcuts.get((x.strides, x.dtype))):
-            result = np.empty(self.shape, self.dtype)
+        if out is None and (shortcut := self._shortcuts.get((x.strides, x.dtype))):
+            run, wants_factors = shortcut
             weights = kernel[self._reversal] if self._reversal else kernel
-            if status := run(workers, x, result, np.ascontiguousarray(weights, self._compute)):
-                raise overflow(status, self.dtype, self._dtype_argument)
-            return result
+            weights = np.ascontiguousarray(weights, self._compute)
+            if not (wants_factors and may_factor(weights)):
+                result = np.empty(self.shape, self.dtype)
+                if status := run(workers, x, result, weights):
+                    raise overflow(status, self.dtype, self._dtype_argument)
+                return result
         if out is None:
             result = allocate(self.shape, self.dtype, TOO_LARGE)
         else:
@@ -143,12 +147,15 @@ class Correlation:
         return result
 
     def _keep_shortcut(self, layout: tuple, kernel: Any, route: "_Route") -> None:
-        """Spare small calls the steps above, where none of them depends on the weights."""
-        special = self._exact or self.chain or self.dtype.kind == "c" or route.wants_factors
-        if special or len(self._shortcuts) >= MEMO_ENTRIES or route.runner(False).pack:
+        """Spare small calls the steps above, for weights that need none of them."""
+        if self._exact or self.chain or self.dtype.kind == "c":
+            return
+        if route.wants_factors and may_factor(self._weights(kernel).astype(self._compute)):
+            return
+        if len(self._shortcuts) >= MEMO_ENTRIES or route.runner(False).pack:
             return
         if kernel.shape == self._kernel_shape or not self._reversal:
-            self._shortcuts[layout] = route.runner(False).run
+            self._shortcuts[layout] = route.runner(False).run, route.wants_factors
 
     def _exact_compute(self, x: np.ndarray, kernel: Any) -> np.dtype | None:
         """The dtype in which these integers add exactly; None if 64 bits are too few."""
@@ -253,6 +260,7 @@ class _Route:
             direct = plan.choose("correlate", "direct", "cpu", self.problem)
             self._method = "direct" if direct.cost(self.problem) < UNBEATABLE_SECONDS else "auto"
         search = INTEGER_SEARCH_SECONDS if self.problem.exact else FLOAT_SEARCH_SECONDS
+        search += TAP_SEARCH_SECONDS * self.problem.geometry.taps
         self.wants_factors = self._worth_factoring(
             FLOAT_SEARCH_SECONDS if correlation.chain else search
         )

@@ -9,6 +9,8 @@ from fastconv.cpu.simd import lanes_of
 from fastconv.cpu.sweeps import ANY_WIDTH, PAIRED, THREE_BY_THREE, UNROLLED_WIDTHS, UNSHARED, sweep
 from fastconv.cpu.tiles import ROWS, Stencil
 
+SHEET_OPERATIONS = 9  # to keep the sums so far, for each plane of a kernel after the first
+
 
 def stencil(problem: Problem, windows: list[Window], flat: bool) -> Stencil:
     """The settings with which `tiles.cover` is the direct loop."""
@@ -47,7 +49,8 @@ def _seconds(grid: Grid) -> float:
     else:
         variant = ANY_WIDTH if rows.taps >= 3 * rows.stride and rows.dilation == 1 else UNSHARED
     sheet = operations(rows.taps, columns.taps, variant, problem.compute)
-    return tiles.seconds(grid, sheet * problem.geometry.taps / (rows.taps * columns.taps))
+    sheets = problem.geometry.taps / (rows.taps * columns.taps)
+    return tiles.seconds(grid, sheet * sheets + SHEET_OPERATIONS * (sheets - 1))
 
 
 def cost(problem: Problem) -> float:

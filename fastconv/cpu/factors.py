@@ -33,9 +33,10 @@ def _find(job: Pointer[_Search], _: int) -> int:
     """
     search = job[0]
     weights, width = search.weights, search.shape[search.ndim - 1]
-    pivot = 0
+    pivot, peak = 0, abs(weights[0])
     for i in range(search.size):
-        pivot = i if abs(weights[i]) > abs(weights[pivot]) else pivot
+        if abs(weights[i]) > peak:
+            pivot, peak = i, abs(weights[i])
     step, line, gain = search.size, search.factors, 1.0
     for axis in range(search.ndim):
         taps = search.shape[axis]

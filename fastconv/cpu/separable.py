@@ -155,7 +155,7 @@ def _passes_cost(problem: Problem) -> float:
     # The earlier passes also filter the halos of the later ones, and the columns between strides.
     spread = columns.stride * (1 + columns.extent / min(grid.shape[2], 300))
     return tiles.seconds(
-        grid, 1.15 * across + 1.15 * spread * sum(downs) * (2.5 if len(downs) > 1 else 1)
+        grid, 1.15 * across + 1.15 * spread * sum(downs) * (1.9 if len(downs) > 1 else 1)
     )
 
 

@@ -33,7 +33,9 @@ BLOCK_TAPS = 512
 GROUP_BLOCKS = 256
 RUN_TILES = (8 << 10) // TILE_BYTES
 FMA_SECONDS = 0.16e-9  # for a vector: two a cycle at about 3 GHz
-BYTE_SECONDS = 0.03e-9  # to read or write through the caches
+BYTE_SECONDS = 0.02e-9  # to read or write through the caches
+LINE_SECONDS = 11e-9  # to start copying a row, or its two ends
+STRIDED_SECONDS = 0.9e-9  # to copy a sample whose neighbours in the row lie elsewhere
 CALL_SECONDS = 2e-6
 PHASE_SECONDS = 0.3e-6  # for each phase of a tile, once they outgrow the buffer
 _ZEROS = np.zeros(TILE_BYTES + CACHE_LINE, np.uint8)
@@ -293,13 +295,24 @@ def _phase_seconds(grid: Grid) -> float:
     return covered(grid, is_flat(grid)) / (ROWS * STRIP) * phases * PHASE_SECONDS
 
 
+def _reading_seconds(grid: Grid) -> float:
+    """What the reader adds where rows cannot be read in place."""
+    problem, depth, (*others, last) = grid.problem, grid.depth, grid.dimensions
+    lines, columns = math.prod(d.axis.outputs + d.axis.taps - 1 for d in others), last.axis
+    if not grid.is_contiguous(last.source_stride, depth.source_stride, problem.source.itemsize):
+        samples = (columns.outputs + columns.taps - 1) * depth.axis.size
+        return lines * (LINE_SECONDS + samples * STRIDED_SECONDS)
+    in_place = problem.source == problem.compute and len(columns.interior()) == columns.outputs
+    return 0 if in_place else lines * LINE_SECONDS
+
+
 def seconds(grid: Grid, vector_operations: float) -> float:
     """The time of a method that takes this many FMAs' worth of work for each vector of outputs."""
     problem = grid.problem
     slowdown = 4 if problem.compute == INT64 else 1  # few processors multiply int64 vectors
     arithmetic = covered(grid, is_flat(grid)) * vector_operations * slowdown * FMA_SECONDS
     copies = grid.outputs * problem.compute.itemsize * BYTE_SECONDS + _phase_seconds(grid)
-    return CALL_SECONDS + arithmetic + copies
+    return CALL_SECONDS + arithmetic + copies + _reading_seconds(grid)
 
 
 def tiled_loop(

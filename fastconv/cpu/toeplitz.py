@@ -94,7 +94,7 @@ def supports(problem: Problem) -> bool:
 
 
 def cost(problem: Problem) -> float:
-    return tiles.seconds(Grid(problem), OPERATIONS_PER_TAP * problem.geometry.taps + 6)
+    return tiles.seconds(Grid(problem), OPERATIONS_PER_TAP * problem.geometry.taps + 10)
 
 
 def prepare(problem: Problem) -> Runner:

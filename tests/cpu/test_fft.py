@@ -227,7 +227,9 @@ def adversaries(rng, shape, taps):
         yield np.full(shape, rng.random()), np.full(taps, rng.random())
 
 
-@pytest.mark.parametrize(("shape", "taps"), [((4096,), (2049,)), ((128, 120), (65, 61))])
+@pytest.mark.parametrize(
+    ("shape", "taps"), [((4096,), (2049,)), ((128, 120), (65, 61)), ((216, 200), (109, 101))]
+)
 def test_the_error_estimate_has_a_margin(shape, taps, monkeypatch):
     """Each pair fills about one tile, and with an endless allowance the guard repairs nothing."""
     monkeypatch.setattr(rounds, "ALLOWED", 1e30)

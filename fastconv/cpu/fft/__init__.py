@@ -13,6 +13,7 @@ from fastconv.cpu.fft.tiling import CALL_SECONDS, Tiling
 REQUIRES = "the whole kernel, not its factors"
 FEW_TAPS = 48  # the direct loop always wins below this, so `cost` needs no search
 RIM_TAPS = 1 << 15  # with fewer, direct sums mend the rims of "full" mode quickly
+RIM_COST, RIM_TAP_SECONDS = 1.15, 50e-9  # what mending them adds
 SPLIT_COST = 2.5  # transforms of whole and fractional parts, against plain ones
 # Tiles span a dilated kernel, gaps and all. Past both limits that is out of proportion.
 MOST_SAMPLES, MOST_GROWTH = 1 << 22, 64
@@ -39,7 +40,21 @@ def cost(problem: Problem) -> float:
     if problem.geometry.taps < FEW_TAPS:
         return CALL_SECONDS + 2 * direct.cost(problem)
     tiling = _first_tiling(problem)
-    return tiling.seconds if tiling else math.nextafter(direct.cost(problem), math.inf)
+    if tiling is None:
+        return math.nextafter(direct.cost(problem), math.inf)
+    if _has_rims(tiling):
+        return RIM_COST * tiling.seconds + problem.geometry.taps * RIM_TAP_SECONDS
+    return tiling.seconds
+
+
+def _has_rims(tiling: Tiling) -> bool:
+    """Whether the windows in the corners barely touch the input, which keeps the guard busy."""
+    axes = [window.dimension.axis for window in tiling.transformed]
+    return (
+        len(axes) > 1
+        and not tiling.problem.exact
+        and all(a.boundary == FILL and min(a.before, a.after) >= 0.9 * (a.extent - 1) for a in axes)
+    )
 
 
 def _has_wide_rims(tiling: Tiling) -> bool:
@@ -49,9 +64,8 @@ def _has_wide_rims(tiling: Tiling) -> bool:
     """
     axes = [window.dimension.axis for window in tiling.transformed]
     return (
-        len(axes) > 1
+        _has_rims(tiling)
         and tiling.problem.geometry.taps > RIM_TAPS
-        and all(a.boundary == FILL and min(a.before, a.after) > 0.9 * a.extent for a in axes)
         and all(3 * axis.extent > axis.outputs for axis in axes)
     )
 
@@ -63,7 +77,7 @@ def _ladder(problem: Problem, first: Tiling) -> list[tuple[np.dtype, bool, float
     precise = first.seconds * SPLIT_COST if split else Tiling(problem, FLOAT64).seconds
     if precise > last:
         return [(dtype, False, last)]
-    if _has_wide_rims(first) and not problem.exact:
+    if _has_wide_rims(first):
         return [(FLOAT64, split, last)]
     return [(dtype, False, precise), (FLOAT64, split, last)]
 

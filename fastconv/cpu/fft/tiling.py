@@ -26,7 +26,10 @@ CACHED_BYTES = 96 << 10
 KEPT_BYTES, PAGE_CYCLES = 1800 << 10, 30
 TILE_CYCLES, ROW_CYCLES = 2500, 90
 CYCLE_SECONDS = 0.33e-9
-CALL_SECONDS = 30e-6
+CALL_SECONDS = 36e-6
+TAP_SECONDS = 5e-9  # to lay out and weigh a tap, while other threads wait
+STRIDED_SECONDS = 1.7e-9  # to read and write a sample whose neighbours in the row lie elsewhere
+LONE_TILE, SIGNAL_SHARE = 1.4, 0.72  # as measured, in tiles of an image that threads share out
 SUMMED_TAPS = 16  # an axis with one output and so few taps is cheaper summed than transformed
 BOX_SAMPLES = 1 << 13  # a box takes small tiles of a batch until it has this many samples
 INTERLEAVED = 16  # signals whose samples share cache lines are read together
@@ -48,7 +51,7 @@ def _stage_cycles(length: int) -> float:
 
 @functools.cache
 def _lengths(multiple: int) -> list[int]:
-    sizes = (odd << power for odd in (1, 3, 5, 9, 15) for power in (0, *range(2, 60)))
+    sizes = (odd << power for odd in (1, 3, 5, 9, 15, 25, 27) for power in (0, *range(2, 60)))
     return sorted(size for size in sizes if size > 1 and size % multiple == 0)
 
 
@@ -219,10 +222,15 @@ class Tiling(Grid):
 
     @property
     def seconds(self) -> float:
+        """On one thread, but with the time for which a second one would have nothing to do."""
         tiles, cycles = self._counts(self.cuts)
         sheets, banks = self.sheets // self.parts, self.banks // self.parts
-        transforms = tiles * (0.4 + 0.6 * sheets) + 0.4 * banks * sheets
-        return CALL_SECONDS + transforms * cycles * CYCLE_SECONDS
+        busy = (LONE_TILE if tiles == 1 else tiles) * (SIGNAL_SHARE if self.axes == 1 else 1)
+        transforms = busy * (0.4 + 0.6 * sheets) + max(1, 0.4 * banks) * sheets
+        copies = self.banks * self.problem.geometry.taps * TAP_SECONDS
+        if self.dimensions[-1].source_stride != self.problem.source.itemsize:
+            copies += tiles * self.sheets * self.samples * STRIDED_SECONDS
+        return CALL_SECONDS + transforms * cycles * CYCLE_SECONDS + copies
 
 
 @functools.cache
