@@ -39,6 +39,7 @@ _slide = sliding_sums(VARIANTS, broadcast=False)
 class _Task(NamedTuple):
     access: Access
     window: Window
+    span: int  # the pixels from one tile's samples to the next one's
     groups: int
     slab: int  # the groups of one pass
     slabs: int
@@ -58,7 +59,7 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
     a, p = t.access, t.access.patches[0]
     share, size, pitch = index // p.bundles, lanes(t.packed), p.columns.output_pitch
     bundle, first_slab = index - share * p.bundles, t.slabs * share // t.shares
-    units = call(a.list_units, a.patches, bundle)
+    units, line = call(a.list_units, a.patches, bundle), CACHE_LINE // itemsize(t.packed)
     for slab in range(first_slab, t.slabs * (share + 1) // t.shares):
         first = slab * t.slab
         groups = t.slab if first + t.slab < t.groups else t.groups - first
@@ -80,8 +81,13 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
                     below, group = target + p.rows.output_pitch, 0
                     while group < groups:
                         corner, taps = samples + group, weights + group * (t.terms + 1)
-                        if not group * itemsize(taps) & (CACHE_LINE - 1):
-                            prefetch_next(t.window, corner, below + group, pitch)
+                        if not group & (line - 1):
+                            # In the order of memory, which streams twice as fast.
+                            next_samples, next_sums = (
+                                samples + group * t.span,
+                                below + group * LENGTH,
+                            )
+                            prefetch_next(t.window, next_samples, line, next_sums, line)
                         sums = _slide(t.window, corner, taps, inside, top, bottom)
                         store_first(target + group, pitch, sums, kept)
                         group += size
@@ -121,14 +127,14 @@ def _job(layer: Layer) -> Job:
     dtype, estimate, cut = layer.dtype, seconds(layer), dimensions(layer, (1, 1, LENGTH))
     variant, tile_pixels = _variant(cut), cut[2].samples(LENGTH) * layer.terms // cut[2].axis.taps
     interleaved = layer.source_strides[1] == 1 and layer.inputs == 1
-    lines = max(1, tuning.TILE_BYTES // (tile_pixels * CACHE_LINE)) if interleaved else 1
+    whole_vectors, small = layer.groups % lanes_of(dtype) == 0, layer.terms <= tuning.UNCOPIED_TERMS
+    in_place = interleaved and whole_vectors and small and can_guard(cut, 2, variant)
+    tile_bytes = tuning.UNCOPIED_TILE_BYTES if in_place else tuning.TILE_BYTES
+    lines = max(1, tile_bytes // (tile_pixels * CACHE_LINE)) if interleaved else 1
     widest = lines * CACHE_LINE // dtype.itemsize
     slabs = -(-layer.groups // widest)
     slab = gemm.padded_columns(-(-layer.groups // slabs), dtype)
     slabs, pixel_bytes = -(-layer.groups // slab), slab * layer.inputs * dtype.itemsize
-
-    whole_vectors, small = layer.groups % lanes_of(dtype) == 0, layer.terms <= tuning.UNCOPIED_TERMS
-    in_place = interleaved and whole_vectors and small and can_guard(cut, 2, variant)
 
     def fits(division: Division) -> bool:
         return division.samples * pixel_bytes <= tuning.DEPTHWISE_BYTES
@@ -137,7 +143,7 @@ def _job(layer: Layer) -> Job:
         reads = division.bundles * division.samples * pixel_bytes * (slabs + shares)
         return estimate + reads * tuning.READ_SECONDS
 
-    division, shares = divide(layer, cut, fits, total_seconds, slabs)
+    division, shares = divide(layer, cut, fits, total_seconds, slabs, in_place)
     staged = layer.result_strides[1] * layer.outputs != 1 or not whole_vectors
     pitches = 0 if in_place else slab, slab if staged else 0
     access, patches = make_access(layer, division, *pitches, layer.inputs, whole=1)
@@ -146,11 +152,12 @@ def _job(layer: Layer) -> Job:
     offsets = np.add.outer(planes, tap_offsets(patches, division)[..., :: variant.taps])
     pitch, taps = patches.columns.sample_pitch * cut[2].stride // variant.stride, cut[1].axis.taps
     new_rows = range(max(taps, cut[1].stride), taps + cut[1].stride) if in_place else []
-    starts = range(variant.taps // 2, LENGTH * variant.stride, LENGTH)
-    ahead = [row * patches.rows.sample_pitch + i * pitch for row in new_rows for i in starts]
+    starts = np.arange(variant.stride) * LENGTH * CACHE_LINE // dtype.itemsize
+    ahead = [row * patches.rows.sample_pitch + i for row in new_rows for i in starts]
     task = _Task(
         access,
         make_window(VARIANTS.index(variant), pitch, offsets, 1, 1, ahead, dtype),
+        LENGTH * variant.stride,
         layer.groups,
         slab,
         slabs,

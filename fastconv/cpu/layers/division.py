@@ -20,6 +20,7 @@ TASK_SECONDS = 0.3e-6
 STRAGGLING = 0.1  # of a task, by which one thread ends after the others even with equal shares
 # Starting a line of samples costs as much as this many more of them: in planes, and channels last.
 LINE_SAMPLES = 32, 4
+STREAM_SAMPLES = 200  # where memory sets the pace
 
 
 class Dimension(NamedTuple):
@@ -98,14 +99,14 @@ def _division(cut: list[Dimension], parts: Sequence[int], bundles: int, slots: i
     return Division(cut, tuple(parts), bundles, slots, outputs, extents, *sizes)
 
 
-def _ever_finer(layer: Layer, cut: list[Dimension]) -> Iterator[Division]:
+def _ever_finer(layer: Layer, cut: list[Dimension], streams: bool) -> Iterator[Division]:
     """Bundles of whole images first, then patches, cut where that repeats the fewest samples."""
     whole, parts, bundles = layer.batch * math.prod(d.phases for d in cut), [1, 1, 1], 1
     while bundles < whole:
         yield _division(cut, parts, bundles, -(-whole // bundles))
         bundles += 1 + bundles // 8
     halos = [max(0, d.axis.taps - d.stride) + 0.1 for d in cut]
-    halos[-1] += LINE_SAMPLES[layer.source_strides[1] == 1]
+    halos[-1] += STREAM_SAMPLES if streams else LINE_SAMPLES[layer.source_strides[1] == 1]
     while True:
         yield _division(cut, parts, whole * math.prod(parts), 1)
         divisible = [a for a, d in enumerate(cut) if parts[a] < d.units]
@@ -121,10 +122,11 @@ def divide(
     fits: Callable[[Division], bool],
     seconds: Callable[[Division, int], float],
     most_shares: int,
+    streams: bool = False,
 ) -> tuple[Division, int]:
     """The quickest division that fits the caches, and into how many shares to cut the channels.
 
-    `seconds(division, shares)` is the time of all tasks on one thread.
+    `seconds(division, shares)` is the time of all tasks on one thread. `streams` keeps rows long.
     """
     cpus, units = available_cpus(), count_units(layer, cut)
 
@@ -137,7 +139,7 @@ def divide(
         return rounds * (seconds(division, shares) / tasks + TASK_SECONDS)
 
     candidates = []
-    for division in _ever_finer(layer, cut):
+    for division in _ever_finer(layer, cut, streams):
         if fits(division):
             candidates.append(division)
             if len(candidates) >= CANDIDATES and division.bundles >= 4 * cpus:

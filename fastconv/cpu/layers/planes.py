@@ -77,7 +77,11 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
                     j = left * t.spread
                     if not j * itemsize(weights) & (CACHE_LINE - 1):
                         prefetch_next(
-                            t.window, samples + j, target + (left + LENGTH * pitch), pitch
+                            t.window,
+                            samples + j,
+                            t.window.pitch,
+                            target + (left + LENGTH * pitch),
+                            pitch,
                         )
                     sums = _slide(t.window, samples + j, weights, inside, begin - j, end - j)
                     store_first(target + left, pitch, sums, kept)

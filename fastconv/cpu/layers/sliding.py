@@ -98,11 +98,13 @@ def make_window(
 
 
 @inline
-def prefetch_next(window: Window, corner: Pointer, target: Pointer, target_pitch: int) -> None:
+def prefetch_next(
+    window: Window, corner: Pointer, pitch: int, target: Pointer, target_pitch: int
+) -> None:
     prefetch_rows(target, target_pitch, LENGTH)
     i = 0
     while i < window.ahead_count:
-        prefetch_rows(corner + window.ahead[i], window.pitch, LENGTH)
+        prefetch_rows(corner + window.ahead[i], pitch, LENGTH)
         i += 1
 
 

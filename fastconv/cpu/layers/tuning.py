@@ -14,6 +14,7 @@ TILES_BYTES = 320 << 10  # Winograd's transformed samples and sums, likewise
 DEPTHWISE_BYTES = 224 << 10
 PLANES_BYTES = 64 << 10
 TILE_BYTES = 16 << 10  # the samples under a depthwise tile, in a first cache of 32 kB
+UNCOPIED_TILE_BYTES = 64 << 10  # in the input itself, whole pixels matter more
 FEWEST_ROWS = 64  # that share a pass over the weights
 MOST_ROWS = 400
 WIDEST_DILATION = 32  # along a row of a plane; beyond it, phases are cheaper than the margin
