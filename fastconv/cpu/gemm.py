@@ -102,7 +102,7 @@ _TILE_LOOPS = _tile_loop(ROWS, STRIP), _tile_loop(FEWER_ROWS, STRIP), _tile_loop
 
 
 @inline
-def panel_width(packed: Pointer, columns: int) -> int:
+def _next_width(packed: Pointer, columns: int) -> int:
     """The width of the next panel, when this many columns are left."""
     return STRIP * lanes(packed) if columns > (STRIP - 1) * lanes(packed) else lanes(packed)
 
@@ -123,7 +123,7 @@ def multiply(
     tall = tall if tall < rows else rows
     carries, left = p.spare + rows * pitch, 0
     while left < columns:
-        width = panel_width(packed, columns - left)
+        width = _next_width(packed, columns - left)
         direct = left + width <= columns and p.block_count <= CARRY_BLOCKS
         sums, table = (target + left, p.target_rows) if direct else (p.spare, p.spare_rows)
         packed += p.biased * width

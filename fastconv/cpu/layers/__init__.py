@@ -1,1 +1,1 @@
-"""CNN layers on the CPU. The loops see channels last; `patches` feeds them from any layout."""
+"""CNN layers on the CPU. `division` cuts them into tasks, and `patches` serves any layout."""

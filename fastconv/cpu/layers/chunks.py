@@ -77,8 +77,3 @@ def pad_groups(filters: np.ndarray, groups: int) -> np.ndarray:
     padded = np.zeros((groups, columns, *filters.shape[1:]), filters.dtype)
     padded[:, :outputs] = filters.reshape(groups, outputs, *filters.shape[1:])
     return padded
-
-
-def filter_layout(inputs: int, taps: int) -> tuple[int, int, int, int, int, int]:
-    """Lines, pixels and their strides on both sides, for `move` to turn (c, tap) into (tap, c)."""
-    return (1, inputs, 0, 1, 0, 1) if taps == 1 else (inputs, taps, taps, 1, 1, inputs)

@@ -152,7 +152,7 @@ def _job(layer: Layer) -> Job:
     offsets = np.add.outer(planes, tap_offsets(patches, division)[..., :: variant.taps])
     pitch, taps = patches.columns.sample_pitch * cut[2].stride // variant.stride, cut[1].axis.taps
     new_rows = range(max(taps, cut[1].stride), taps + cut[1].stride) if in_place else []
-    starts = np.arange(variant.stride) * LENGTH * CACHE_LINE // dtype.itemsize
+    starts = [part * LENGTH * CACHE_LINE // dtype.itemsize for part in range(variant.stride)]
     ahead = [row * patches.rows.sample_pitch + i for row in new_rows for i in starts]
     task = _Task(
         access,

@@ -17,7 +17,6 @@ from fastconv.cpu.layers.chunks import (
     Panel,
     cut_chunks,
     cut_panels,
-    filter_layout,
     pad_groups,
 )
 from fastconv.cpu.layers.division import Division, dimensions, divide
@@ -114,6 +113,11 @@ def _pack_panel(task: Pointer[_Packing], index: int) -> int:
     )
 
 
+def _filter_layout(inputs: int, taps: int) -> tuple[int, int, int, int, int, int]:
+    """Lines, pixels and their strides on both sides, for `move` to turn (c, tap) into (tap, c)."""
+    return (1, inputs, 0, 1, 0, 1) if taps == 1 else (inputs, taps, taps, 1, 1, inputs)
+
+
 def supports(layer: Layer) -> bool:
     return True
 
@@ -198,7 +202,7 @@ def prepare(layer: Layer) -> LayerRunner:
         move.compile(Real=dtype),
         panels,
         layer.terms,
-        *filter_layout(layer.inputs, layer.geometry.taps),
+        *_filter_layout(layer.inputs, layer.geometry.taps),
         *map(Operand, range(3)),
     )
     job = Job(_pack_panel.compile(Real=dtype), packing, len(panels), _pack_seconds(layer))

@@ -1,4 +1,4 @@
-"""Brings a bundle's samples into a padded, channels-last buffer, and its outputs back.
+"""Brings a bundle's samples into a padded buffer with channels last, and its outputs back.
 
 Layout, padding and dilation all end here. Where an array already has the layout that a loop
 needs, the loop is pointed at the array itself.
