@@ -36,7 +36,7 @@ import json, re, sys
 from fastconv.cpu import gemm, sweeps
 from fastconv.cpu.host import Target
 loops = []
-for routine in (sweeps.sweep, gemm.multiply):
+for routine in (sweeps.sweep, gemm._TILE_LOOPS[0]):
     text = routine.assembly(Target(*sys.argv[1:]), Real="float32")
     for label, body in re.findall(r"(?s)\n(\.LBB\w+):(.*?)(?=\n\.LBB)", text):
         if back := re.search(re.escape(label) + r"\b", body):
