@@ -25,6 +25,7 @@ from fastconv.cpu.simd import (
     lanes,
     load,
     load_rows,
+    load_strip,
     muladd,
     multiply,
     splat,
@@ -176,6 +177,17 @@ def _sweep_3x3(stencil: Stencil, patch: Patch) -> None:
 
 
 @inline
+def _add_tap(tile: Any, samples: Pointer, pitch: int, weight: Any) -> Any:
+    # Strip by strip: given a whole tile of loads first, LLVM keeps them all and spills a sum.
+    return (
+        muladd(load_strip(samples, STRIP), weight, tile[0]),
+        muladd(load_strip(samples + pitch, STRIP), weight, tile[1]),
+        muladd(load_strip(samples + 2 * pitch, STRIP), weight, tile[2]),
+        muladd(load_strip(samples + 3 * pitch, STRIP), weight, tile[3]),
+    )
+
+
+@inline
 def _feed_unshared(stencil: Stencil, block: Block, corner: Pointer, pitch: int) -> Any:
     tile = zero_tile(corner, ROWS, STRIP)
     for r in range(block.height):
@@ -183,7 +195,7 @@ def _feed_unshared(stencil: Stencil, block: Block, corner: Pointer, pitch: int) 
             weight = stencil.workspace[r * block.width + c]
             if not stencil.skip_zeros or weight != element(corner, 0):
                 samples = corner + (r * stencil.tap_row + c * stencil.tap_column)
-                tile = muladd(load_rows(samples, pitch, tile), weight, tile)
+                tile = _add_tap(tile, samples, pitch, weight)
     return tile
 
 
@@ -218,7 +230,7 @@ def _feed_paired(stencil: Stencil, block: Block, corner: Pointer, _: int) -> Any
             for c in range(first, pairs_stop):
                 tile = _add_pair(tile, row + c, weights[c], weights[c + apart])
             for c in range(pairs_stop, stop):
-                tile = muladd(load_rows(row + c, STRIP * apart, tile), weights[c], tile)
+                tile = _add_tap(tile, row + c, STRIP * apart, weights[c])
     return tile
 
 
