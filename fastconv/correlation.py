@@ -85,6 +85,10 @@ class Correlation:
     def find(cls, *arguments: Any, **options: Any) -> "Correlation":
         return cls(*arguments, **options)
 
+    def __getstate__(self) -> dict:
+        """Copies and pickles leave out the shortcuts, which hold this process's addresses."""
+        return vars(self) | {"_shortcuts": {}}
+
     def on(self, geometry: Geometry) -> "Correlation":
         """The same correlation for the geometry of one of its regions."""
         return self if geometry == self.geometry else _on(self, geometry)
@@ -237,7 +241,7 @@ class Correlation:
 def _on(whole: Correlation, geometry: Geometry) -> Correlation:
     part = copy.copy(whole)
     part.geometry, part.shape = geometry, geometry.output_shape
-    part._kernel_shape, part._shortcuts = geometry.kernel_shape, {}
+    part._kernel_shape = geometry.kernel_shape
     return part
 
 

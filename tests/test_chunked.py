@@ -166,3 +166,18 @@ def test_fftconvolve_keeps_its_input_lazy(kernel):
     x = np.arange(30.0).reshape(5, 6)
     lazy = fastconv.fftconvolve(da.from_array(x, 2), kernel, "same")
     assert_same(lazy, fastconv.fftconvolve(x, kernel, "same"))
+
+
+def test_a_graph_pickles_after_the_same_call_has_run_in_memory():
+    x, kernel = np.random.default_rng(0).random((30, 40)), np.eye(3)
+    for call in (
+        lambda a: fastconv.correlate2d(a, kernel),
+        lambda a: fastconv.correlate(a, kernel, nan="omit"),
+        lambda a: fastconv.ndimage.correlate(a, kernel),
+        lambda a: fastconv.ndimage.gaussian_gradient_magnitude(a, 1),
+    ):
+        expected = call(x)
+        lazy = call(da.from_array(x, chunks=(30, 20)))
+        for _ in range(2):  # and after its own chunks have
+            np.testing.assert_allclose(pickle.loads(pickle.dumps(lazy)).compute(), expected)
+            lazy.compute()

@@ -194,7 +194,8 @@ def test_a_large_matrix_starts_on_a_huge_page():
 def test_ctrl_c_stops_a_long_call(function):
     # Zero strides make hours of work out of a few bytes.
     script = f"""
-import _thread, threading, numpy as np, fastconv
+import _thread, signal, threading, numpy as np, fastconv
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 def run(size, taps):
     x = np.broadcast_to(np.float32(1), (size, size))
     shape = (size - taps + 1) ** 2, taps**2
