@@ -22,12 +22,16 @@ from fastconv.core.arrays import memory_bytes, too_large
 from fastconv.core.dtypes import range_limits
 from fastconv.cpu.grid import Grid, Window, row_pitch
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, advance, call, inline, routine
+from fastconv.cpu.native.pointer import address_of
 from fastconv.cpu.reader import Reading, Span, Stretch, clamp, read_box
 from fastconv.cpu.threads import Job
 from fastconv.cpu.writer import Writing, writer
 
 SOURCE, RESULT, WEIGHTS = range(3)  # the operands of every correlation; a method may add more
 IN_PLACE_GRANULES = 8  # in narrower rows, two more parts cost more than copying the middle one
+# A load waits for an earlier store to the same offset in any page. Where rows are whole pages and
+# the two arrays start alike, that halves the speed of a 3×3 kernel, and a copy costs less.
+PAGE_BYTES, ALIAS_BYTES = 4096, 256
 
 
 class Loop(NamedTuple):
@@ -54,6 +58,7 @@ class _Boxes(NamedTuple):
     buffered: Pointer[Any]
     unbuffered: Pointer[Any]
     reads_in_place: int
+    may_alias: int
     write: int
     writing: Pointer[Any]
     sums: Pointer[Real]
@@ -107,7 +112,8 @@ def _run_part(job: Pointer[_Boxes], in_place: bool) -> int:
 def _run_box(job: Pointer[_Boxes], index: int) -> int:
     boxes = job[0]
     spans, box, last = boxes.spans, boxes.box, boxes.ndim - 1
-    in_place = boxes.reads_in_place != 0
+    apart = (address_of(boxes.result) - address_of(boxes.source) + ALIAS_BYTES) & (PAGE_BYTES - 1)
+    in_place = boxes.reads_in_place != 0 and not (boxes.may_alias and apart < 2 * ALIAS_BYTES)
     for a in range(last, -1, -1):
         span, first = spans[a], 0
         if span.boxes > 1:
@@ -209,6 +215,8 @@ def box_task(grid: Grid, box: tuple[int, int, int], loop: Loop) -> tuple[int, tu
     )
     aligned = not (planes.result_stride % itemsize or rows.result_stride % itemsize)
 
+    result_rows_align = problem.result == compute and not rows.result_stride % PAGE_BYTES
+
     buffered = loop.settings(windows)
     record = _Boxes(
         spans=table,
@@ -227,6 +235,9 @@ def box_task(grid: Grid, box: tuple[int, int, int], loop: Loop) -> tuple[int, tu
         buffered=buffered,
         unbuffered=loop.settings(in_place) if in_place else buffered,
         reads_in_place=bool(in_place),
+        may_alias=problem.geometry.taps == 9
+        and not rows.source_stride % PAGE_BYTES
+        and result_rows_align,
         write=writer(compute, problem.result),
         writing=writing,
         sums=sums,
