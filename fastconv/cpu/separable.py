@@ -15,6 +15,7 @@ from fastconv.cpu.sweeps import ANY_WIDTH, PAIRED, UNSHARED
 from fastconv.cpu.tiles import ROWS, Stencil
 
 REQUIRES = "one real kernel that is an outer product of 1-D kernels"
+HANDOVER_OPERATIONS = 4  # in FMAs' worth of time: a loop starts twice for every few rows
 ONE = Window(UNIT, 1, 1, 1)
 
 
@@ -155,7 +156,10 @@ def _passes_cost(problem: Problem) -> float:
     # The earlier passes also filter the halos of the later ones, and the columns between strides.
     spread = columns.stride * (1 + columns.extent / min(grid.shape[2], 300))
     return tiles.seconds(
-        grid, 1.15 * across + 1.15 * spread * sum(downs) * (1.9 if len(downs) > 1 else 1)
+        grid,
+        HANDOVER_OPERATIONS
+        + 1.15 * across
+        + 1.15 * spread * sum(downs) * (1.9 if len(downs) > 1 else 1),
     )
 
 
