@@ -6,6 +6,7 @@ import pytest
 
 from fastconv.bench.case import BenchError
 from fastconv.bench.results import Results, as_csv
+from tests.checks import ROOT
 
 
 @pytest.fixture
@@ -51,3 +52,11 @@ def test_csv_keeps_names_as_text(make_results, name):
     (line,) = csv.DictReader(io.StringIO(text, newline=""))
     assert line["run"] == line["backend"] == f"'{name}"
     assert (line["size"], float(line["gflops"])) == ("64x64", pytest.approx(7.3728))
+
+
+def test_the_stored_reference_runs_open_whole():
+    stored = list((ROOT / "reports").glob("amd-*/results.json"))
+    assert stored
+    for path in stored:
+        rows = json.loads(path.read_text(encoding="utf-8"))["rows"]
+        assert [vars(row) for row in Results.load(path).rows] == rows
