@@ -290,4 +290,3 @@ class _Route:
 
 
 find_route = functools.lru_cache(CACHED_ROUTES)(_Route)
-find_correlation = Correlation.find

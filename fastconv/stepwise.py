@@ -10,7 +10,7 @@ from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, checked_out, overlaps
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.regions import Region, slabs
-from fastconv.correlation import TOO_LARGE, find_correlation
+from fastconv.correlation import TOO_LARGE, Correlation
 
 
 class Stepwise(ABC):
@@ -74,7 +74,7 @@ def add_into(
     """Store the sum of `terms` over their first axis, rounded and checked like any result."""
     count, *shape = terms.shape
     geometry, ones = Geometry((Axis(count, count), *map(Axis, shape))), np.ones(count, np.int8)
-    total = find_correlation(
+    total = Correlation.find(
         geometry, terms.dtype, ones.dtype, out.dtype, clip=clip, dtype_argument=dtype_argument
     )
     total(terms, ones, out[np.newaxis], workers)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastconv.cpu.aligned import aligned_empty
 from fastconv.cpu.host import CACHE_LINE, VECTORS
 from fastconv.cpu.native import Pointer, Real, Routine, Scratch, advance, call, inline, routine
 from fastconv.cpu.scattered import add_products, load_each, row_pointers, store_each
@@ -206,12 +207,6 @@ def describe_matrices(
 
 def padded_columns(columns: int, dtype: np.dtype) -> int:
     return -(-columns // lanes_of(dtype)) * lanes_of(dtype)
-
-
-def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
-    memory = np.empty(size + CACHE_LINE // dtype.itemsize, dtype)
-    skip = -memory.__array_interface__["data"][0] % CACHE_LINE // dtype.itemsize
-    return memory[skip : skip + size]
 
 
 def panel_widths(columns: int, dtype: np.dtype) -> list[int]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from fastconv.core.dtypes import INT64
 from fastconv.core.problem import Problem
+from fastconv.cpu.aligned import bytes_to_line
 from fastconv.cpu.boxes import Loop, box_job, column_granule
 from fastconv.cpu.grid import BUFFER_BYTES, Grid, Window
 from fastconv.cpu.host import CACHE_LINE, VECTORS
@@ -39,7 +40,7 @@ STRIDED_SECONDS = 0.9e-9  # to copy a sample whose neighbours in the row lie els
 CALL_SECONDS = 2e-6
 PHASE_SECONDS = 0.3e-6  # for each phase of a tile, once they outgrow the buffer
 _ZEROS = np.zeros(TILE_BYTES + CACHE_LINE, np.uint8)
-_ZEROS = _ZEROS[-_ZEROS.ctypes.data % CACHE_LINE :]
+_ZEROS = _ZEROS[bytes_to_line(_ZEROS) :]
 
 
 class Block(NamedTuple):

@@ -10,7 +10,7 @@ from fastconv.core import dtypes
 from fastconv.core.boundary import FILL, MIRROR, SYMM, WRAP
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.regions import Region
-from fastconv.correlation import Correlation, find_correlation
+from fastconv.correlation import Correlation
 from fastconv.stepwise import Stepwise, add_into, working_dtype
 
 # Fused passes filter the halo of each box again and again. These are the most taps an axis at
@@ -31,7 +31,7 @@ class Request(NamedTuple):
     def correlation(self, geometry: Geometry, kernel: np.dtype, **options: bool) -> Correlation:
         exact = dtypes.is_integer(self.source) and dtypes.is_integer(kernel)
         fill = self.cval if geometry.reads_fill else 0
-        return find_correlation(
+        return Correlation.find(
             geometry,
             self.source,
             kernel,

@@ -1,6 +1,5 @@
 """A layer on real floats, from shapes and strides to its result."""
 
-import ctypes
 import math
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from fastconv import plan
 from fastconv.core.arrays import SURELY_FITS, allocate, contiguous_strides
 from fastconv.core.layer import Filters, Layer, LayerRunner, Phase
+from fastconv.cpu.aligned import bytes_to_line
 from fastconv.cpu.host import CACHE_LINE
 
 TOO_LARGE = "split the batch, or the image into overlapping tiles"
@@ -23,10 +23,7 @@ def _is_channels_last(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 def _aligned(shape: tuple[int, ...], dtype: np.dtype, size: int, strides: tuple) -> np.ndarray:
     """Vectors that straddle cache lines cost double, here and in the next layer."""
     memory = allocate((size + CACHE_LINE // dtype.itemsize,), dtype, TOO_LARGE)
-    skip = (
-        -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE
-    )  # quicker than .ctypes
-    return np.ndarray(shape, dtype, memory, skip, strides)
+    return np.ndarray(shape, dtype, memory, bytes_to_line(memory), strides)
 
 
 def _result_strides(shape: tuple[int, ...], itemsize: int, channels_last: bool) -> tuple[int, ...]:

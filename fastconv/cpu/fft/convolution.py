@@ -14,7 +14,7 @@ from fastconv.cpu.native import Pointer, Real, call, inline, routine, view
 from fastconv.cpu.simd import lanes, muladd, multiply, splat, total
 
 # A bank's record opens with float64 facts; `survey` writes the first three, of a tile too.
-PEAK, NORM, NOT_FINITE, SCALE, GAIN, HOLES, MASS, FACTS = range(8)
+PEAK, NORM, NOT_FINITE, SCALE, GAIN, HOLES, MASS = range(7)
 HEADER_BYTES = 64
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from fastconv.core.dtypes import FLOAT32, FLOAT64
 from fastconv.core.problem import Problem
 from fastconv.cpu import direct, tiles
+from fastconv.cpu.aligned import aligned_empty
 from fastconv.cpu.boxes import WEIGHTS, Loop, box_task
 from fastconv.cpu.fft import convolution, guard, transform
 from fastconv.cpu.fft.convolution import (
@@ -303,7 +304,7 @@ class Round:
     def pack(self, weights: np.ndarray, workers: int | None) -> np.ndarray:
         """A record for each bank."""
         banks, windows = self.tiling.banks, self.tiling.transformed
-        records = transform.aligned_empty(banks * self._size, self._dtype).reshape(banks, -1)
+        records = aligned_empty(banks * self._size, self._dtype).reshape(banks, -1)
         taps = weights.reshape(self._shape).transpose(self._order)
         if self._spaced:
             numbers = np.ix_(*(range(w.dimension.axis.taps) for w in windows))

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastconv.cpu.aligned import aligned_empty
 from fastconv.cpu.fft.butterflies import butterflies, conjugate, times
 from fastconv.cpu.fft.lanes import (
     finite_part,
@@ -30,7 +31,7 @@ from fastconv.cpu.fft.lanes import (
     store_first,
 )
 from fastconv.cpu.fft.tiling import Tiling, radices
-from fastconv.cpu.host import CACHE_LINE, VECTORS
+from fastconv.cpu.host import VECTORS
 from fastconv.cpu.native import Pointer, Real, Scratch, call, inline, routine
 from fastconv.cpu.simd import (
     add,
@@ -306,12 +307,6 @@ def _tables(lengths: tuple[int, ...], folded: bool, dtype: np.dtype) -> tuple:
         twists = aligned_empty(2 * roots.size, dtype)
         twists[:] = np.stack([roots.real, roots.imag], 2).ravel()
     return np.array(stages), np.concatenate(twiddles).view(float).astype(dtype), twists, fine
-
-
-def aligned_empty(count: int, dtype: np.dtype) -> np.ndarray:
-    memory = np.empty(count + CACHE_LINE, dtype)
-    skipped = -memory.__array_interface__["data"][0] % CACHE_LINE // dtype.itemsize
-    return memory[skipped : skipped + count]
 
 
 def describe(tiling: Tiling, sums_sheets: bool) -> Sweep:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.arrays import allocate
+from fastconv.cpu.aligned import bytes_to_line
 from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.native import Pointer, inline
 from fastconv.cpu.simd import lanes_of
@@ -35,7 +36,7 @@ class Features(NamedTuple):
         lanes, line = lanes_of(dtype), CACHE_LINE // dtype.itemsize
         pitch = columns if 2 * columns <= lanes else -(-columns // lanes) * lanes
         memory = allocate((rows * pitch + 2 * line,), dtype, SMALLER)
-        skip = -memory.__array_interface__["data"][0] % CACHE_LINE // dtype.itemsize
+        skip = bytes_to_line(memory) // dtype.itemsize
         return cls(memory[skip:], rows, columns, pitch)
 
     def matrix(self) -> np.ndarray:

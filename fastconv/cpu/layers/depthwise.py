@@ -11,6 +11,7 @@ import numpy as np
 
 from fastconv.core.layer import Layer, LayerRunner
 from fastconv.cpu import gemm
+from fastconv.cpu.aligned import aligned_empty
 from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.layers import tuning
 from fastconv.cpu.layers.division import Dimension, Division, count_units, dimensions, divide
@@ -180,7 +181,7 @@ def prepare(layer: Layer) -> LayerRunner:
         filters[:groups, :, 0] = bias.reshape(groups, -1)
         filters[:groups, :, 1:] = weights.reshape(groups, -1, layer.terms)
         in_lanes = filters.reshape(-1, size, *shape[1:]).transpose(2, 0, 3, 1)
-        packed = gemm.aligned_empty(filters.size, layer.dtype)
+        packed = aligned_empty(filters.size, layer.dtype)
         packed.reshape(in_lanes.shape)[...] = in_lanes
         return (packed,)
 

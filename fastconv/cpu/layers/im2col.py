@@ -11,6 +11,7 @@ import numpy as np
 
 from fastconv.core.layer import Layer, LayerRunner
 from fastconv.cpu import gemm
+from fastconv.cpu.aligned import aligned_empty
 from fastconv.cpu.layers import tuning
 from fastconv.cpu.layers.chunks import (
     Chunk,
@@ -208,7 +209,7 @@ def prepare(layer: Layer) -> LayerRunner:
     job = Job(_pack_panel.compile(Real=dtype), packing, len(panels), _pack_seconds(layer))
 
     def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
-        packed = gemm.aligned_empty(size, dtype)
+        packed = aligned_empty(size, dtype)
         job(workers, pad_groups(weights, groups), pad_groups(bias, groups), packed)
         return (packed,)
 

@@ -18,6 +18,7 @@ import numpy as np
 from fastconv.core.geometry import Axis
 from fastconv.core.layer import UNTRUSTED, Layer, LayerRunner
 from fastconv.cpu import gemm
+from fastconv.cpu.aligned import aligned_empty
 from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.layers import tuning
 from fastconv.cpu.layers.chunks import Chunk, Panel, cut_chunks, cut_panels, pad_groups
@@ -430,7 +431,7 @@ def prepare(layer: Layer) -> LayerRunner:
             return None
         if joined > 1:
             weights = _block_diagonal(weights, layer, joined)
-        packed = gemm.aligned_empty(design.packed_size, dtype)
+        packed = aligned_empty(design.packed_size, dtype)
         job(workers, pad_groups(weights, groups), packed)
         return packed, pad_groups(bias, groups)
 
