@@ -15,7 +15,7 @@ import numpy as np
 
 from fastconv.bench import images, memory
 from fastconv.bench.gate.tracked import has_device, load_tracked
-from fastconv.bench.suite import suite_names
+from fastconv.bench.suites import suite_names
 
 from .commits import skipping_what_is_lacking
 

@@ -13,12 +13,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 
 from fastconv import __version__
-from fastconv.bench import TIMEOUT, table
+from fastconv.bench import TIMEOUT
 from fastconv.bench.case import BenchError, Case
 from fastconv.bench.files import make_directory
+from fastconv.bench.report import table
+from fastconv.bench.report.summary import failures
 from fastconv.bench.results import Results
-from fastconv.bench.suite import describe_suites
-from fastconv.bench.summary import failures
+from fastconv.bench.suites import describe_suites
 
 LATEST = Path("reports/latest")
 # Click leaves the lines of a paragraph that opens with \b as they are.
@@ -75,9 +76,9 @@ def bench(
 
     Exits 1 if fastconv is wrong or crashes, 2 for a mistake in the request, and 130 on Ctrl-C.
     """
-    from fastconv.bench.report import write_report
-    from fastconv.bench.schedule import schedule
-    from fastconv.bench.session import execute
+    from fastconv.bench.measure.schedule import schedule
+    from fastconv.bench.measure.session import execute
+    from fastconv.bench.report.page import write_report
 
     values = {"size": size, "kernel": kernel, "dtype": dtype, "workers": workers}
     planned = schedule(suites or [], values, input, only, backend)
@@ -115,8 +116,8 @@ def gate(
 
     Exits 1 if a case is slower, wrong or broken, and 2 if it could not measure.
     """
-    from fastconv.bench import machine
     from fastconv.bench.gate import compare, render
+    from fastconv.bench.measure import machine
 
     make_directory(out)
     render.remove_files(out)
@@ -141,7 +142,7 @@ def report(
 
     Several runs are set side by side.
     """
-    from fastconv.bench.report import run_names, write_report
+    from fastconv.bench.report.page import run_names, write_report
 
     runs = dict(zip(run_names(results), map(Results.load, results), strict=True))
     make_directory(out)
@@ -152,7 +153,7 @@ def report(
 def info() -> None:
     """Show the CPU, the GPUs and the installed peers."""
     from fastconv import cuda
-    from fastconv.bench import machine
+    from fastconv.bench.measure import machine
 
     facts = machine.describe() | {"CUDA": cuda.describe()} | machine.versions()
     width = max(map(len, facts))
@@ -172,9 +173,9 @@ def _with_progress(planned: list[tuple[Case, Any]]) -> Iterator[Any]:
         expand=True,
     ) as progress:
         task = progress.add_task("", total=len(planned))
-        for done, (case, contenders) in enumerate(planned):
+        for done, (case, backends) in enumerate(planned):
             progress.update(task, completed=done, description=case.name, refresh=True)
-            yield case, contenders
+            yield case, backends
         progress.update(task, completed=len(planned), description="")
 
 

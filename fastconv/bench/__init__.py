@@ -33,9 +33,9 @@ def run(
     a number for a square, or text such as "480x640". Files are written only if `out` is given.
     A mistake raises ValueError. Ctrl-C warns, and returns the rows measured so far.
     """
-    from .report import write_report
-    from .schedule import schedule
-    from .session import execute
+    from .measure.schedule import schedule
+    from .measure.session import execute
+    from .report.page import write_report
 
     values = {"size": size, "kernel": kernel, "dtype": dtype, "workers": workers}
     planned = schedule(suites, values, input, only, backend)

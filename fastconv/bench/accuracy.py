@@ -16,7 +16,7 @@ SAMPLED_PRODUCTS = 1 << 20
 FFT_SLACK = 32 * np.finfo(np.float64).eps
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Accuracy:
     """The worst output's error, against its own window sum and against the largest one."""
 
@@ -26,7 +26,7 @@ class Accuracy:
 
     @classmethod
     def faulty(cls, fault: str) -> "Accuracy":
-        return cls(math.inf, math.inf, fault)
+        return cls(own=math.inf, largest=math.inf, fault=fault)
 
     def complaint(self, ours: bool = True, tolerance: float = BOUND) -> str:
         """Why the result is wrong, or "" if it is right. Ours meet the stricter measure."""
@@ -39,7 +39,7 @@ class Accuracy:
 Check = Callable[[Any], Accuracy]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Expected:
     """A check of every output against `values`, which are NaN where it must not be finite."""
 
@@ -69,11 +69,11 @@ class Expected:
             worst = max(worst, float(error.max()))
             with np.errstate(over="ignore"):
                 own = max(own, float((error / (sums + max(self.slack, 1e-300))).max()))
-        return Accuracy(own / eps, worst / eps / max(float(self.sums.max()), 1e-300))
+        return Accuracy(own=own / eps, largest=worst / eps / max(float(self.sums.max()), 1e-300))
 
 
-@dataclass(frozen=True)
-class Correlation:
+@dataclass(frozen=True, kw_only=True)
+class CorrelationCheck:
     """Every output against an FFT, and a sample against long sums, which have no FFT noise."""
 
     whole: Expected
@@ -85,11 +85,11 @@ class Correlation:
         if whole.fault:
             return whole
         sample = self.sample(np.asarray(result)[self.where])
-        return Accuracy(max(whole.own, sample.own), max(whole.largest, sample.largest))
+        return Accuracy(own=max(whole.own, sample.own), largest=max(whole.largest, sample.largest))
 
 
-@dataclass(frozen=True)
-class Probed:
+@dataclass(frozen=True, kw_only=True)
+class MatrixCheck:
     """Judges a matrix by its product with positive random data, in which every entry counts."""
 
     probe: np.ndarray
@@ -108,7 +108,7 @@ def expect_correlation(
     kernel: np.ndarray,
     padding: Sequence[tuple[int, int]],
     pad_mode: Any = "constant",
-) -> Correlation:
+) -> CorrelationCheck:
     """The check for an N-D correlation of real `x`, extended as `np.pad` does, in `x`'s dtype."""
     padded = np.pad(x, padding, pad_mode).astype(np.float64)
     kernel = kernel.astype(np.float64)
@@ -132,10 +132,10 @@ def expect_correlation(
         values, exact = (np.clip(v, limits.min, limits.max) for v in (values, exact))
 
     slack = float(FFT_SLACK * magnitudes.max() * np.abs(kernel).sum())
-    return Correlation(
-        Expected(values, sums, x.dtype.name, slack),
-        Expected(exact, exact_sums, x.dtype.name),
-        where,
+    return CorrelationCheck(
+        whole=Expected(values=values, sums=sums, dtype=x.dtype.name, slack=slack),
+        sample=Expected(values=exact, sums=exact_sums, dtype=x.dtype.name),
+        where=where,
     )
 
 

@@ -12,7 +12,7 @@ class BenchError(ValueError):
     """A mistake in what the user asked for. Its message is one line that names the cause."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Key:
     """One key of a suite file. `parse` raises ValueError for a value that is not `expected`."""
 
@@ -21,7 +21,7 @@ class Key:
     default: Any = None  # None makes the key required
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Case:
     operation: str
     params: dict[str, Any]  # every key of the operation; shapes are tuples
@@ -29,7 +29,7 @@ class Case:
     suite: str = ""
     workers: int | None = None  # None is every CPU
     image: Path | None = None  # None is the built-in photograph
-    backends: tuple[str, ...] = ()  # the suite's choice of contenders; empty is all of them
+    backends: tuple[str, ...] = ()  # the suite's choice of backends; empty is all of them
 
     def __getitem__(self, key: str) -> Any:
         return self.params[key]
@@ -62,7 +62,11 @@ def shape(ndim: int, default: int | None = None) -> Key:
         return lengths * (ndim // len(lengths))
 
     example = f', or {ndim} of them as "{spell((7, 5, 3)[:ndim])}"' if ndim > 1 else ""
-    return Key(f"a positive whole number{example}", parse, default and (default,) * ndim)
+    return Key(
+        expected=f"a positive whole number{example}",
+        parse=parse,
+        default=default and (default,) * ndim,
+    )
 
 
 def integer(default: int | None = None, minimum: int = 1) -> Key:
@@ -71,12 +75,16 @@ def integer(default: int | None = None, minimum: int = 1) -> Key:
             raise ValueError(value)
         return number
 
-    return Key(f"a whole number from {minimum} up", parse, default)
+    return Key(expected=f"a whole number from {minimum} up", parse=parse, default=default)
 
 
 def choice(*options: str) -> Key:
     """A key for one of `options`. The first is the default."""
-    return Key(f"one of {', '.join(options)}", lambda v: options[options.index(v)], options[0])
+    return Key(
+        expected=f"one of {', '.join(options)}",
+        parse=lambda v: options[options.index(v)],
+        default=options[0],
+    )
 
 
 def dtypes(*names: str) -> Key:
@@ -86,4 +94,4 @@ def dtypes(*names: str) -> Key:
 
 
 def text(default: str | None = None) -> Key:
-    return Key("some text", str, default)
+    return Key(expected="some text", parse=str, default=default)

@@ -1,4 +1,4 @@
-"""A worker in a process of its own, which may crash or hang at any time."""
+"""Calls the methods of a worker in another process, which may crash or hang at any time."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ class Failure(Exception):
 
 
 class Process:
-    """The near side. `boot` is code that calls `serve`. It runs when needed, and after a crash.
+    """`boot` is the child's code, which calls `serve`. It runs when needed, and after a crash.
 
     Between requests it is stopped, since idle thread pools spin and would slow the next backend.
     """
@@ -82,7 +82,7 @@ class Process:
             self.close()
             raise Failure(Status.TOO_SLOW, f"no result within {timeout:g} s") from None
         if reply is None:
-            failure = self._autopsy(child)
+            failure = self._cause_of_exit(child)
             self.close()
             raise failure
         self._hold(True)
@@ -91,16 +91,16 @@ class Process:
             raise Failure(status, value)
         return value
 
-    def _autopsy(self, child: subprocess.Popen[bytes]) -> Failure:
+    def _cause_of_exit(self, child: subprocess.Popen[bytes]) -> Failure:
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(5)
         code = child.returncode or 0
         if code == -9:
             return Failure(Status.OUT_OF_MEMORY, "it was killed, as happens when memory runs out")
         self.log.seek(max(0, self.log.seek(0, os.SEEK_END) - 1000))
-        last_words = self.log.read().decode(errors="replace").strip().splitlines()[-1:]
+        last_line = self.log.read().decode(errors="replace").strip().splitlines()[-1:]
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        return Failure(Status.CRASHED, ": ".join([f"its process ended ({cause})", *last_words]))
+        return Failure(Status.CRASHED, ": ".join([f"its process ended ({cause})", *last_line]))
 
     def _hold(self, still: bool) -> None:
         if sys.platform != "win32" and self.child:
@@ -145,7 +145,7 @@ def _diagnose(error: BaseException) -> tuple[Status, str]:
 
 
 def serve(worker: object) -> None:
-    """The far side: answer requests from standard input until it closes."""
+    """In the child: answer requests from standard input until it closes."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a backend prints or reads must not touch the conversation
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

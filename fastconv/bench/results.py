@@ -22,7 +22,7 @@ class Status(StrEnum):
     TOO_SLOW = "too slow"
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Row:
     """One backend on one case. Only a row whose status is "ok" has a time."""
 
@@ -74,7 +74,7 @@ class Row:
         return max(self.flops / self.peak_flops, self.traffic / self.bandwidth) / self.seconds
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Results:
     created: str
     input: str

@@ -10,10 +10,18 @@ def make_results():
     def row(size, backend, outcome, kernel):
         params = {"size": f"{size}x{size}", "kernel": f"{kernel}x{kernel}", "dtype": "float32"}
         label = " ".join(f"{key}={value}" for key, value in params.items())
-        work = 2.0 * (size * kernel) ** 2, 4 * size**2, 4 * size**2
-        ours = backend.startswith("fastconv")
         row = Row(
-            "default", "correlate2d", "2-D correlation", label, params, 2, *work, backend, ours
+            suite="default",
+            operation="correlate2d",
+            title="2-D correlation",
+            case=label,
+            params=params,
+            workers=2,
+            flops=2.0 * (size * kernel) ** 2,
+            bytes_read=4 * size**2,
+            bytes_written=4 * size**2,
+            backend=backend,
+            ours=backend.startswith("fastconv"),
         )
         if isinstance(outcome, str):
             row.status, row.detail = outcome, f"because of {backend}"
@@ -29,6 +37,13 @@ def make_results():
             for size, backends in outcomes.items()
             for backend, outcome in backends.items()
         ]
-        return Results("2027-01-01", "built-in", {"CPU": "Abacus"}, {"numpy": "2"}, True, rows)
+        return Results(
+            created="2027-01-01",
+            input="built-in",
+            machine={"CPU": "Abacus"},
+            versions={"numpy": "2"},
+            complete=True,
+            rows=rows,
+        )
 
     return make

@@ -53,7 +53,9 @@ def compare(
         findings = trial.run(threshold_percent / 100)
     for finding in findings:
         finding.accepted = finding.verdict == Verdict.SLOWER and matches(finding.name, accept)
-    return Outcome(sides[0], sides[1], threshold_percent, findings)
+    return Outcome(
+        base=sides[0], head=sides[1], threshold_percent=threshold_percent, findings=findings
+    )
 
 
 def _select(cases: list[Tracked], only: Sequence[str]) -> list[Tracked]:

@@ -35,7 +35,7 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Estimate:
     """HEAD's time over BASE's, with its confidence interval."""
 
@@ -56,7 +56,7 @@ def estimate(log_ratios: Sequence[float], confidence: float) -> Estimate:
     error = math.sqrt(pairs * winsorized.var() / (len(kept) * (len(kept) - 1)))
     margin = error * stdtrit(len(kept) - 1, (1 + confidence) / 2)
     ratio, low, high = (math.exp(kept.mean() + shift) for shift in (0, -margin, margin))
-    return Estimate(ratio, low, high, confidence, pairs)
+    return Estimate(ratio=ratio, low=low, high=high, confidence=confidence, pairs=pairs)
 
 
 def decide(

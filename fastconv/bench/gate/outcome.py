@@ -40,7 +40,7 @@ class Finding:
         return head > max(MEMORY_FACTOR * base, base + MEMORY_BYTES)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Outcome:
     base: Revision
     head: Revision

@@ -20,13 +20,13 @@ import runpy, sys
 sys.stdout = sys.stderr
 sys.path.insert(0, {site!r})
 runpy.run_path({mount!r})["mount"]()
-from fastconv.bench.gate.worker import Worker
+from fastconv.bench.gate.worker import RevisionWorker
 from fastconv.bench.process import serve
-serve(Worker())
+serve(RevisionWorker())
 """
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Timing:
     """One observation of one case."""
 
@@ -67,7 +67,9 @@ class Pair:
             if any(isinstance(answer, Failure) for answer in answers.values()):
                 return rounds[-1]
         base = median(base for base, _ in rounds)
-        return Timing(base, median(math.log(head / base) for base, head in rounds))
+        return Timing(
+            base_seconds=base, log_ratio=median(math.log(head / base) for base, head in rounds)
+        )
 
 
 def _process(build: Build) -> Process:

@@ -13,7 +13,7 @@ import scipy.sparse
 from ..case import Case, is_named
 from ..operation import Call, Inputs, Operation
 from ..operations import operations
-from ..suite import load_suite
+from ..suites import load_suite
 
 PAGE = 4096
 ALIGNMENT = 16  # what malloc promises, and so what users' arrays have

@@ -1,4 +1,4 @@
-"""The far side of one revision's process: it checks and times one tracked case at a time."""
+"""Runs in one revision's own process, where it checks and times one tracked case at a time."""
 
 import operator
 import os
@@ -25,7 +25,7 @@ STACK_BYTES = 8 << 20
 STACK_STEP = 16 << 10  # whole pages on every system
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Checked:
     """A case that gave the right result."""
 
@@ -33,7 +33,7 @@ class Checked:
     peak_bytes: int | None
 
 
-class Worker:
+class RevisionWorker:
     """`Pair` calls these methods by name."""
 
     tracked: Tracked
@@ -52,7 +52,9 @@ class Worker:
         if complaint := accuracy.complaint():
             raise Failure(Status.WRONG, complaint)
         seconds = min(call.clock(call.run, 1) for _ in range(3))
-        return Checked(seconds, None if None in peaks else min(peak or 0 for peak in peaks))
+        return Checked(
+            seconds=seconds, peak_bytes=None if None in peaks else min(peak or 0 for peak in peaks)
+        )
 
     def block(self, calls: int, seed: int) -> float:
         """Seconds a call. The seed decides the core and the memory, alike for both revisions."""

@@ -8,12 +8,12 @@ import fastconv
 
 from .. import images
 from ..case import Case, choice
-from ..filter import Filter
-from ..grid import IMAGE_KEYS, MODES, Padding
 from ..operation import Backend, Call, Inputs
+from ._correlation import CorrelateOperation
+from ._grid import IMAGE_KEYS, MODES, Padding
 
 
-class Correlate2d(Filter):
+class Correlate2d(CorrelateOperation):
     name = "correlate2d"
     title = "2-D correlation"
     keys = IMAGE_KEYS | MODES | {"data": choice(*images.SCENES)}
@@ -33,13 +33,13 @@ class Correlate2d(Filter):
 
     def peers(self) -> list[Backend]:
         return [
-            Backend("textbook", self.textbook, "Four Numba loops, with prange over the rows."),
-            Backend("scipy.correlate2d", self.scipy, "One thread."),
+            Backend("textbook", self.textbook, note="Four Numba loops, with prange over the rows."),
+            Backend("scipy.correlate2d", self.scipy, note="One thread."),
             *super().peers(),
         ]
 
     def textbook(self, case: Case, inputs: Inputs) -> Call:
-        from ..textbook import correlate2d
+        from ._textbook import correlate2d
 
         x, kernel, padding = inputs["x"], inputs["kernel"], self.padding(case)
         return Call(lambda: correlate2d(np.pad(x, padding) if np.any(padding) else x, kernel))

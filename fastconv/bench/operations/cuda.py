@@ -13,18 +13,16 @@ import numpy as np
 
 import fastconv
 
-from .. import images, peers
+from .. import images
 from ..accuracy import Check, expect_correlation
 from ..case import Case
-from ..grid import IMAGE_KEYS, MODES, GridOperation
 from ..operation import Backend, Call, Inputs, Unsupported, Work
-from ..periodic import PERIOD, FoldedCheck, Periodic
-from . import matrices
+from . import _peers, matrices
+from ._grid import IMAGE_KEYS, MODES, GridOperation
+from ._periodic import PERIOD, FoldedCheck, Periodic
 
-LONGEST_COPY = 4 << 30  # bytes
 
-
-def _cupy() -> Any:
+def load_cupy() -> Any:
     from fastconv import cuda
 
     if cuda.SIMULATED:
@@ -50,12 +48,6 @@ def event_clock(run: Callable[[], Any], count: int) -> float:
     return cuda.get_elapsed_time(start, stop) / 1000
 
 
-def _best_seconds(run: Callable[[], Any]) -> float:
-    run()
-    count = math.ceil(0.005 / event_clock(run, 1))
-    return min(event_clock(run, count) for _ in range(9)) / count
-
-
 class _OnGpu(GridOperation):
     device = "cuda"
 
@@ -64,7 +56,7 @@ class _OnGpu(GridOperation):
 
     def picture(self, case: Case) -> Periodic:
         tile = images.picture(case.image, PERIOD, case["dtype"])
-        return Periodic(tile, case["size"], case["kernel"])
+        return Periodic(tile=tile, shape=case["size"], margins=case["kernel"])
 
     def timed(self, case: Case, run: Callable[[], Any], shaped: Callable, **more: Any) -> Call:
         """`shaped` turns a result into a CuPy array that has the outputs along two first axes."""
@@ -72,11 +64,11 @@ class _OnGpu(GridOperation):
         def collect(result: Any) -> tuple:
             return tuple(extreme.get() for extreme in self.picture(case).fold(shaped(result)))
 
-        return Call(run, collect, event_clock, **more)
+        return Call(run, collect=collect, clock=event_clock, **more)
 
     def tensors(self, case: Case, *arrays: Any) -> list[Any]:
         """PyTorch, then each array as a batch of one channel."""
-        cupy, torch = _cupy(), peers.torch(case.workers)
+        cupy, torch = load_cupy(), _peers.torch(case.workers)
         if not torch.cuda.is_available():
             raise ImportError("this PyTorch was built without CUDA")
         if any(before != after for before, after in self.padding(case)):
@@ -85,29 +77,8 @@ class _OnGpu(GridOperation):
         held = (a.expand(cupy) if isinstance(a, Periodic) else cupy.asarray(a) for a in arrays)
         return [torch, *(torch.from_dlpack(array)[None, None] for array in held)]
 
-    def peak_flops(self, dtype: str, workers: int) -> float:
-        from fastconv.cuda.limits import fma_work
 
-        run, operations = fma_work(dtype)
-        return operations / _best_seconds(run)
-
-    def peak_bandwidth(self, work: Work, workers: int) -> float:
-        """The driver's own memset or copy."""
-        cupy, fills = _cupy(), work.written > 4 * work.read
-        size = min(work.written if fills else (work.read + work.written) // 2, LONGEST_COPY)
-        target = cupy.cuda.alloc(size)
-        if fills:
-            return size / _best_seconds(partial(target.memset_async, 0x5A, size))
-        source = cupy.random.random(-(-size // 8)).data
-        return 2 * size / _best_seconds(partial(target.copy_from_device_async, source, size))
-
-    def hardware(self) -> dict[str, str]:
-        from fastconv import cuda
-
-        return {"GPU": cuda.describe()}
-
-
-class Correlate(_OnGpu):
+class CudaCorrelate(_OnGpu):
     name = "cuda_correlate"
     title = "2-D correlation on the GPU"
     keys = IMAGE_KEYS | MODES
@@ -119,10 +90,10 @@ class Correlate(_OnGpu):
 
     def check(self, case: Case, inputs: Inputs) -> Check:
         short = expect_correlation(inputs["x"].shortened(), inputs["kernel"], self.padding(case))
-        return FoldedCheck(inputs["x"], self.output_shape(case), short)
+        return FoldedCheck(source=inputs["x"], shape=self.output_shape(case), short=short)
 
     def _arrays(self, inputs: Inputs) -> tuple[Any, Any, Any]:
-        cupy = _cupy()
+        cupy = load_cupy()
         return cupy, inputs["x"].expand(cupy), cupy.asarray(inputs["kernel"])
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
@@ -136,11 +107,13 @@ class Correlate(_OnGpu):
 
     def peers(self) -> list[Backend]:
         return [
-            Backend("fastconv.plan", self.plan, "Plan(kernel, ...)(x)", method="auto"),
-            Backend("cupy.signal", self.signal, "cupyx.scipy.signal.correlate, method='direct'."),
-            Backend("cupy.ndimage", self.ndimage, "cupyx.scipy.ndimage.correlate."),
-            Backend("cupy.fft", self.fft, "fftconvolve, with the kernel flipped beforehand."),
-            Backend("torch", self.torch, "conv2d on cuDNN, autotuned, with TF32 off."),
+            Backend("fastconv.plan", self.plan, note="Plan(kernel, ...)(x)", method="auto"),
+            Backend(
+                "cupy.signal", self.signal, note="cupyx.scipy.signal.correlate, method='direct'."
+            ),
+            Backend("cupy.ndimage", self.ndimage, note="cupyx.scipy.ndimage.correlate."),
+            Backend("cupy.fft", self.fft, note="fftconvolve, with the kernel flipped beforehand."),
+            Backend("torch", self.torch, note="conv2d on cuDNN, autotuned, with TF32 off."),
         ]
 
     def plan(self, case: Case, inputs: Inputs) -> Call:
@@ -175,39 +148,43 @@ class Correlate(_OnGpu):
         torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
         padding = [before for before, _ in self.padding(case)]
         run = partial(torch.nn.functional.conv2d, x, kernel, padding=padding)
-        return self.timed(case, run, lambda y: _cupy().from_dlpack(y[0, 0]))
+        return self.timed(case, run, lambda y: load_cupy().from_dlpack(y[0, 0]))
 
 
-class Im2col(_OnGpu):
+class CudaIm2col(_OnGpu):
     name = "cuda_im2col"
     title = "The im2col builder on the GPU"
     keys = matrices.KEYS
 
     def work(self, case: Case) -> Work:
-        return matrices.Im2col().work(case)
+        return matrices.Im2colBuilder().work(case)
 
     def inputs(self, case: Case) -> Inputs:
         return {"x": self.picture(case), "kernel_shape": case["kernel"], "mode": case["mode"]}
 
     def check(self, case: Case, inputs: Inputs) -> Check:
-        short = matrices.Im2col().check(case, {"x": inputs["x"].shortened()})
+        short = matrices.Im2colBuilder().check(case, {"x": inputs["x"].shortened()})
         return FoldedCheck(
-            inputs["x"], (*self.output_shape(case), math.prod(case["kernel"])), short
+            source=inputs["x"],
+            shape=(*self.output_shape(case), math.prod(case["kernel"])),
+            short=short,
         )
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
-        x = inputs["x"].expand(_cupy())
+        x = inputs["x"].expand(load_cupy())
         run = partial(fastconv.im2col, x, case["kernel"], mode=case["mode"])
         return self.timed(case, run, lambda matrix: matrix.reshape(*self.output_shape(case), -1))
 
     def peers(self) -> list[Backend]:
         return [
-            Backend("cupy", self.cupy, "A copy of sliding_window_view."),
-            Backend("torch", self.torch, "unfold, which builds the transpose and may leave it so."),
+            Backend("cupy", self.cupy, note="A copy of sliding_window_view."),
+            Backend(
+                "torch", self.torch, note="unfold, which builds the transpose and may leave it so."
+            ),
         ]
 
     def cupy(self, case: Case, inputs: Inputs) -> Call:
-        cupy, padding = _cupy(), self.padding(case)
+        cupy, padding = load_cupy(), self.padding(case)
         x, windows = inputs["x"].expand(cupy), cupy.lib.stride_tricks.sliding_window_view
 
         def run() -> Any:
@@ -220,25 +197,25 @@ class Im2col(_OnGpu):
         padding = [before for before, _ in self.padding(case)]
         run = partial(torch.nn.functional.unfold, x, case["kernel"], padding=padding)
         shape = self.output_shape(case)
-        return self.timed(case, run, lambda m: _cupy().from_dlpack(m[0]).T.reshape(*shape, -1))
+        return self.timed(case, run, lambda m: load_cupy().from_dlpack(m[0]).T.reshape(*shape, -1))
 
 
-class Toeplitz(_OnGpu):
+class CudaToeplitz(_OnGpu):
     name = "cuda_toeplitz"
     title = "The Toeplitz builder on the GPU"
     keys = matrices.KEYS
 
     def work(self, case: Case) -> Work:
-        return matrices.Toeplitz().work(case)
+        return matrices.ToeplitzBuilder().work(case)
 
     def inputs(self, case: Case) -> Inputs:
-        return matrices.Toeplitz().inputs(case)
+        return matrices.ToeplitzBuilder().inputs(case)
 
     def check(self, case: Case, inputs: Inputs) -> Check:
         """By the matrix's product with the picture."""
         probe = self.picture(case)
         short = expect_correlation(probe.shortened(), inputs["kernel"], self.padding(case))
-        return FoldedCheck(probe, self.output_shape(case), short)
+        return FoldedCheck(source=probe, shape=self.output_shape(case), short=short)
 
     def _built(self, case: Case, build: Callable[[], tuple]) -> Call:
         shape = self.output_shape(case)
@@ -246,24 +223,24 @@ class Toeplitz(_OnGpu):
         def product(arrays: tuple) -> Any:
             from cupyx.scipy.sparse import csr_matrix
 
-            probe = self.picture(case).expand(_cupy()).ravel()
+            probe = self.picture(case).expand(load_cupy()).ravel()
             return (csr_matrix(arrays[:3], (math.prod(shape), probe.size)) @ probe).reshape(shape)
 
         return self.timed(case, build, product)
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
-        kernel = _cupy().asarray(inputs["kernel"])
+        kernel = load_cupy().asarray(inputs["kernel"])
         return self._built(
             case, partial(fastconv.toeplitz, kernel, case["size"], mode=case["mode"])
         )
 
     def peers(self) -> list[Backend]:
-        return [Backend("cupy", self.cupy, "CSR's three arrays by broadcasting.")]
+        return [Backend("cupy", self.cupy, note="CSR's three arrays by broadcasting.")]
 
     def cupy(self, case: Case, inputs: Inputs) -> Call:
         if case["mode"] != "valid":
             raise Unsupported("broadcasting gives rows of one length")
-        cupy, (rows, columns), width = _cupy(), self.output_shape(case), case["size"][1]
+        cupy, (rows, columns), width = load_cupy(), self.output_shape(case), case["size"][1]
         kernel = cupy.asarray(inputs["kernel"]).ravel()
         a, b = np.indices(case["kernel"]).reshape(2, -1)
         first_row = cupy.asarray((np.arange(columns)[:, None] + a * width + b).ravel(), np.int32)
@@ -276,4 +253,4 @@ class Toeplitz(_OnGpu):
         return self._built(case, run)
 
 
-OPERATIONS = [Correlate(), Im2col(), Toeplitz()]
+OPERATIONS = [CudaCorrelate(), CudaIm2col(), CudaToeplitz()]

@@ -6,23 +6,23 @@ from math import comb
 
 import numpy as np
 
-from .. import peers
 from ..case import Case, choice, dtypes, integer, shape
-from ..filter import Filter
-from ..grid import FLOATS, IMAGE_KEYS, MODES
 from ..operation import Backend, Call, Inputs, Unsupported, Work
+from . import _peers
+from ._correlation import CorrelateOperation
+from ._grid import FLOATS, IMAGE_KEYS, MODES
 
 PIXELS = {"dtype": dtypes("float32", "float64", "uint8"), "channels": integer(default=1)}
 TWO_GREY_LEVELS = 1.5 / 255 / float(np.finfo(np.float32).eps)  # the check allows the other half
 
 
-class Signal(Filter):
+class CorrelateSignal(CorrelateOperation):
     name = "correlate_signal"
     title = "1-D correlation"
     keys = {"size": shape(1), "kernel": shape(1), "dtype": FLOATS} | MODES
 
     def peers(self) -> list[Backend]:
-        return [Backend("numpy", self.numpy, "numpy.correlate; one thread."), *super().peers()]
+        return [Backend("numpy", self.numpy, note="numpy.correlate; one thread."), *super().peers()]
 
     def numpy(self, case: Case, inputs: Inputs) -> Call:
         if case["kernel"] > case["size"]:
@@ -30,13 +30,13 @@ class Signal(Filter):
         return Call(partial(np.correlate, *inputs.values()))
 
 
-class Volume(Filter):
+class CorrelateVolume(CorrelateOperation):
     name = "correlate_volume"
     title = "3-D correlation"
     keys = {"size": shape(3), "kernel": shape(3), "dtype": FLOATS} | MODES
 
 
-class Image(Filter):
+class CorrelateImage(CorrelateOperation):
     name = "correlate_image"
     title = "Colour and 8-bit images"
     keys = IMAGE_KEYS | PIXELS | MODES
@@ -59,7 +59,7 @@ def _fixed_point(case: Case, run: Callable[[], np.ndarray]) -> Call:
     return Call(run, tolerance=TWO_GREY_LEVELS if case["dtype"] == "uint8" else None)
 
 
-class Separable(Filter):
+class SeparableFilter(CorrelateOperation):
     """Peers are given the two factors, or the filter's name; fastconv has to find them itself."""
 
     name = "separable"
@@ -76,7 +76,11 @@ class Separable(Filter):
 
     def work(self, case: Case) -> Work:
         dense, (height, width) = super().work(case), case["kernel"]
-        return Work(dense.flops / (height * width) * (height + width), dense.read, dense.written)
+        return Work(
+            flops=dense.flops / (height * width) * (height + width),
+            read=dense.read,
+            written=dense.written,
+        )
 
     def factors(self, case: Case) -> list[np.ndarray]:
         """The column and the row."""
@@ -96,19 +100,21 @@ class Separable(Filter):
             "levels off; blur keeps a running sum, which is less work and spreads a NaN."
         )
         return [
-            Backend("opencv", self.opencv, named),
+            Backend("opencv", self.opencv, note=named),
             Backend(
                 "opencv.separable",
                 self.opencv_separable,
-                "sepFilter2D. For uint8 it may use fixed point too.",
+                note="sepFilter2D. For uint8 it may use fixed point too.",
             ),
             Backend(
-                "scipy.ndimage", self.ndimage, "uniform_filter, or two correlate1d; one thread."
+                "scipy.ndimage",
+                self.ndimage,
+                note="uniform_filter, or two correlate1d; one thread.",
             ),
         ]
 
     def opencv(self, case: Case, inputs: Inputs) -> Call:
-        cv2, x, size = peers.opencv(case.workers), inputs["x"], case["kernel"][::-1]
+        cv2, x, size = _peers.opencv(case.workers), inputs["x"], case["kernel"][::-1]
         across, down = map(_sigma, size)
         run = {
             "gaussian": partial(cv2.GaussianBlur, x, size, across, sigmaY=down),
@@ -118,7 +124,7 @@ class Separable(Filter):
         return _fixed_point(case, partial(run, borderType=cv2.BORDER_CONSTANT))
 
     def opencv_separable(self, case: Case, inputs: Inputs) -> Call:
-        cv2 = peers.opencv(case.workers)
+        cv2 = _peers.opencv(case.workers)
         column, row = (factor.astype(inputs["kernel"].dtype) for factor in self.factors(case))
         run = partial(cv2.sepFilter2D, inputs["x"], -1, row, column, borderType=cv2.BORDER_CONSTANT)
         return _fixed_point(case, run)
@@ -139,4 +145,4 @@ class Separable(Filter):
         return Call(run)
 
 
-OPERATIONS = [Separable(), Image(), Volume(), Signal()]
+OPERATIONS = [SeparableFilter(), CorrelateImage(), CorrelateVolume(), CorrelateSignal()]

@@ -12,11 +12,11 @@ import scipy.sparse
 
 import fastconv
 
-from .. import peers
-from ..accuracy import Accuracy, Check, Expected, Probed
+from ..accuracy import Accuracy, Check, Expected, MatrixCheck
 from ..case import Case, choice, integer
-from ..grid import FLOATS
 from ..operation import Backend, Call, Inputs, Operation, Work
+from . import _peers
+from ._grid import FLOATS
 
 DEGREE = 8
 POWER_LAW_EXPONENT = 2.5
@@ -65,11 +65,15 @@ def _normal(case: Case, **shapes: tuple[int, ...]) -> Inputs:
 def _work(case: Case, flops: float, read: int, written: int) -> Work:
     """Given for each node: flops, and floats beside the matrix."""
     nodes, size = case["nodes"], np.dtype(case["dtype"]).itemsize
-    return Work(nodes * flops, nodes * (DEGREE * (4 + size) + read * size), nodes * written * size)
+    return Work(
+        flops=nodes * flops,
+        read=nodes * (DEGREE * (4 + size) + read * size),
+        written=nodes * written * size,
+    )
 
 
 def _tensors(case: Case, inputs: Inputs) -> list[Any]:
-    torch = peers.torch(case.workers)
+    torch = _peers.torch(case.workers)
     warnings.filterwarnings("ignore", "Sparse")
     A, *dense = inputs.values()
     matrix = torch.sparse_csr_tensor(A.indptr, A.indices, A.data, A.shape)
@@ -80,8 +84,8 @@ def _edge_index(torch: Any, A: scipy.sparse.csr_array) -> Any:
     return torch.from_numpy(np.array(A.tocoo().coords[::-1], np.int64))
 
 
-@dataclass(frozen=True)
-class Sampled:
+@dataclass(frozen=True, kw_only=True)
+class RowsCheck:
     """Checks some rows in full and every row's sum, since all the outputs may take gigabytes."""
 
     shape: tuple[int, int]
@@ -96,7 +100,7 @@ class Sampled:
         return max(parts, key=lambda accuracy: accuracy.own)
 
 
-class Conv(Operation):
+class GraphConv(Operation):
     name = "graph_conv"
     title = "Graph convolution, A X W"
     # `outputs` of 0 is as many as there are features.
@@ -119,11 +123,16 @@ class Conv(Operation):
         rows[0] = np.diff(A.indptr).argmax()
         sources = np.unique(A[rows].indices)
         some, near = A[rows][:, sources], X[sources].astype(np.float64)
-        sample = Expected(some @ near @ W, some @ abs(near) @ abs(W), dtype)
+        sample = Expected(values=some @ near @ W, sums=some @ abs(near) @ abs(W), dtype=dtype)
         values, sums = (
             A @ np.einsum("nc,c->n", x, w.sum(axis=1)) for x, w in ((X, W), (abs(X), abs(W)))
         )
-        return Sampled((len(X), W.shape[1]), rows, sample, Expected(values, sums, dtype))
+        return RowsCheck(
+            shape=(len(X), W.shape[1]),
+            rows=rows,
+            sample=sample,
+            totals=Expected(values=values, sums=sums, dtype=dtype),
+        )
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
         return Call(partial(fastconv.graph.conv, *inputs.values(), workers=case.workers))
@@ -131,10 +140,14 @@ class Conv(Operation):
     def peers(self) -> list[Backend]:
         order = "The narrower side goes through A."
         return [
-            Backend("scipy", self.scipy, f"One thread for A, and every thread for W. {order}"),
-            Backend("torch", self.torch, f"CSR with 32-bit indices. {order}"),
-            Backend("torch.reduce", self.reduce, f'sparse.mm(reduce="sum"), another loop. {order}'),
-            Backend("pyg", self.pyg, "GCNConv on a CSR tensor, without normalisation or bias."),
+            Backend("scipy", self.scipy, note=f"One thread for A, and every thread for W. {order}"),
+            Backend("torch", self.torch, note=f"CSR with 32-bit indices. {order}"),
+            Backend(
+                "torch.reduce", self.reduce, note=f'sparse.mm(reduce="sum"), another loop. {order}'
+            ),
+            Backend(
+                "pyg", self.pyg, note="GCNConv on a CSR tensor, without normalisation or bias."
+            ),
         ]
 
     def _ordered(self, gather: Any, A: Any, X: Any, W: Any) -> Call:
@@ -176,7 +189,7 @@ def _scipy_normalize_in_place(A: Any) -> Any:
     return looped
 
 
-class Normalize(Operation):
+class GraphNormalize(Operation):
     name = "graph_normalize"
     title = "Graph normalisation"
     keys = GRAPH_KEYS | DTYPE
@@ -193,20 +206,28 @@ class Normalize(Operation):
         A = inputs["A"].astype(np.float64)
         scales = (A.sum(axis=1) + 1) ** -0.5
         product = scales * (A @ (scales * probe) + scales * probe)
-        return Probed(probe, Expected(product, product, case["dtype"]), probe.shape)
+        return MatrixCheck(
+            probe=probe,
+            product=Expected(values=product, sums=product, dtype=case["dtype"]),
+            output_shape=probe.shape,
+        )
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
         run = partial(fastconv.graph.normalize, inputs["A"], workers=case.workers)
-        return Call(run, scipy.sparse.csr_array)
+        return Call(run, collect=scipy.sparse.csr_array)
 
     def peers(self) -> list[Backend]:
         def way(run: Any, case: Case, inputs: Inputs) -> Call:
-            return Call(partial(run, inputs["A"]), scipy.sparse.csr_array)
+            return Call(partial(run, inputs["A"]), collect=scipy.sparse.csr_array)
 
         return [
-            Backend("scipy", partial(way, _scipy_normalize), "D @ (A + I) @ D, on one thread."),
-            Backend("scipy.inplace", partial(way, _scipy_normalize_in_place), "Scales its data."),
-            Backend("pyg", self.pyg, "gcn_norm on an edge list, which it does not sort."),
+            Backend(
+                "scipy", partial(way, _scipy_normalize), note="D @ (A + I) @ D, on one thread."
+            ),
+            Backend(
+                "scipy.inplace", partial(way, _scipy_normalize_in_place), note="Scales its data."
+            ),
+            Backend("pyg", self.pyg, note="gcn_norm on an edge list, which it does not sort."),
         ]
 
     def pyg(self, case: Case, inputs: Inputs) -> Call:
@@ -216,12 +237,12 @@ class Normalize(Operation):
             (sources, targets), weights = (part.numpy() for part in result)
             return scipy.sparse.coo_array((weights, (targets, sources)))
 
-        torch, A = peers.torch(case.workers), inputs["A"]
+        torch, A = _peers.torch(case.workers), inputs["A"]
         edges, weights = _edge_index(torch, A), torch.from_numpy(A.data)
-        return Call(partial(gcn_norm, edges, weights, case["nodes"]), collect)
+        return Call(partial(gcn_norm, edges, weights, case["nodes"]), collect=collect)
 
 
-class Attention(Operation):
+class GraphAttention(Operation):
     name = "graph_attention"
     title = "Graph attention"
     keys = GRAPH_KEYS | {"features": integer(), "heads": integer(8)} | DTYPE
@@ -253,13 +274,15 @@ class Attention(Operation):
             totals = edges.sum(axis=1)[:, None]
             values.append(edges @ mixed / totals)
             sums.append(edges @ (abs(X) @ abs(weights)) / totals)
-        return Expected(np.hstack(values), np.hstack(sums), case["dtype"])
+        return Expected(values=np.hstack(values), sums=np.hstack(sums), dtype=case["dtype"])
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
         return Call(partial(fastconv.graph.gat, *inputs.values(), workers=case.workers))
 
     def peers(self) -> list[Backend]:
-        return [Backend("pyg", self.pyg, "GATConv on an edge list, without bias or gradients.")]
+        return [
+            Backend("pyg", self.pyg, note="GATConv on an edge list, without bias or gradients.")
+        ]
 
     def pyg(self, case: Case, inputs: Inputs) -> Call:
         from torch_geometric.nn import GATConv
@@ -272,4 +295,4 @@ class Attention(Operation):
         return Call(partial(layer, X, _edge_index(torch, inputs["A"])))
 
 
-OPERATIONS = [Conv(), Normalize(), Attention()]
+OPERATIONS = [GraphConv(), GraphNormalize(), GraphAttention()]

@@ -10,11 +10,11 @@ import numpy as np
 
 import fastconv
 
-from .. import peers
 from ..accuracy import Accuracy, Check, Expected
 from ..case import Case, Key, choice, integer, text
-from ..grid import FLOATS
 from ..operation import Backend, Call, Inputs, Operation, Unsupported, Work
+from . import _peers
+from ._grid import FLOATS
 
 _SPELLING = re.compile(
     r"(?P<size>\d+(x\d+){0,2}):(?P<inputs>\d+)-(?P<outputs>\d+):k(?P<kernel>\d+)"
@@ -22,7 +22,7 @@ _SPELLING = re.compile(
 )
 
 
-class Shape(NamedTuple):
+class LayerShape(NamedTuple):
     """A layer as "56x56:64-128:k3s2" spells it. Odd kernels are padded by half, even ones not."""
 
     size: tuple[int, ...]
@@ -35,7 +35,7 @@ class Shape(NamedTuple):
     transposed: bool
 
     @classmethod
-    def parse(cls, spelling: str) -> "Shape":
+    def parse(cls, spelling: str) -> "LayerShape":
         if not (match := _SPELLING.fullmatch(spelling)):
             raise ValueError(spelling)
         size = tuple(map(int, match["size"].split("x")))
@@ -66,7 +66,7 @@ class Shape(NamedTuple):
 
 
 def _spelling(value: Any) -> str:
-    Shape.parse(str(value))
+    LayerShape.parse(str(value))
     return str(value)
 
 
@@ -75,7 +75,7 @@ def _scales(batch: int) -> np.ndarray:
     return (-1.0) ** np.arange(batch) * 2.0 ** (np.arange(batch) // 2 % 8)
 
 
-def _in_float64(shape: Shape, image: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _in_float64(shape: LayerShape, image: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """One matrix product for each tap, gathered from the image or scattered to the result."""
     ndim, groups, pad = len(shape.size), shape.groups, shape.padding
     image, weight = image.astype(np.float64), weight.astype(np.float64)
@@ -96,7 +96,7 @@ def _in_float64(shape: Shape, image: np.ndarray, weight: np.ndarray) -> np.ndarr
     return padded[:, *(slice(pad, pad + n) for n in y.shape[1:])] if shape.transposed else y
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _LayerCheck:
     products: np.ndarray  # of the first image, without the bias
     magnitudes: np.ndarray
@@ -117,17 +117,22 @@ class _LayerCheck:
         (products, magnitudes, bias), found = arrays, []
         for image, scale in zip(result, _scales(self.batch), strict=True):
             values, sums = products * scale + bias, magnitudes * abs(scale) + abs(bias)
-            found.append(Expected(values, sums, self.bias.dtype.name)(image))
+            found.append(Expected(values=values, sums=sums, dtype=self.bias.dtype.name)(image))
         worst = max(found, key=lambda accuracy: accuracy.own)
-        return Accuracy(worst.own, max(accuracy.largest for accuracy in found), worst.fault)
+        return Accuracy(
+            own=worst.own, largest=max(accuracy.largest for accuracy in found), fault=worst.fault
+        )
 
 
-class Layer(Operation):
+class CnnLayer(Operation):
     name = "layer"
     title = "CNN layers"
     keys = {  # noqa: RUF012
         "network": text(""),
-        "layer": Key('a layer such as "56x56:64-128:k3s2", then any of d2, g4 and t', _spelling),
+        "layer": Key(
+            expected='a layer such as "56x56:64-128:k3s2", then any of d2, g4 and t',
+            parse=_spelling,
+        ),
         "batch": integer(1),
         "layout": choice("nchw", "nhwc"),
         "dtype": FLOATS,
@@ -136,26 +141,26 @@ class Layer(Operation):
     family = "layer"
 
     def validate(self, case: Case) -> None:
-        shape = Shape.parse(case["layer"])
+        shape = LayerShape.parse(case["layer"])
         if shape.inputs % shape.groups or shape.outputs % shape.groups:
             raise ValueError("the groups must divide both numbers of channels")
         if min(shape.result_size) < 1:
             raise ValueError("the kernel is larger than the image")
 
     def work(self, case: Case) -> Work:
-        shape, batch = Shape.parse(case["layer"]), case["batch"]
+        shape, batch = LayerShape.parse(case["layer"]), case["batch"]
         size, weights = np.dtype(case["dtype"]).itemsize, math.prod(shape.weight_shape)
         pixels, results = math.prod(shape.size), math.prod(shape.result_size)
         flops = 2.0 * weights * batch * (pixels if shape.transposed else results)
         read = weights + batch * shape.inputs * pixels
-        return Work(flops, size * read, size * batch * shape.outputs * results)
+        return Work(flops=flops, read=size * read, written=size * batch * shape.outputs * results)
 
     def footprint(self, case: Case) -> int:
         work = self.work(case)
         return 4 * (work.read + work.written)
 
     def inputs(self, case: Case) -> Inputs:
-        shape, dtype, rng = Shape.parse(case["layer"]), case["dtype"], np.random.default_rng(0)
+        shape, dtype, rng = LayerShape.parse(case["layer"]), case["dtype"], np.random.default_rng(0)
         image = rng.standard_normal((shape.inputs, *shape.size), dtype)
         if case["layout"] == "nhwc":
             image = np.moveaxis(image, 0, -1)
@@ -167,14 +172,14 @@ class Layer(Operation):
         return {"x": x, "weight": weight, "bias": bias, "options": options}
 
     def check(self, case: Case, inputs: Inputs) -> Check:
-        shape = Shape.parse(case["layer"])
+        shape = LayerShape.parse(case["layer"])
         image, weight = _nchw(case, inputs["x"])[0], inputs["weight"]
         return _LayerCheck(
-            _in_float64(shape, image, weight),
-            _in_float64(shape, abs(image), abs(weight)),
-            inputs["bias"].reshape(-1, *[1] * len(shape.size)),
-            case["batch"],
-            case["layout"] == "nhwc",
+            products=_in_float64(shape, image, weight),
+            magnitudes=_in_float64(shape, abs(image), abs(weight)),
+            bias=inputs["bias"].reshape(-1, *[1] * len(shape.size)),
+            batch=case["batch"],
+            channels_last=case["layout"] == "nhwc",
         )
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
@@ -185,10 +190,16 @@ class Layer(Operation):
     def peers(self) -> list[Backend]:
         return [
             Backend(
-                "torch.eager", _torch_eager, "torch.nn.functional, weights in the input's layout."
+                "torch.eager",
+                _torch_eager,
+                note="torch.nn.functional, weights in the input's layout.",
             ),
-            Backend("torch.packed", _torch_packed, "oneDNN with weights reordered beforehand."),
-            Backend("onnxruntime", _onnxruntime, "One node, with every graph optimisation on."),
+            Backend(
+                "torch.packed", _torch_packed, note="oneDNN with weights reordered beforehand."
+            ),
+            Backend(
+                "onnxruntime", _onnxruntime, note="One node, with every graph optimisation on."
+            ),
         ]
 
 
@@ -198,7 +209,7 @@ def _nchw(case: Case, array: np.ndarray) -> np.ndarray:
 
 def _tensors(case: Case, inputs: Inputs) -> tuple[Any, ...]:
     """PyTorch, then the input, weight and bias in its own aligned memory."""
-    torch = peers.torch(case.workers)
+    torch = _peers.torch(case.workers)
     x, weight, bias = (torch.from_numpy(inputs[name]).clone() for name in ("x", "weight", "bias"))
     if case["layout"] == "nhwc":
         x, weight = x.movedim(-1, 1), weight.movedim(1, -1).contiguous().movedim(-1, 1)
@@ -206,7 +217,7 @@ def _tensors(case: Case, inputs: Inputs) -> tuple[Any, ...]:
 
 
 def _torch_eager(case: Case, inputs: Inputs) -> Call:
-    shape, (torch, *tensors) = Shape.parse(case["layer"]), _tensors(case, inputs)
+    shape, (torch, *tensors) = LayerShape.parse(case["layer"]), _tensors(case, inputs)
     name = f"conv{'_transpose' * shape.transposed}{len(shape.size)}d"
     convolve = partial(getattr(torch.nn.functional, name), *tensors, **shape.options)
     if case["layout"] == "nhwc" and len(shape.size) == 1:  # which PyTorch has no format for
@@ -215,7 +226,7 @@ def _torch_eager(case: Case, inputs: Inputs) -> Call:
 
 
 def _torch_packed(case: Case, inputs: Inputs) -> Call:
-    shape, (torch, *tensors) = Shape.parse(case["layer"]), _tensors(case, inputs)
+    shape, (torch, *tensors) = LayerShape.parse(case["layer"]), _tensors(case, inputs)
     if (
         not torch.backends.mkldnn.is_available()
         or case["dtype"] != "float32"
@@ -258,7 +269,7 @@ def packed_torch_call(
 def _onnxruntime(case: Case, inputs: Inputs) -> Call:
     if case["dtype"] != "float32":
         raise Unsupported("its CPU layers are float32 only")
-    shape, nhwc = Shape.parse(case["layer"]), case["layout"] == "nhwc"
+    shape, nhwc = LayerShape.parse(case["layer"]), case["layout"] == "nhwc"
     run = onnx_call(inputs, shape.options, shape.transposed, nhwc, case.workers)
     return Call(run, collect=lambda results: _nchw(case, results[0]))
 
@@ -303,4 +314,4 @@ def onnx_call(
     return partial(session.run, ["y"], {"x": inputs["x"]})
 
 
-OPERATIONS = [Layer()]
+OPERATIONS = [CnnLayer()]

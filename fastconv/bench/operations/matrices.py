@@ -13,13 +13,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import fastconv
 
-from .. import images, peers
-from ..accuracy import Accuracy, Check, Probed, expect_correlation
+from .. import images
+from ..accuracy import Accuracy, Check, MatrixCheck, expect_correlation
 from ..case import Case, choice
-from ..filter import Filter
-from ..grid import IMAGE_KEYS, GridOperation, Padding
 from ..memory import require
 from ..operation import Backend, Call, Inputs, Operation, Unsupported, Work
+from . import _peers
+from ._correlation import CorrelateOperation
+from ._grid import IMAGE_KEYS, GridOperation, Padding
 
 KEYS = IMAGE_KEYS | {"mode": choice("valid", "same", "full")}
 
@@ -28,7 +29,7 @@ def _windows(x: np.ndarray, kernel_shape: tuple[int, ...], padding: Padding) -> 
     return sliding_window_view(np.pad(x, padding) if np.any(padding) else x, kernel_shape)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _ColumnsCheck:
     x: np.ndarray
     kernel_shape: tuple[int, ...]
@@ -42,24 +43,24 @@ class _ColumnsCheck:
         for got, right in zip(np.reshape(columns, windows.shape), windows, strict=True):
             if not (np.array_equal(got, right) or np.array_equal(got, right, equal_nan=True)):
                 return Accuracy.faulty("a row of the matrix is not its window")
-        return Accuracy(0.0, 0.0)
+        return Accuracy(own=0.0, largest=0.0)
 
 
-class Im2col(GridOperation):
+class Im2colBuilder(GridOperation):
     name = "im2col"
     title = "The im2col builder"
     keys = KEYS
 
     def work(self, case: Case) -> Work:
         filtering = super().work(case)
-        return Work(0, filtering.read, filtering.written * prod(case["kernel"]))
+        return Work(flops=0, read=filtering.read, written=filtering.written * prod(case["kernel"]))
 
     def inputs(self, case: Case) -> Inputs:
         x = images.picture(case.image, case["size"], case["dtype"])
         return {"x": x, "kernel_shape": case["kernel"], "mode": case["mode"]}
 
     def check(self, case: Case, inputs: Inputs) -> Check:
-        return _ColumnsCheck(inputs["x"], case["kernel"], self.padding(case))
+        return _ColumnsCheck(x=inputs["x"], kernel_shape=case["kernel"], padding=self.padding(case))
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
         x, kernel_shape, mode = inputs.values()
@@ -67,14 +68,16 @@ class Im2col(GridOperation):
 
     def peers(self) -> list[Backend]:
         return [
-            Backend("numpy", self.numpy, "A copy of sliding_window_view; one thread."),
+            Backend("numpy", self.numpy, note="A copy of sliding_window_view; one thread."),
             Backend(
                 "torch",
                 self.torch,
-                "functional.unfold. It builds the transpose, whose rows are long plain copies, "
-                "and is not charged for turning it.",
+                note="functional.unfold. It builds the transpose, whose rows are long plain "
+                "copies, and is not charged for turning it.",
             ),
-            Backend("torch.view", self.torch_view, "Tensor.unfold on both axes, made contiguous."),
+            Backend(
+                "torch.view", self.torch_view, note="Tensor.unfold on both axes, made contiguous."
+            ),
         ]
 
     def numpy(self, case: Case, inputs: Inputs) -> Call:
@@ -83,7 +86,7 @@ class Im2col(GridOperation):
         return Call(lambda: _windows(x, kernel_shape, padding).copy().reshape(-1, taps))
 
     def torch(self, case: Case, inputs: Inputs) -> Call:
-        torch = peers.torch(case.workers)
+        torch = _peers.torch(case.workers)
         before, after = zip(*self.padding(case), strict=True)
         if before != after:
             raise Unsupported("unfold pads both sides of an axis alike")
@@ -92,7 +95,7 @@ class Im2col(GridOperation):
         return Call(run, collect=lambda columns: columns[0].numpy().T)
 
     def torch_view(self, case: Case, inputs: Inputs) -> Call:
-        torch = peers.torch(case.workers)
+        torch = _peers.torch(case.workers)
         image = torch.from_numpy(inputs["x"])
         (height, width), (rows, columns) = case["kernel"], self.padding(case)
 
@@ -110,7 +113,7 @@ def _as_is(matrix: Any) -> Any:
     return matrix
 
 
-class Toeplitz(GridOperation):
+class ToeplitzBuilder(GridOperation):
     name = "toeplitz"
     title = "The Toeplitz builder"
     keys = KEYS
@@ -129,7 +132,11 @@ class Toeplitz(GridOperation):
         )
         item, index = np.dtype(case["dtype"]).itemsize, 4 if entries < 2**31 else 8
         rows = prod(self.output_shape(case))
-        return Work(0, prod(case["kernel"]) * item, entries * (item + index) + (rows + 1) * index)
+        return Work(
+            flops=0,
+            read=prod(case["kernel"]) * item,
+            written=entries * (item + index) + (rows + 1) * index,
+        )
 
     def inputs(self, case: Case) -> Inputs:
         kernel = images.dense_kernel(case["kernel"], case["dtype"])
@@ -138,17 +145,19 @@ class Toeplitz(GridOperation):
     def check(self, case: Case, inputs: Inputs) -> Check:
         probe = np.random.default_rng(0).uniform(1, 2, case["size"]).astype(case["dtype"])
         product = expect_correlation(probe, inputs["kernel"], self.padding(case))
-        return Probed(probe, product, self.output_shape(case))
+        return MatrixCheck(probe=probe, product=product, output_shape=self.output_shape(case))
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
         kernel, shape, mode = inputs.values()
         run = partial(fastconv.toeplitz, kernel, shape, mode=mode, workers=case.workers)
-        return Call(run, _as_is)
+        return Call(run, collect=_as_is)
 
     def peers(self) -> list[Backend]:
         return [
-            Backend("numpy", self.numpy, "CSR's three arrays by broadcasting; one thread."),
-            Backend("scipy.kron", self.kron, "A sum of Kronecker products of bands; one thread."),
+            Backend("numpy", self.numpy, note="CSR's three arrays by broadcasting; one thread."),
+            Backend(
+                "scipy.kron", self.kron, note="A sum of Kronecker products of bands; one thread."
+            ),
         ]
 
     def numpy(self, case: Case, inputs: Inputs) -> Call:
@@ -175,7 +184,7 @@ class Toeplitz(GridOperation):
                 np.cumsum(inside.sum(axis=2), out=indptr[1:])
             return scipy.sparse.csr_array((data, indices, indptr), (prod(outputs), height * width))
 
-        return Call(run, _as_is)
+        return Call(run, collect=_as_is)
 
     def kron(self, case: Case, inputs: Inputs) -> Call:
         kernel, (height, width) = inputs["kernel"], case["size"]
@@ -193,11 +202,12 @@ class Toeplitz(GridOperation):
             return scipy.sparse.kron(shift, band, format="csr")
 
         return Call(
-            lambda: sum(map(block_diagonal, range(1, len(kernel))), block_diagonal(0)), _as_is
+            lambda: sum(map(block_diagonal, range(1, len(kernel))), block_diagonal(0)),
+            collect=_as_is,
         )
 
 
-class MatrixProduct(Filter):
+class MatrixProduct(CorrelateOperation):
     """The textbook forms: build the whole matrix, then multiply. Ours, beside the direct loop."""
 
     name = "matrix_product"
@@ -207,11 +217,11 @@ class MatrixProduct(Filter):
 
     def peers(self) -> list[Backend]:
         return [
-            Backend("fastconv.im2col", self.im2col, "im2col(x) @ k.ravel()", method="im2col"),
+            Backend("fastconv.im2col", self.im2col, note="im2col(x) @ k.ravel()", method="im2col"),
             Backend(
                 "fastconv.toeplitz",
                 self.toeplitz,
-                "toeplitz(k, x.shape) @ x.ravel()",
+                note="toeplitz(k, x.shape) @ x.ravel()",
                 method="toeplitz",
             ),
         ]
@@ -219,12 +229,12 @@ class MatrixProduct(Filter):
     def im2col(self, case: Case, inputs: Inputs) -> Call:
         x, kernel, mode = inputs.values()
         build = partial(fastconv.im2col, x, kernel.shape, mode=mode, workers=case.workers)
-        return self._product(case, Im2col(), build, kernel.ravel())
+        return self._product(case, Im2colBuilder(), build, kernel.ravel())
 
     def toeplitz(self, case: Case, inputs: Inputs) -> Call:
         x, kernel, mode = inputs.values()
         build = partial(fastconv.toeplitz, kernel, x.shape, mode=mode, workers=case.workers)
-        return self._product(case, Toeplitz(), build, x.ravel())
+        return self._product(case, ToeplitzBuilder(), build, x.ravel())
 
     def _product(
         self, case: Case, builder: Operation, build: Callable[[], Any], vector: np.ndarray
@@ -239,4 +249,4 @@ class MatrixProduct(Filter):
         )
 
 
-OPERATIONS = [Im2col(), Toeplitz(), MatrixProduct()]
+OPERATIONS = [Im2colBuilder(), ToeplitzBuilder(), MatrixProduct()]

@@ -12,8 +12,8 @@ import fastconv
 from .. import images
 from ..accuracy import Check, expect_correlation
 from ..case import Case, choice, integer, shape
-from ..grid import FLOATS
 from ..operation import Backend, Call, Inputs, Operation, Work
+from ._grid import FLOATS
 
 # For each function, the 1-D passes that define it; None is a dense square of weights.
 PASSES = {
@@ -66,7 +66,9 @@ class Ndimage(Operation):
         pixels, taps = int(np.prod(case["size"])), case["taps"]
         nbytes = pixels * np.dtype(case["dtype"]).itemsize
         flops = 3 if case["function"].startswith("uniform") else 2 * taps  # an output, in a pass
-        return Work(pixels * flops * (PASSES[case["function"]] or taps), nbytes, nbytes)
+        return Work(
+            flops=pixels * flops * (PASSES[case["function"]] or taps), read=nbytes, written=nbytes
+        )
 
     def inputs(self, case: Case) -> Inputs:
         x = images.picture(case.image, case["size"], case["dtype"])
@@ -90,7 +92,7 @@ class Ndimage(Operation):
             "One thread, and sums in float64. Its uniform filters keep a running sum, which is "
             "less work and spreads a NaN."
         )
-        return [Backend("scipy.ndimage", lambda _, inputs: _call(scipy.ndimage, inputs), note)]
+        return [Backend("scipy.ndimage", lambda _, inputs: _call(scipy.ndimage, inputs), note=note)]
 
 
 def _call(module: Any, inputs: Inputs, **options: Any) -> Call:

@@ -12,9 +12,9 @@ from matplotlib.patches import Rectangle
 from .. import units
 from ..accuracy import BOUND
 from ..results import Row
-from ..summary import Contest, Group, by_backend
 from ..units import magnitude, pretty
 from .style import FAINT, INK, MUTED, canvas, colour, ink_on, legend, log_ticks, marker, short
+from .summary import Contest, Group, by_backend
 
 Figures = Iterator[Figure]
 MOST_LINES = 40  # of cases in one figure

@@ -9,16 +9,25 @@ from fastconv.bench.gate.outcome import Finding, Outcome, matches
 from fastconv.bench.gate.revisions import Revision
 
 MACHINE = {"CPU": "Some CPU", "Threads": "2"}
-TIMED = {"estimate": Estimate(1.05, 1.04, 1.06, 0.99, 8), "base_seconds": 1, "head_seconds": 1.05}
+TIMED = {
+    "estimate": Estimate(ratio=1.05, low=1.04, high=1.06, confidence=0.99, pairs=8),
+    "base_seconds": 1,
+    "head_seconds": 1.05,
+}
 
 
 def outcome(*findings, base="main"):
-    return Outcome(Revision(base, "1234abcd" * 5), Revision("working tree", None), 3, [*findings])
+    return Outcome(
+        base=Revision(base, "1234abcd" * 5),
+        head=Revision("working tree", None),
+        threshold_percent=3,
+        findings=[*findings],
+    )
 
 
 def finding(verdict, **fields):
     timed = verdict in ("same", "slower", "faster", "inconclusive")
-    return Finding("a case", Verdict(verdict), **(TIMED if timed else {}), **fields)
+    return Finding("a case", verdict=Verdict(verdict), **(TIMED if timed else {}), **fields)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +84,7 @@ def test_the_gravest_come_first_with_their_figures():
 
 def test_names_and_messages_stay_text():
     text = "`a|b`` <img src=x> [c](d)\n# *e*"
-    found = outcome(Finding(text, Verdict.BROKEN, detail=text), base=text)
+    found = outcome(Finding(text, verdict=Verdict.BROKEN, detail=text), base=text)
     page = MarkdownIt().enable("table").render(render.as_markdown(found, MACHINE))
     assert page.count("<code>`a|b`` &lt;img src=x&gt; [c](d) # *e*</code>") == 3
     assert page.count("<td") == len(render.COLUMNS)

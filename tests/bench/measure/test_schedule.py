@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fastconv.bench.case import BenchError
-from fastconv.bench.schedule import schedule
+from fastconv.bench.measure.schedule import schedule
 
 
 def test_python_takes_what_the_command_does_and_numpys_dtypes():
@@ -11,7 +11,7 @@ def test_python_takes_what_the_command_does_and_numpys_dtypes():
     assert {(case["size"], case["dtype"]) for case, _ in planned} == {
         (size, dtype) for size in [(16, 16), (9, 20)] for dtype in ["float32", "float64"]
     }
-    assert {contender.name for _, chosen in planned for contender in chosen} == {
+    assert {backend.name for _, chosen in planned for backend in chosen} == {
         "fastconv",
         "opencv",
     }
@@ -23,5 +23,5 @@ def test_a_suite_that_names_a_users_backend_needs_it_unless_only_overrides(tmp_p
     )
     with pytest.raises(BenchError, match="got 'mine'; --backend adds your own"):
         schedule([suite], {}, None, None, None)
-    ((_, (contender,)),) = schedule([suite], {}, None, "auto", None)
-    assert contender.name == "fastconv"
+    ((_, (backend,)),) = schedule([suite], {}, None, "auto", None)
+    assert backend.name == "fastconv"

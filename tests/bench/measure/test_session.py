@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from fastconv import bench
-from fastconv.bench.contenders import Contender, supplied
+from fastconv.bench.measure.backends import BackendName, supplied
+from fastconv.bench.report.summary import by_backend
 from fastconv.bench.results import Results
-from fastconv.bench.summary import by_backend
 
 HEADER = """
 import os, time, numpy as np, scipy.ndimage
@@ -132,5 +132,5 @@ def test_an_installed_package_can_add_a_backend(tmp_path, monkeypatch):
 
 
 def test_a_file_cannot_take_another_backends_name(tmp_path):
-    (contender,) = supplied(write_backends(tmp_path, {"fastconv": "pass"}))
-    assert contender == Contender("fastconv′", ours=False, source=tmp_path / "fastconv.py")
+    (backend,) = supplied(write_backends(tmp_path, {"fastconv": "pass"}))
+    assert backend == BackendName("fastconv′", ours=False, source=tmp_path / "fastconv.py")

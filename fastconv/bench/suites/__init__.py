@@ -8,11 +8,11 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from . import images
-from .case import BenchError, Case, Key, choice, integer, spell
-from .operations import operations
+from .. import images
+from ..case import BenchError, Case, Key, choice, integer, spell
+from ..operations import operations
 
-SUITES = Path(__file__).parent / "suites"
+SUITES = Path(__file__).parent
 MOST_CASES = 10_000  # in one table; about a day of timing
 _UNQUOTED = re.compile(r"[=\[,] *(\d+ *[xX×]|[a-z]\w* *([,\]]|$))")
 
@@ -116,7 +116,15 @@ def _expand(
                 if word == "dtype" or value != keys[word].default
             )
             workers = params.pop("workers") or None
-            yield Case(name, params, label, suite, workers, image, tuple(backends))
+            yield Case(
+                operation=name,
+                params=params,
+                label=label,
+                suite=suite,
+                workers=workers,
+                image=image,
+                backends=tuple(backends),
+            )
 
 
 def _parse(place: str, key: Key, given: Any) -> list[Any]:

@@ -1,28 +1,24 @@
-"""The far side of a backend's process: it prepares, checks and times one case at a time."""
+"""Runs in a backend's own process, where it prepares, checks and times one case at a time."""
 
 import copy
-import math
 import pickle
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from time import perf_counter
 from typing import Any
 
-from . import memory
-from .accuracy import Check
-from .case import Case
-from .contenders import Contender
-from .operation import Backend, Call
-from .operations import operations
-from .process import Failure
-from .results import Status
-
-BLOCK_SECONDS = 0.006  # one sample: long beside the clock and a wake-up, short beside the noise
+from .. import memory, timer
+from ..accuracy import Check
+from ..case import Case
+from ..operation import Backend, Call
+from ..operations import operations
+from ..process import Failure
+from ..results import Status
+from .backends import BackendName
 
 
-class Worker:
+class BackendWorker:
     """The runner calls these methods by name. Those that return a dict give fields of a Row."""
 
     backend: Backend
@@ -33,17 +29,17 @@ class Worker:
         self.import_seconds = import_seconds  # of fastconv, which its first case is charged with
         self.attempted: set[str] = set()
 
-    def prepare(self, contender: Contender, case: Case, folder: Path) -> dict[str, Any]:
+    def prepare(self, named: BackendName, case: Case, folder: Path) -> dict[str, Any]:
         operation = operations()[case.operation]
         # Copied, so that NumPy allocates the arrays, as it would a user's.
         inputs = copy.deepcopy(pickle.loads((folder / "inputs").read_bytes()))
         with (folder / "check").open("rb") as file:
             self.check = pickle.load(file)
         start = perf_counter()
-        self.backend = contender.load(operation)
+        self.backend = named.load(operation)
         self.call = self.backend.prepare(case, inputs)
         seconds = perf_counter() - start
-        if contender.ours and not self.attempted:
+        if named.ours and not self.attempted:
             seconds += self.import_seconds
         fresh = case.operation not in self.attempted
         self.attempted.add(case.operation)
@@ -68,36 +64,26 @@ class Worker:
         return {"error": error, "peak_bytes": peak, "samples": [seconds]}
 
     def sample(self, estimate: float) -> float:
-        return self._block(self.call.run, estimate)
+        return timer.sample(self.call.run, estimate, self.call.clock)
 
     def parts(self) -> dict[str, Any]:
         seconds = {}
         for name, set_up in self.call.parts.items():
             run = set_up()
             first = self.call.clock(run, 1)
-            seconds[name] = median(self._block(run, first) for _ in range(1 if first > 0.1 else 5))
+            rounds = range(1 if first > 0.1 else 5)
+            seconds[name] = median(timer.sample(run, first, self.call.clock) for _ in rounds)
         return {"parts": seconds}
 
     def release(self) -> None:
         for name in "call", "check":
             vars(self).pop(name, None)
 
-    def peak_flops(self, case: Case) -> float:
-        return operations()[case.operation].peak_flops(case["dtype"], case.workers or 1)
+    def limit(self, name: str, *arguments: Any) -> Any:
+        """A function of `limits`, which is imported late so that peers never load Numba."""
+        from . import limits
 
-    def bandwidth(self, case: Case) -> float:
-        operation = operations()[case.operation]
-        return operation.peak_bandwidth(operation.work(case), case.workers or 1)
-
-    def hardware(self, case: Case) -> dict[str, str]:
-        return operations()[case.operation].hardware()
-
-    def _block(self, run: Callable[[], Any], estimate: float) -> float:
-        count = math.ceil(BLOCK_SECONDS / estimate)
-        if estimate < 2 * BLOCK_SECONDS:
-            # Another process has just had the cores and the caches.
-            self.call.clock(run, math.ceil(count / 4))
-        return self.call.clock(run, count) / count
+        return getattr(limits, name)(*arguments)
 
     def _clocked_call(self) -> tuple[Any, float]:
         kept = []

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from . import units
-from .results import Row
+from .. import units
+from ..results import Row
 
 
 def columns(rows: list[Row], costs: bool = False) -> dict[str, Callable[[Row], str]]:

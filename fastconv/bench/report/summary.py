@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import geometric_mean
 
-from .results import Row, Status
-from .units import magnitude, phrase
+from ..results import Row, Status
+from ..units import magnitude, phrase
 
 DEFAULT = "fastconv"
 # The default call runs one of the named methods, so the two differ by noise alone unless by this.
@@ -51,7 +51,7 @@ class Contest:
         return rival.time / self.winner.time if self.winner and rival else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Standing:
     """One backend against its rival in each case."""
 
@@ -63,7 +63,7 @@ class Standing:
     rivals: list[str]  # the most frequent first
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Group:
     """The cases of one operation in one suite."""
 
@@ -75,7 +75,7 @@ class Group:
     def of(cls, title: str, contests: list[Contest]) -> "Group":
         first, *others = contests[0].values
         varying = [key for key in others if len({c.values.get(key) for c in contests}) > 1]
-        return cls(title, contests, [first, *varying])
+        return cls(title=title, contests=contests, varying=[first, *varying])
 
     def split(self, fits: Callable[["Group"], bool]) -> list["Group"]:
         """Parts that each fit a figure: by the key with the fewest values, or else by halves."""
@@ -140,7 +140,12 @@ class Group:
         worst_case = self.label(contests[ratios.index(min(ratios))])
         by_frequency = [name for name, _ in Counter(rivals).most_common()]
         return Standing(
-            backend, len(ratios), geometric_mean(ratios), min(ratios), worst_case, by_frequency
+            backend=backend,
+            cases=len(ratios),
+            mean=geometric_mean(ratios),
+            worst=min(ratios),
+            worst_case=worst_case,
+            rivals=by_frequency,
         )
 
     def champion(self) -> str | None:

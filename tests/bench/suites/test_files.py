@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fastconv.bench.case import BenchError
-from fastconv.bench.suite import load_suite, suite_names
+from fastconv.bench.suites import load_suite, suite_names
 
 TYPED = '[[cases]]\nsize = [16, "9x20"]\nkernel = 3\n'
 

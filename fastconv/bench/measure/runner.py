@@ -1,4 +1,4 @@
-"""Times the contenders of a case against one another, each in its own process."""
+"""Times the backends of a case against one another, each in its own process."""
 
 import contextlib
 import pickle
@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .case import Case, spell
-from .contenders import Contender
-from .operations import operations
-from .process import Failure, Process
-from .results import Results, Row, Status
+from ..case import Case, spell
+from ..operations import operations
+from ..process import Failure, Process
+from ..results import Results, Row, Status
+from ..timer import ROUNDS
+from .backends import BackendName
 
-ROUNDS = 9  # every contender gives one sample a round, in a new order, so that all meet one noise
 FEWEST_ROUNDS = 3
-SECONDS_EACH = 0.25  # a slow contender leaves after FEWEST_ROUNDS once its calls have taken this
+SECONDS_EACH = 0.25  # a slow backend leaves after FEWEST_ROUNDS once its calls have taken this
 SLOW_CALL = 0.25  # seconds; a call this long averages the noise itself, and is timed once
 GRACE_SECONDS = 40  # beyond the timeout, for a built-in backend to import and compile
 LIMITS_SECONDS = 120
@@ -28,14 +28,15 @@ import numpy, time
 start = time.perf_counter()
 import fastconv
 seconds = time.perf_counter() - start
-from fastconv.bench import memory, process, worker
+from fastconv.bench import memory, process
+from fastconv.bench.measure import worker
 if {confined}:
     memory.confine()
-process.serve(worker.Worker(seconds))
+process.serve(worker.BackendWorker(seconds))
 """
 
 
-class Runner:
+class CaseRunner:
     """Adds rows to `results`, case by case. An interruption loses no row that has a time."""
 
     def __init__(self, results: Results, scratch: Path, timeout: float) -> None:
@@ -49,7 +50,7 @@ class Runner:
         for process in self.processes.values():
             process.close()
 
-    def measure(self, case: Case, contenders: list[Contender]) -> None:
+    def measure(self, case: Case, backends: list[BackendName]) -> None:
         operation = operations()[case.operation]
         inputs = operation.inputs(case)
         for name, value in ("inputs", inputs), ("check", operation.check(case, inputs)):
@@ -59,12 +60,12 @@ class Runner:
 
         entered: list[tuple[Row, Process]] = []
         try:
-            for contender in contenders:
-                row, process = _blank_row(case, contender), self._process(contender.name, case)
+            for backend in backends:
+                row, process = _blank_row(case, backend), self._process(backend.name, case)
                 with _recording_failure(row):
                     self._refuse_if_hopeless(row)
-                    grace = GRACE_SECONDS * (contender.source is None)
-                    self._fill(row, process, "prepare", contender, case, self.scratch, grace=grace)
+                    grace = GRACE_SECONDS * (backend.source is None)
+                    self._fill(row, process, "prepare", backend, case, self.scratch, grace=grace)
                     self._fill(row, process, "first_call", grace=grace * (row.ours or row.fresh))
                     self._fill(row, process, "second_call")
                 entered.append((row, process))
@@ -123,18 +124,22 @@ class Runner:
     def _add_limits(self, case: Case, rows: list[Row]) -> None:
         """A machine whose limits cannot be measured still gets its times."""
         process = self._process("", case)
+        operation, workers = operations()[case.operation], case.workers or 1
+        work = operation.work(case)
 
-        def measured(method: str, *depends_on: Any) -> Any:
-            key = method, process, *depends_on
+        def measured(name: str, *arguments: Any, size: Any = None) -> Any:
+            key = name, process, size
             if key not in self.measured_limits:
-                self.measured_limits[key] = process.ask(method, case, timeout=LIMITS_SECONDS)
+                request = name, operation.device, *arguments
+                self.measured_limits[key] = process.ask("limit", *request, timeout=LIMITS_SECONDS)
             return self.measured_limits[key]
 
         try:
             self.results.machine |= measured("hardware")
-            bandwidth = measured("bandwidth", rows[0].bytes_read, rows[0].bytes_written)
+            bandwidth = measured("bandwidth", work, workers, size=(work.read, work.written))
             # Taken anew at each size, and the best stands for all: one try may meet a busy moment.
-            peak = measured("peak_flops", case["dtype"], rows[0].bytes_read if rows[0].flops else 0)
+            size = case["dtype"], work.read if work.flops else 0
+            peak = measured("peak_flops", case["dtype"], workers, size=size)
         except Failure as failure:
             self.results.machine["Limits"] = f"not measured: {failure.detail}"
             return
@@ -147,7 +152,7 @@ class Runner:
             row.bandwidth = bandwidth
 
 
-def _blank_row(case: Case, contender: Contender) -> Row:
+def _blank_row(case: Case, backend: BackendName) -> Row:
     operation = operations()[case.operation]
     work = operation.work(case)
     keys = dict.fromkeys([*operation.axes, *case.params])
@@ -161,8 +166,8 @@ def _blank_row(case: Case, contender: Contender) -> Row:
         flops=float(work.flops),
         bytes_read=int(work.read),
         bytes_written=int(work.written),
-        backend=contender.name,
-        ours=contender.ours,
+        backend=backend.name,
+        ours=backend.ours,
     )
 
 

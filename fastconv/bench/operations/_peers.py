@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .case import Case
-from .grid import Padding
-from .operation import Backend, Call, Inputs, Unsupported
+from ..case import Case
+from ..operation import Backend, Call, Inputs, Unsupported
+from ._grid import Padding
 
 
 def correlators(padding: Callable[[Case], Padding]) -> list[Backend]:
@@ -21,7 +21,7 @@ def correlators(padding: Callable[[Case], Padding]) -> list[Backend]:
         def prepare(case: Case, inputs: Inputs) -> Call:
             return way(inputs["x"], inputs["kernel"], padding(case), case.workers)
 
-        return Backend(name, prepare, note)
+        return Backend(name, prepare, note=note)
 
     fft_note = "scipy.fft has every thread, and the kernel is flipped beforehand."
     return [
@@ -136,7 +136,7 @@ def _torch(x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | N
     def collect(y: Any) -> np.ndarray:
         return (y[0].movedim(0, -1) if colour else y[0, 0]).numpy()[crop]
 
-    return Call(partial(convolve, image, weight, padding=even, groups=groups), collect)
+    return Call(partial(convolve, image, weight, padding=even, groups=groups), collect=collect)
 
 
 def _floats_only(x: np.ndarray, reason: str) -> None:

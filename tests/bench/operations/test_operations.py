@@ -5,7 +5,7 @@ import pytest
 
 from fastconv.bench.operation import Unsupported
 from fastconv.bench.operations import operations
-from fastconv.bench.suite import load_suite
+from fastconv.bench.suites import load_suite
 
 MODES = 'mode = ["same", "valid", "full"]'
 PIXELS = 'channels = [1, 3]\ndtype = ["float32", "uint8"]'
@@ -26,7 +26,7 @@ TABLES = {
     'batch = 3\nlayout = ["nchw", "nhwc"]',
 }
 # The textbook loops start OpenMP, which a later fork would not survive; test_session runs them.
-CONTENDERS = [
+BACKENDS = [
     pytest.param(name, backend, id=f"{name}-{backend.name}")
     for name in TABLES
     for backend in [operations()[name].ours(), *operations()[name].peers()]
@@ -39,8 +39,8 @@ def cases(tmp_path, name):
     return load_suite(path)
 
 
-@pytest.mark.parametrize(("name", "backend"), CONTENDERS)
-def test_contender_is_right(tmp_path, name, backend):
+@pytest.mark.parametrize(("name", "backend"), BACKENDS)
+def test_backend_is_right(tmp_path, name, backend):
     modules = {"opencv": "cv2", "torch": "torch", "pyg": "torch_geometric", "onnxruntime": "onnx"}
     pytest.importorskip(modules.get(backend.name.split(".")[0], "scipy"))
     complaints = {}

@@ -4,8 +4,8 @@ from math import prod
 
 import numpy as np
 
-from .case import Case, choice, dtypes, shape
-from .operation import Operation, Work
+from ..case import Case, choice, dtypes, shape
+from ..operation import Operation, Work
 
 Padding = list[tuple[int, int]]
 FLOATS = dtypes("float32", "float64")
@@ -39,4 +39,4 @@ class GridOperation(Operation):
         pixel = np.dtype(case["dtype"]).itemsize * case.params.get("channels", 1)
         outputs = prod(self.output_shape(case))
         flops = 2 * outputs * prod(case["kernel"]) * case.params.get("channels", 1)
-        return Work(flops, prod(case["size"]) * pixel, outputs * pixel)
+        return Work(flops=flops, read=prod(case["size"]) * pixel, written=outputs * pixel)

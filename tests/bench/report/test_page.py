@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fastconv.bench.report import run_names, write_report
+from fastconv.bench.report.page import run_names, write_report
 
 ODD_NAME = '<img src=x onerror="alert(1)"> $\\frac$ 卷积'
 OUTCOMES = {

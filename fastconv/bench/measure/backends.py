@@ -1,4 +1,4 @@
-"""Who competes: fastconv's methods, an operation's peers, and the user's own backends."""
+"""Finds the backends of a case: fastconv's methods, the operation's peers and the user's own."""
 
 import importlib
 import importlib.util
@@ -14,16 +14,16 @@ from typing import Any
 
 from fastconv.plan import METHODS
 
-from .accuracy import BOUND
-from .case import BenchError, Case, is_named
-from .operation import Backend, Call, Inputs, Operation, Unsupported
-from .operations import operations
-from .process import USERS_MODULE
+from ..accuracy import BOUND
+from ..case import BenchError, Case, is_named
+from ..operation import Backend, Call, Inputs, Operation, Unsupported
+from ..operations import operations
+from ..process import USERS_MODULE
 
 
 @dataclass(frozen=True)
-class Contender:
-    """A backend by name, which is all that the runner's own process needs or may safely load."""
+class BackendName:
+    """What finds a backend, and is all that the runner's own process needs or may safely load."""
 
     name: str
     ours: bool = False
@@ -46,14 +46,16 @@ class Contender:
         if not hasattr(module, operation.name):
             raise Unsupported(f"it has no function {operation.name}")
         note, tolerance = getattr(module, "NOTE", ""), getattr(module, "TOLERANCE", BOUND)
-        return Backend(self.name, partial(_prepare, module), str(note), float(tolerance))
+        return Backend(
+            self.name, partial(_prepare, module), note=str(note), tolerance=float(tolerance)
+        )
 
 
-def built_in(operation: Operation) -> list[Contender]:
-    return [Contender(b.name, b.method is not None) for b in _backends(operation).values()]
+def built_in(operation: Operation) -> list[BackendName]:
+    return [BackendName(b.name, ours=b.method is not None) for b in _backends(operation).values()]
 
 
-def supplied(files: Sequence[Path]) -> list[Contender]:
+def supplied(files: Sequence[Path]) -> list[BackendName]:
     """The backends in `files`, and those that installed packages announce."""
     sources: list[tuple[str, Path | str]] = []
     for file in dict.fromkeys(file.resolve() for file in files):
@@ -68,12 +70,12 @@ def supplied(files: Sequence[Path]) -> list[Contender]:
         while name in taken:
             name += "′"
         taken.add(name)
-        found.append(Contender(name, source=source))
+        found.append(BackendName(name, source=source))
     return found
 
 
-def choose(case: Case, extra: list[Contender], only: Sequence[str]) -> list[Contender]:
-    """`only` picks among all contenders. Without it, the suite picks among the built-in ones."""
+def choose(case: Case, extra: list[BackendName], only: Sequence[str]) -> list[BackendName]:
+    """`only` picks among all backends. Without it, the suite picks among the built-in ones."""
     known = built_in(operations()[case.operation])
     if only:
         return [c for c in known + extra if any(map(c.matches, only))]
@@ -110,7 +112,7 @@ def _prepare(module: ModuleType, case: Case, inputs: Inputs) -> Call:
     launch = partial(getattr(module, case.operation), *arguments)
     collect = getattr(module, "to_numpy", lambda result: result)
     if not hasattr(module, "synchronize"):
-        return Call(launch, collect)
+        return Call(launch, collect=collect)
 
     def run() -> Any:
         result = launch()
@@ -118,4 +120,4 @@ def _prepare(module: ModuleType, case: Case, inputs: Inputs) -> Call:
         return result
 
     module.synchronize()
-    return Call(run, collect)
+    return Call(run, collect=collect)

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from . import units
-from .cells import columns
-from .results import Row
+from .. import units
+from ..results import Row
+from .columns import columns
 from .summary import DEFAULT, Group, groups, pooled
 
 STYLE: dict[str, Any] = {

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ..case import BenchError, Case
+from ..files import make_directory
+from ..results import Results
 from . import machine
-from .case import BenchError, Case
-from .contenders import Contender
-from .files import make_directory
-from .results import Results
-from .runner import Runner
+from .backends import BackendName
+from .runner import CaseRunner
 from .schedule import Schedule
 
 
@@ -19,7 +19,7 @@ def execute(
     planned: Schedule,
     out: Path | None,
     timeout: float,
-    track: Callable[[Schedule], Iterable[tuple[Case, list[Contender]]]] = iter,
+    track: Callable[[Schedule], Iterable[tuple[Case, list[BackendName]]]] = iter,
 ) -> Results:
     """Measure, saving after every case. Ctrl-C returns results that are not `complete`."""
     if not 0 < timeout <= 1e6:
@@ -36,7 +36,7 @@ def execute(
     with (
         contextlib.suppress(KeyboardInterrupt),
         tempfile.TemporaryDirectory(prefix="fastconv-") as scratch,
-        contextlib.closing(Runner(results, Path(scratch), timeout)) as runner,
+        contextlib.closing(CaseRunner(results, Path(scratch), timeout)) as runner,
     ):
         for case, chosen in track(planned):
             runner.measure(case, chosen)

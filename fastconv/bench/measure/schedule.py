@@ -1,4 +1,4 @@
-"""From what the user asked for to cases and their contenders. Every mistake is found here."""
+"""From what the user asked for to cases and their backends. Every mistake is found here."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -7,14 +7,15 @@ from typing import Any
 
 from fastconv.core.workers import default_workers
 
-from . import contenders, images, memory
-from .case import BenchError, Case
-from .contenders import Contender
-from .operations import operations
-from .suite import load_suite
-from .units import nbytes
+from .. import images, memory
+from ..case import BenchError, Case
+from ..operations import operations
+from ..suites import load_suite
+from ..units import nbytes
+from . import backends
+from .backends import BackendName
 
-Schedule = list[tuple[Case, list[Contender]]]
+Schedule = list[tuple[Case, list[BackendName]]]
 MOST_WORKERS = 1024
 
 
@@ -28,14 +29,14 @@ def schedule(
     """`values` replace those of the suites' keys. An option is None, one value or several."""
     overrides = {key: parts for key, given in values.items() if (parts := _listed(given))}
     cases = _cases(suites or ["default"], overrides, None if input is None else Path(input))
-    patterns, extra = _listed(only), contenders.supplied([*map(Path, _several(backend))])
+    patterns, extra = _listed(only), backends.supplied([*map(Path, _several(backend))])
     _refuse_unknown_backends(cases, extra, patterns)
     for case in cases:
         _refuse_if_too_large(case)
     planned = [
         (replace(case, workers=case.workers or default_workers()), chosen)
         for case in cases
-        if (chosen := contenders.choose(case, extra, patterns))
+        if (chosen := backends.choose(case, extra, patterns))
     ]
     if not planned:
         raise BenchError("these options leave no case to run")
@@ -72,12 +73,12 @@ def _cases(
     return cases
 
 
-def _refuse_unknown_backends(cases: list[Case], extra: list[Contender], only: list[str]) -> None:
+def _refuse_unknown_backends(cases: list[Case], extra: list[BackendName], only: list[str]) -> None:
     names = dict.fromkeys(case.operation for case in cases)
-    known = [c for name in names for c in contenders.built_in(operations()[name])] + extra
+    known = [c for name in names for c in backends.built_in(operations()[name])] + extra
     for pattern in only or dict.fromkeys(name for case in cases for name in case.backends):
-        if not any(contender.matches(pattern) for contender in known):
-            options = ", ".join(dict.fromkeys(contender.name for contender in known))
+        if not any(backend.matches(pattern) for backend in known):
+            options = ", ".join(dict.fromkeys(backend.name for backend in known))
             place = "--only" if only else "key 'backends'"
             raise BenchError(
                 f"{place}: expected one of {options}, got {pattern!r}; --backend adds your own"

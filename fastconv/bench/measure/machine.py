@@ -9,8 +9,8 @@ from fastconv import __version__
 from fastconv.core.workers import default_workers
 from fastconv.cpu.host import VECTORS
 
-from .memory import installed
-from .units import nbytes
+from ..memory import installed
+from ..units import nbytes
 
 LIBRARIES = ["numba", "llvmlite", "numpy", "scipy"]
 # By the name that is imported, since OpenCV, CuPy and ONNX Runtime each ship under several.

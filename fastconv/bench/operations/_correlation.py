@@ -7,14 +7,15 @@ import numpy as np
 
 import fastconv
 
-from . import images, peers
-from .accuracy import Check, expect_correlation
-from .case import Case
-from .grid import GridOperation
-from .operation import Backend, Call, Inputs
+from .. import images
+from ..accuracy import Check, expect_correlation
+from ..case import Case
+from ..operation import Backend, Call, Inputs
+from . import _peers
+from ._grid import GridOperation
 
 
-class Filter(GridOperation):
+class CorrelateOperation(GridOperation):
     """Correlation over the leading axes, with a result of the input's own dtype."""
 
     family: ClassVar[str | None] = "correlate"
@@ -42,4 +43,4 @@ class Filter(GridOperation):
         return Call(partial(fastconv.correlate, x, kernel, mode, method, **options))
 
     def peers(self) -> list[Backend]:
-        return peers.correlators(self.padding)
+        return _peers.correlators(self.padding)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .accuracy import Accuracy, Check
+from ..accuracy import Accuracy, Check
 
 PERIOD = 61, 67  # primes, so that no tile or warp lines up with them
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Periodic:
     tile: np.ndarray
     shape: tuple[int, ...]
@@ -37,7 +37,7 @@ class Periodic:
     def shortened(self) -> np.ndarray:
         """The input whose result has the shape of the folded one."""
         shape = tuple(np.subtract(self.shape, np.multiply(self.dropped, PERIOD)))
-        return Periodic(self.tile, shape, self.margins).expand(np)
+        return Periodic(tile=self.tile, shape=shape, margins=self.margins).expand(np)
 
     def fold(self, result: Any) -> tuple[Any, Any]:
         """The least and the greatest outputs. NumPy's functions hand CuPy's arrays to CuPy."""
@@ -54,7 +54,7 @@ class Periodic:
         return folded(result, np.min), folded(result, np.max)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FoldedCheck:
     """Takes what `Periodic.fold` gave, or a whole result of `shape`."""
 

@@ -1,8 +1,8 @@
 import pytest
 from rich.console import Console
 
-from fastconv.bench.summary import groups
-from fastconv.bench.table import print_results
+from fastconv.bench.report.summary import groups
+from fastconv.bench.report.table import print_results
 
 OUTCOMES = {
     64: {"fastconv": 2.0, "fastconv.direct": 1.9, "opencv": 1.0, "cheat": "wrong"},

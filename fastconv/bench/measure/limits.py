@@ -1,0 +1,48 @@
+"""The most that a device can do: its measured FLOP/s, and its bytes/s on a job of a given size."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastconv import cuda
+from fastconv.cpu.limits import copy_speed, fill_speed, fma_peak
+
+from ..operation import Work
+from ..operations.cuda import event_clock, load_cupy
+from ..timer import best_times
+
+LONGEST_COPY = {"cpu": 512 << 20, "cuda": 4 << 30}  # bytes; past every cache
+
+
+def peak_flops(device: str, dtype: str, workers: int) -> float:
+    if device == "cpu":
+        return fma_peak(np.dtype(np.float64 if dtype == "float64" else np.float32), workers)
+    from fastconv.cuda.limits import fma_work
+
+    run, operations = fma_work(dtype)
+    return operations / _gpu_seconds(run)
+
+
+def bandwidth(device: str, work: Work, workers: int) -> float:
+    """Bytes read plus written. A job that mostly writes is set beside a fill, others a copy."""
+    fills = work.written > 4 * work.read
+    size = min(work.written if fills else (work.read + work.written) // 2, LONGEST_COPY[device])
+    if device == "cpu":
+        return (fill_speed if fills else copy_speed)(size, workers)
+    cupy = load_cupy()
+    target = cupy.cuda.alloc(size)
+    if fills:
+        return size / _gpu_seconds(partial(target.memset_async, 0x5A, size))
+    source = cupy.random.random(-(-size // 8)).data
+    return 2 * size / _gpu_seconds(partial(target.copy_from_device_async, source, size))
+
+
+def hardware(device: str) -> dict[str, str]:
+    """Facts about a device other than the CPU, for the report."""
+    return {"GPU": cuda.describe()} if device == "cuda" else {}
+
+
+def _gpu_seconds(run: Callable[[], Any]) -> float:
+    return best_times({"run": run}, clock=event_clock)["run"]
