@@ -20,12 +20,12 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from fastconv.core.arrays import as_operand, empty_apart_from
+from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.regions import Region, cut, join, select
 
 Box = tuple[tuple[int, int], ...]  # a start and a stop for each axis; slices do not hash
 COPIED_SAMPLES = 1 << 19  # joining fewer costs less than filtering the seams apart
-CACHED_SETUPS = 32
 
 
 class _Piece(NamedTuple):
@@ -96,7 +96,7 @@ def _identity(value: Any) -> Any:
     return value
 
 
-_first_copy = functools.lru_cache(CACHED_SETUPS)(_identity)  # which has its loops prepared
+_first_copy = cached(_identity)  # which has its loops prepared
 
 
 class _Mosaic:

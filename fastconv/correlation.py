@@ -18,6 +18,7 @@ from fastconv.core.arrays import (
     empty_apart_from,
     overlaps,
 )
+from fastconv.core.caching import cached, cached_by_type
 from fastconv.core.factors import integer_factors, is_uniform, join_factors, may_factor, outer
 from fastconv.core.geometry import Geometry
 from fastconv.core.limbs import sum_in_limbs, write_exact
@@ -29,7 +30,6 @@ from fastconv.routes import Route
 Layout: TypeAlias = tuple[np.dtype, tuple, tuple | None]  # of the samples, and the strides of out
 Prepared: TypeAlias = tuple[Callable[..., int], tuple]  # what to run, and the kernel's operands
 
-CACHED_ROUTES = 256
 MEMO_ENTRIES = 8
 LIMB_SAMPLES = 1 << 16  # at a time, since each takes several Python integers
 TOO_LARGE = "pass a np.memmap as out=, or a Dask array as the input"
@@ -94,7 +94,7 @@ class Correlation:
         self._is_small = geometry.outputs * self.dtype.itemsize < STAGGERED_BYTES
 
     @classmethod
-    @functools.lru_cache(CACHED_ROUTES, typed=True)
+    @cached_by_type
     def find(cls, *arguments: Any, **options: Any) -> "Correlation":
         return cls(*arguments, **options)
 
@@ -271,7 +271,7 @@ class Correlation:
         return split_complex(problem, self._complex_kernel) if self.dtype.kind == "c" else problem
 
 
-@functools.lru_cache(CACHED_ROUTES)
+@cached
 def _on(whole: Correlation, geometry: Geometry) -> Correlation:
     part = copy.copy(whole)
     part.geometry, part.shape = geometry, geometry.output_shape
@@ -279,7 +279,7 @@ def _on(whole: Correlation, geometry: Geometry) -> Correlation:
     return part
 
 
-@functools.lru_cache(CACHED_ROUTES)
+@cached
 def _inexact(exact: Correlation) -> Correlation:
     """The same in floats, for integers whose sums pass 64 bits on their way to a float result."""
     rounded = copy.copy(exact)
@@ -287,7 +287,7 @@ def _inexact(exact: Correlation) -> Correlation:
     return rounded
 
 
-@functools.lru_cache(CACHED_ROUTES)
+@cached
 def find_route(correlation: Correlation, layout: Layout, compute: np.dtype) -> Route:
     problem = correlation.problem(*layout, compute)
     return Route(problem, correlation.method, correlation.device, correlation.chain)

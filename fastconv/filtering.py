@@ -9,7 +9,7 @@ import numpy as np
 
 from fastconv.core.arrays import all_finite, as_operand, checked_dtype, is_lazy, refuse_lazy_out
 from fastconv.core.boundary import FILL
-from fastconv.core.caching import cached_by_arguments
+from fastconv.core.caching import cached_by_options
 from fastconv.core.devices import involves_gpu
 from fastconv.core.geometry import Geometry, checked_axes, flag, make_geometry
 from fastconv.core.regions import in_pieces
@@ -217,7 +217,7 @@ def _exchange_pays(plain: Correlation, axes: tuple[int, ...]) -> bool:
     )
 
 
-find_filter = cached_by_arguments(Filter)
+find_filter = cached_by_options(Filter, first_option=4)
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, as_array, checked_dtype
 from fastconv.core.factors import outer
 from fastconv.core.geometry import PerAxis, checked_shape, integer, per_axis
+from fastconv.core.options import frozen
 from fastconv.signal import convolve
 
 __all__ = ["box", "compose", "derivative", "gaussian", "laplacian"]
@@ -104,6 +105,7 @@ def box(shape: PerAxis, normalize: bool = True) -> np.ndarray:
     return weights
 
 
+@np.errstate(all="ignore")  # the tails underflow
 def gaussian(
     sigma: float | Sequence[float],
     ndim: int = 2,
@@ -130,6 +132,7 @@ def gaussian(
         raise TypeError(
             f"ndim must be an integer, not {ndim!r}; sigma comes first, and radius= sets the size"
         )
+    sigma, truncate = frozen(sigma), frozen(truncate)
     ndim, truncate = integer("ndim", ndim, 1), _non_negative("truncate", truncate)
     sigmas = [_non_negative("sigma", value) for value in per_axis("sigma", sigma, ndim)]
     orders = [integer("order", value, 0) for value in per_axis("order", order, ndim)]
@@ -156,9 +159,8 @@ def _gaussian_line(sigma: float, order: int, radius: int) -> np.ndarray:
         if order:
             raise ValueError(f"a derivative of order {order} needs a positive sigma, not 0")
         return (offsets == 0).astype(np.float64)
-    with np.errstate(over="ignore"):
-        offsets /= sigma
-        bell = np.exp(-0.5 * offsets**2)
+    offsets /= sigma
+    bell = np.exp(-0.5 * offsets**2)
     bell /= bell.sum()
     return bell * hermeval(offsets, [0] * order + [sigma**-order]) if order else bell
 

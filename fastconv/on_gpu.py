@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastconv.core.arrays import as_array, as_operand, is_lazy
-from fastconv.core.caching import cached_by_arguments
+from fastconv.core.caching import cached_by_options
 from fastconv.core.devices import is_on_gpu
 from fastconv.core.problem import overflow
 from fastconv.core.workers import checked_workers
@@ -101,14 +101,14 @@ class CudaFilter(Filter):
         return None
 
 
-find_cuda_filter = cached_by_arguments(CudaFilter)
+find_cuda_filter = cached_by_options(CudaFilter, first_option=4)
 
 
-def take(name: str, value: Any, masks: bool = False) -> Any:
+def take(name: str, value: Any, omits: bool | None = None) -> Any:
     """A `DeviceArray` for an array on a GPU, and `as_operand` of any other."""
     if type(value) is np.ndarray:
         return value
-    return borrow(name, value) if is_on_gpu(value) else as_operand(name, value, masks)
+    return borrow(name, value) if is_on_gpu(value) else as_operand(name, value, omits)
 
 
 def take_array(name: str, value: Any) -> Any:

@@ -1,6 +1,5 @@
 """`Plan`: a correlation prepared once and applied many times."""
 
-import copy
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastconv.core.arrays import as_array, as_operand, checked_dtype, is_lazy
 from fastconv.core.devices import checked_device, is_on_gpu
 from fastconv.core.geometry import Mode, PerAxis, checked_shape
+from fastconv.core.options import frozen
 from fastconv.core.workers import checked_workers
 from fastconv.filtering import Options, find_filter, load_gpu, result_dtype_for
 
@@ -56,8 +56,8 @@ class Plan:
         self._workers, self._device = checked_workers(workers), checked_device(device)
         function = "convolve" if flip else "correlate"
         options = mode, method, boundary, fillvalue, stride, dilation, axes, nan, dtype, clip
-        self._options = Options(function, *copy.deepcopy(options))  # the caller's lists may change
-        self._filter = self._find(dtype, device)
+        self._options = Options(function, *map(frozen, options))
+        self._filter = self._find(self._options.dtype, device)
         self._gpu_filter: Any = None
         self._filter.check_kernel(self._kernel)
         self._memo: dict = {}

@@ -4,16 +4,18 @@ import contextlib
 import functools
 import math
 import os
-import sys
 from collections.abc import Callable, Sequence
 from numbers import Number
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
+
+from fastconv.core.mapped import share_a_file
+from fastconv.core.masks import is_lazy, own_mask, with_mask
 
 _NUMBERS = frozenset("?bBhHiIlLqQefdFD")
+_OMIT_THEM = ", or leave them out with fastconv.correlate(..., nan='omit')"
 SURELY_FITS = 1 << 26  # bytes; smaller requests are left to the allocator
 PAGE_BYTES, HUGE_PAGE_BYTES = 4096, 2 << 20
 STAGGERED_BYTES = 1 << 20  # in smaller arrays, finding the addresses would take what it saves
@@ -37,48 +39,45 @@ def checked_dtype(name: str, dtype: Any) -> np.dtype:
     return checked
 
 
-def _has_masked_samples(value: Any, ndim: int) -> bool:
-    """NumPy drops the masks of the rows in a list, too."""
-    if ndim > 1 and isinstance(value, list | tuple):
-        return any(_has_masked_samples(row, ndim - 1) for row in value)
-    return isinstance(value, np.ndarray) and np.ma.is_masked(value)
-
-
-def as_array(name: str, value: Any) -> np.ndarray:
-    """`value` as a plain array, without a copy where it is one."""
-    if type(value) is np.ndarray:
-        return value
+def _read(name: str, value: Any) -> np.ndarray:
     try:
-        array = np.asarray(value)
+        array = with_mask(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
     except (TypeError, RuntimeError) as error:  # such as a tensor that needs gradients
         raise TypeError(f"{name} cannot be read as a NumPy array: {error}") from None
-    if _has_masked_samples(value, array.ndim):
-        raise TypeError(
-            f"{name} has masked samples: fill them with .filled(), or leave an input's out by "
-            "passing one masked array to correlate(..., nan='omit')"
-        )
     if array.ndim == 0 and array.item() is value and not isinstance(value, Number | str):
         remedy = ": pass its .toarray()" if hasattr(value, "toarray") else ""
         raise TypeError(f"{name} must be a dense array, not {type(value).__name__}{remedy}")
     return array
 
 
-def is_lazy(value: Any) -> bool:
-    """Whether `value` is a Dask array, without importing Dask."""
-    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+def as_array(name: str, value: Any, other_remedy: str = "") -> np.ndarray:
+    """`value` as a plain array, without a copy where it is one."""
+    if type(value) is np.ndarray:
+        return value
+    array = _read(name, value)
+    if type(array) is np.ndarray:
+        return array
+    if np.ma.is_masked(array):
+        raise TypeError(f"{name} has masked samples: fill them with values first{other_remedy}")
+    return np.asarray(array)
 
 
-def as_operand(name: str, value: Any, masks: bool = False) -> Any:
-    """`as_array`, except that a Dask array stays lazy, and with `masks` a masked one masked."""
+def as_operand(name: str, value: Any, omits: bool | None = None) -> Any:
+    """`as_array`, except that a Dask array stays lazy.
+
+    For an input, `omits` tells whether the call leaves masked samples out: then they stay masked.
+    """
     if type(value) is np.ndarray:
         return value
     if is_lazy(value):
         if any(map(math.isnan, value.shape)):
             raise ValueError(f"{name} has chunks of unknown size: call its .compute_chunk_sizes()")
         return value
-    return value if masks and np.ma.isMA(value) else as_array(name, value)
+    if omits:
+        return _read(name, value)
+    return as_array(name, value, "" if omits is None else _OMIT_THEM)
 
 
 def refuse_lazy_out(out: Any, name: str = "out") -> None:
@@ -90,7 +89,9 @@ def refuse_lazy_out(out: Any, name: str = "out") -> None:
 
 
 def checked_out(out: Any, shape: tuple[int, ...], name: str = "out") -> np.ndarray:
-    if not isinstance(out, np.ndarray) or (type(out) is not np.ndarray and np.ma.isMA(out)):
+    if not isinstance(out, np.ndarray) or (
+        type(out) is not np.ndarray and own_mask(out) is not None
+    ):
         raise TypeError(f"{name} must be a NumPy array without a mask, not {type(out).__name__}")
     if out.shape != shape:
         raise ValueError(f"{name} has shape {out.shape}, but the result has shape {shape}")
@@ -103,20 +104,7 @@ def overlaps(out: np.ndarray, array: np.ndarray) -> bool:
     """Whether writing `out` may change `array`: in memory, or through a file that both map."""
     if np.may_share_memory(out, array):
         return True
-    if out.base is None or array.base is None:
-        return False
-    (file, start, stop), (other, first, last) = _bytes_in_file(out), _bytes_in_file(array)
-    return file is not None and file == other and start < last and first < stop
-
-
-def _bytes_in_file(view: np.ndarray) -> tuple[str | None, int, int]:
-    whole = view
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    if not isinstance(whole, np.memmap) or whole.filename is None:
-        return None, 0, 0
-    (start, stop), origin = byte_bounds(view), byte_bounds(whole)[0] - whole.offset
-    return os.path.realpath(whole.filename), start - origin, stop - origin
+    return out.base is not None and array.base is not None and share_a_file(out, array)
 
 
 def all_finite(array: np.ndarray) -> bool:

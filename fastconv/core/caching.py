@@ -1,35 +1,132 @@
-"""A bounded cache for what follows from shapes, dtypes and options."""
+"""Caches for what follows from shapes, dtypes and options, under one budget in bytes.
+
+A hit runs `functools.lru_cache` alone. Whatever is built is charged to one account, and when that
+passes the budget all caches are emptied together, since their entries keep each other alive.
+There is no lock for a thread to wait on, or for a forked child to inherit.
+"""
 
 import contextlib
 import functools
+import marshal
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fastconv.core.options import frozen, is_value
+
 Built = TypeVar("Built")
-ENTRIES = 256
+BUDGET_BYTES = 64_000_000
+ENTRY_BYTES = 4000  # allows for the small Python objects of an entry, which are not measured
+_BY_VALUE = 2  # the last format of `marshal` whose bytes do not depend on objects' identities
+_CONTAINERS = (np.ndarray, tuple, list, dict)
+
+_caches: list[Any] = []
+_charged = 0  # bytes, ever
+_charged_when_empty = 0
 
 
-def _hashable(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+def clear() -> None:
+    global _charged_when_empty
+    _charged_when_empty = _charged
+    for cache in _caches:
+        cache.cache_clear()
 
 
-def cached_by_arguments(build: Callable[..., Built]) -> Callable[..., Built]:
-    """`functools.lru_cache` for positional arguments that users may give as lists or arrays."""
-    cached = functools.lru_cache(ENTRIES, typed=True)(build)
+def charge(nbytes: int) -> None:
+    """Count memory that a cache may come to hold."""
+    global _charged
+    if _charged - _charged_when_empty + nbytes > BUDGET_BYTES:
+        clear()
+    _charged += nbytes
+
+
+def held_bytes(value: Any) -> int:
+    """The size of an array, or of a tuple, list or dictionary with all such things inside it."""
+    sizes, waiting = {}, [value]
+    for item in waiting:
+        if isinstance(item, np.ndarray):
+            whole = item.base if isinstance(item.base, np.ndarray) else item
+            sizes[id(whole)] = whole.nbytes
+        elif isinstance(item, _CONTAINERS) and id(item) not in sizes:
+            sizes[id(item)] = sys.getsizeof(item)
+            waiting += item.values() if isinstance(item, dict) else item
+    return sum(sizes.values())
+
+
+def cached(build: Callable[..., Built], typed: bool = False) -> Callable[..., Built]:
+    """For arguments that cannot change. An object that keeps large arrays has to `charge` them."""
+
+    @functools.wraps(build, updated=())
+    def build_and_charge(*arguments: Any, **options: Any) -> Built:
+        built = build(*arguments, **options)
+        charge(ENTRY_BYTES + (held_bytes(built) if isinstance(built, _CONTAINERS) else 0))
+        return built
+
+    cache = functools.lru_cache(None, typed)(build_and_charge)
+    _caches.append(cache)
+    return functools.update_wrapper(cache, build, updated=())
+
+
+cached_by_type = functools.partial(cached, typed=True)  # tells 1 from 1.0 and True
+
+
+class Memo(dict):
+    """A dictionary in a cached entry, which calls fill with arrays."""
+
+    nbytes, _charged_when_measured = 0, -1
+
+    def settle(self) -> None:
+        """Charge its growth. It grows with new plans, so it is measured only after one is built."""
+        if self._charged_when_measured != _charged:
+            before, self.nbytes = self.nbytes, held_bytes(self)
+            charge(max(0, self.nbytes - before))
+            self._charged_when_measured = _charged
+
+
+def _has_equals(value: Any) -> bool:
+    """Whether another value of its type can equal it: (1, 2) equals (1.0, 2), and 0.0 is -0.0."""
+    is_float = isinstance(value, float | np.floating)
+    return value == 0 if is_float else isinstance(value, tuple | complex | np.complexfloating)
+
+
+def cached_by_options(build: Callable[..., Built], first_option: int) -> Callable[..., Built]:
+    """`cached`, where the arguments from `first_option` on are whatever a user passed.
+
+    `build` gets their values, and nothing that could change in place is ever a key.
+    """
+
+    def build_from_values(*arguments: Any) -> Built:
+        if not all(map(is_value, arguments[first_option:])):
+            raise TypeError("an option is no plain value")
+        with np.errstate(all="ignore"):  # whether a call comes first must not matter
+            return build(*arguments)
+
+    def spellings(arguments: tuple) -> tuple[tuple[int, Any, bytes], ...]:
+        options = enumerate(arguments[first_option:], first_option)
+        return tuple([(n, v, marshal.dumps(v, _BY_VALUE)) for n, v in options if _has_equals(v)])
+
+    by_equality = cached_by_type(lambda *given: (build_from_values(*given), spellings(given)))
+    by_spelling = cached_by_type(lambda _, *given: build_from_values(*given))
 
     @functools.wraps(build, updated=())
     def find(*arguments: Any) -> Built:
         try:
-            return cached(*arguments)
-        except TypeError:
-            pass  # unhashable; an error of `build` itself comes again below
-        with contextlib.suppress(TypeError):
-            return cached(*map(_hashable, arguments))
-        return build(*arguments)
+            built, doubtful = by_equality(*arguments)
+            for number, known, spelling in doubtful:
+                value = arguments[number]
+                if value is not known and marshal.dumps(value, _BY_VALUE) != spelling:
+                    break
+            else:
+                return built
+        except (TypeError, ValueError):
+            pass  # no plain values; an error of `build` itself comes again below
+        ours, options = arguments[:first_option], [*map(frozen, arguments[first_option:])]
+        with contextlib.suppress(TypeError, ValueError):
+            numbers = [value for value in options if type(value) in (tuple, float, complex)]
+            return by_spelling(marshal.dumps(numbers, _BY_VALUE), *ours, *options)
+        return build(*ours, *options)
 
     return find
 

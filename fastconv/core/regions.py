@@ -3,7 +3,6 @@
 Slabs of an array too large for temporaries and the chunks of a Dask array are both such boxes.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -12,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.boundary import MIRROR, SYMM, WRAP
+from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
 
 SLAB_SAMPLES = 1 << 20  # a slab's temporaries stay in L3, and Python's time for it is small
 LEAST_SLAB, LEAST_HALOS = 16, 4  # outputs along an axis: thinner slabs would mostly overlap
-CACHED_SLABS = 32  # geometries
 
 
 class Selection(NamedTuple):
@@ -111,7 +110,7 @@ def slabs(geometry: Geometry, samples: int | None = None) -> Iterable[Region]:
     return map(Region.of, itertools.product(*_cuts(geometry, samples or SLAB_SAMPLES)))
 
 
-@functools.lru_cache(CACHED_SLABS)
+@cached
 def _cuts(geometry: Geometry, samples: int) -> list[list[Selection]]:
     if not geometry.outputs:
         return [[]]

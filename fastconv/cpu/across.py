@@ -5,12 +5,12 @@
 - A wide one lies across two blocks as wide as itself, so it takes a suffix sum and a prefix sum.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from fastconv.core.caching import cached
 from fastconv.cpu.grid import Window, row_pitch
 from fastconv.cpu.indices import pulled_in
 from fastconv.cpu.native import Pointer, Real, Scratch, inline
@@ -114,7 +114,7 @@ def _radix_operations(width: int, radix: int) -> float:
     return LOAD_OPERATIONS * loads + STORE_OPERATIONS * len(digits) if width > 1 else 0
 
 
-@functools.lru_cache(64)
+@cached
 def _best_way(width: int, depth: int, dtype: np.dtype) -> tuple[float, int]:
     """Its operations, and the radix or 0 for blocks."""
     ways = [(_radix_operations(width, radix), radix) for radix in range(3, 9)]

@@ -1,11 +1,11 @@
 """Finds the 1-D factors of a float kernel that is an outer product to within rounding."""
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from fastconv.core.caching import cached
 from fastconv.cpu.native import Operand, Pointer, Real, routine
 from fastconv.cpu.threads import Job
 
@@ -67,7 +67,7 @@ def _find(job: Pointer[_Search], _: int) -> int:
     return int(differs)
 
 
-@functools.lru_cache(256)
+@cached
 def _search(shape: tuple[int, ...], dtype: np.dtype) -> tuple[Job, int]:
     sizes, limits = [taps for taps in shape if taps > 1], np.finfo(dtype)
     tolerances = TOLERANCE * float(limits.eps), TOLERANCE * float(limits.smallest_subnormal)

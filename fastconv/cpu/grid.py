@@ -13,6 +13,7 @@ import numpy as np
 
 from fastconv.core.arrays import contiguous_strides
 from fastconv.core.boundary import FILL
+from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis
 from fastconv.core.problem import Problem
 from fastconv.cpu.host import CACHE_LINE
@@ -225,4 +226,4 @@ class Grid:
         return planes, rows, columns
 
 
-grid_of = functools.lru_cache(8)(Grid)  # every method's cost, and then the winner, asks for it
+grid_of = cached(Grid)  # every method's cost, and then the winner, asks for it

@@ -1,12 +1,11 @@
 """Y[i] = √(Σ X[t, i]²): the length of a gradient, from its stacked components."""
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cpu.native import Operand, Pointer, Real, routine
 from fastconv.cpu.threads import Job
 
@@ -37,7 +36,7 @@ def _measure(job: Pointer[_Lengths], index: int) -> int:
     return 0
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _job(dtype: np.dtype, count: int, size: int) -> Job:
     record = _Lengths(Operand(0), Operand(1), count, size)
     tasks, seconds = -(-size // TASK_SAMPLES), count * size * SAMPLE_SECONDS

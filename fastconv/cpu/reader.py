@@ -121,7 +121,7 @@ def make_reading(
     # Zero has the same bits in every dtype, which spares compiling a second copy for it.
     fill, fill_dtype, ndim = np.zeros(2), problem.source, len(spans) - 1
     if any(problem.fill):
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             fill, fill_dtype = np.array(problem.fill, dtype), dtype
     copies = [copy_rectangles.compile(Source=s, Real=dtype) for s in (problem.source, fill_dtype)]
     box, runs = Scratch(16 * ndim), Scratch(24 * (ndim + 3))

@@ -4,9 +4,9 @@ Every pass is the direct loop. The axes before the rows are reduced first, acros
 then the rows and the columns take turns on a few rows at a time, which stay in L1.
 """
 
-import functools
 from typing import NamedTuple
 
+from fastconv.core.caching import cached
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import direct, running, tiles, uniform
 from fastconv.cpu.boxes import Loop, box_job, column_granule
@@ -137,7 +137,7 @@ def cost(problem: Problem) -> float:
     return min(_passes_cost(problem), *(loop.cost(problem) for loop in BOX_LOOPS))
 
 
-@functools.lru_cache(8)
+@cached
 def _passes_cost(problem: Problem) -> float:
     if not problem.factored:
         return direct.cost(problem)

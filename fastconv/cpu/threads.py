@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from fastconv.core.arrays import memory_bytes
+from fastconv.core.caching import charge
 from fastconv.core.workers import default_workers
 from fastconv.cpu.host import BOUNDS_CHECKED, CACHE_LINE
 from fastconv.cpu.native.record import Layout, pointer_words
@@ -35,6 +36,7 @@ class Job:
     def __init__(self, task: int, record: tuple, count: int, seconds: float) -> None:
         layout, self._pool = Layout(record), shared_pool()
         self._words, self._alive = self._pool.job_words(task, layout), layout.arrays
+        charge(sum(array.nbytes for array in (self._words, *self._alive)))  # plans keep their jobs
         self._seat_bytes = POST_BYTES + layout.area_bytes
         self._count, self._seconds = count, seconds
         fitting = memory_bytes() // 4 // self._seat_bytes

@@ -5,7 +5,6 @@ registers while a method's sweep adds one block of the kernel to it. Each output
 the same order wherever it lies, so a flat image gives a flat result.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastconv.core.caching import cached
 from fastconv.core.dtypes import INT64
 from fastconv.core.problem import Problem
 from fastconv.cpu.boxes import Loop, box_job, column_granule
@@ -247,7 +247,7 @@ def make_stencil(
     )
 
 
-@functools.lru_cache(8)
+@cached
 def is_flat(grid: Grid) -> bool:
     """Whether tiles do better along one row: they waste fewer lanes, or share more loads."""
     margin = 1.2 if grid.dimensions[-2].axis.taps < ROWS - 1 and pairs_taps(grid) else 0.75
@@ -289,7 +289,7 @@ def _reading_seconds(grid: Grid) -> float:
     return 0 if in_place else lines * LINE_SECONDS
 
 
-@functools.lru_cache(8)
+@cached
 def _moving_seconds(grid: Grid) -> float:
     copies = grid.outputs * grid.problem.compute.itemsize * BYTE_SECONDS + _phase_seconds(grid)
     return CALL_SECONDS + copies + _reading_seconds(grid)

@@ -1,6 +1,5 @@
 """Arrays in a GPU's memory, and the queue of work that moves them."""
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from fastconv.core.arrays import allocate, contiguous_strides, too_large
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cuda.launch import INLINE_BYTES, Inline, Launch
 
 Shape = tuple[int, ...]
 TOO_LARGE = "work on a part at a time, or use device='cpu'"
-packed_strides = functools.lru_cache(ENTRIES)(contiguous_strides)
+packed_strides = cached(contiguous_strides)
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _is_contiguous(shape: Shape, strides: Shape, itemsize: int) -> bool:
     axes = zip(shape, strides, contiguous_strides(shape, itemsize), strict=True)
     return all(size == 1 or stride == packed for size, stride, packed in axes)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cuda.bindings import driver
 
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cuda import compiler, parameters
 from fastconv.cuda.arrays import DeviceArray, Queue
 from fastconv.cuda.launch import Launch
@@ -177,7 +177,7 @@ class GpuQueue(Queue):
         checked(self.call(driver.cuStreamSynchronize, self.stream))
 
 
-_queue = functools.lru_cache(ENTRIES)(GpuQueue)
+_queue = cached(GpuQueue)
 
 
 def find_queue(device: int | None = None, stream: int = 0) -> Queue:

@@ -1,13 +1,12 @@
 """Kernels that visit each element of a strided array once: copies, and the largest magnitude."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cuda.arrays import DeviceArray, Queue, Shape
 from fastconv.cuda.language import lang
 from fastconv.cuda.launch import Kernel, Launch
@@ -43,7 +42,7 @@ def define(copies: bool, threads: int) -> Callable:
     return visit
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _walk(copies: bool, dtype: np.dtype, shape: Shape, *strides: Shape) -> Launch:
     """A copy moves words, so that it keeps every bit and compiles once for each size."""
     word = np.dtype(f"u{min(dtype.alignment, 8)}") if copies else dtype

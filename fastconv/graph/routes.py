@@ -1,11 +1,9 @@
 """Brings each kind of A X W down to the real products: dense, complex, empty, or a list."""
 
-import functools
-
 import numpy as np
 
 from fastconv.core.arrays import all_finite, allocate
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.core.dtypes import FLOAT64, real_part
 from fastconv.cpu.graph import products
 from fastconv.cpu.graph.features import SMALLER, readable
@@ -94,7 +92,7 @@ def propagate_each(
     return products.convolve_each(matrices, x, w, workers)
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _listed_share(rows: int, sources: int, width: int, dtype: np.dtype) -> float:
     """With a smaller share of non-zeros, finding them costs less than multiplying the zeros."""
     saved = rows * (row_seconds(sources, width, dtype) - sources * SCANNED_SECONDS)

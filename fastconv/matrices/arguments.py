@@ -7,7 +7,7 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import checked_dtype, too_large
-from fastconv.core.caching import cached_by_arguments
+from fastconv.core.caching import cached_by_options
 from fastconv.core.geometry import MAX_REACH, Geometry, checked_shape, make_geometry, per_axis
 
 
@@ -86,4 +86,4 @@ def weights_overflow() -> OverflowError:
     )
 
 
-find_kernel_form = cached_by_arguments(KernelForm)
+find_kernel_form = cached_by_options(KernelForm, first_option=2)

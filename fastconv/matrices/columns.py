@@ -8,7 +8,7 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, checked_dtype, checked_out, empty_on_huge_pages, overlaps
-from fastconv.core.caching import ENTRIES, cached_by_arguments
+from fastconv.core.caching import cached, cached_by_options
 from fastconv.core.geometry import Axis, Geometry, flag
 from fastconv.core.limbs import sum_in_limbs, write_exact
 from fastconv.core.pattern import most_readers
@@ -127,18 +127,18 @@ class Col2im:
         return below + (twice_rest + below % 2 > counts)  # ties go to even
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _gathering(call: Im2col, source: np.dtype, source_strides: tuple, strides: tuple) -> Job:
     fill = call.fill.astype(source)
     return gathering(call.geometry, call.order, fill, source_strides, call.dtype, strides)
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _folding(call: Col2im, *layouts: Any) -> Job:
     return folding(call.geometry, call.order, call.average, call.clip, *layouts)
 
 
-@cached_by_arguments
+@functools.partial(cached_by_options, first_option=2)
 def find_im2col(shape: tuple, source: np.dtype, kernel_shape: Any, *options: Any) -> Im2col:
     mode, boundary, fillvalue, stride, dilation, order, dtype, clip = options
     result = _result_dtype("x", source, dtype)
@@ -147,7 +147,7 @@ def find_im2col(shape: tuple, source: np.dtype, kernel_shape: Any, *options: Any
     return Im2col(geometry, checked_order(order), fill, flag("clip", clip))
 
 
-@cached_by_arguments
+@functools.partial(cached_by_options, first_option=2)
 def find_col2im(
     shape: tuple, source: np.dtype, input_shape: Any, kernel_shape: Any, *options: Any
 ) -> Col2im:

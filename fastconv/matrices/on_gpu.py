@@ -7,7 +7,7 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import memory_bytes
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.limbs import write_exact
 from fastconv.core.problem import overflow
@@ -95,7 +95,7 @@ class CudaCol2im(Col2im):
             _convert(queue, sums, image, self.clip)
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _on_cuda(found: Col2im, source: np.dtype) -> CudaCol2im:
     return CudaCol2im(found.geometry, found.order, source, found.dtype, found.average, found.clip)
 

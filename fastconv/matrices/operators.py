@@ -1,7 +1,6 @@
 """The Toeplitz matrix as a SciPy `LinearOperator`: with nothing stored, or with its blocks."""
 
 import copy
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator
 
 from fastconv.core.arrays import as_array, checked_dtype, memory_bytes, too_large
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.correlation import Correlation
 from fastconv.matrices.adjoint import Product, transposed
@@ -29,6 +28,11 @@ class _Prepared(NamedTuple):
 def _forward(geometry: Geometry, weights: np.ndarray, source: np.dtype) -> Product:
     correlation, memo = Correlation(geometry, source, weights.dtype), dict[tuple, tuple]()
     return lambda x, workers: correlation(x, weights, None, workers, memo)
+
+
+def _operand(x: Any) -> Any:
+    """SciPy's `@` would drop a mask."""
+    return x if isinstance(x, LinearOperator) or issparse(x) or np.isscalar(x) else as_array("x", x)
 
 
 class CorrelationOperator(LinearOperator):
@@ -69,6 +73,12 @@ class CorrelationOperator(LinearOperator):
             self._products.clear()
         self._products[source, batch, adjoint] = prepared
         return prepared
+
+    def dot(self, x: Any) -> Any:
+        return LinearOperator.dot(self, x if type(x) is np.ndarray else _operand(x))
+
+    def __rmul__(self, x: Any) -> Any:
+        return super().__rmul__(_operand(x))
 
     def _matmat(self, vectors: Any) -> np.ndarray:
         return self._multiply(vectors, False)
@@ -111,7 +121,7 @@ class CorrelationOperator(LinearOperator):
         return matrix.T if self._transposed else matrix
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _placing(outer: Geometry) -> Im2col:
     return Im2col(outer, "C", np.array([-1]), False)
 

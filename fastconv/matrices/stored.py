@@ -1,13 +1,12 @@
 """The Toeplitz matrix with every entry stored: as CSR, or dense."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from fastconv.core.arrays import allocate, empty_on_huge_pages, memory_bytes, too_large
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.core.dtypes import magnitude_sum
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.pattern import folds, index_dtype
@@ -104,7 +103,7 @@ class CsrMaker:
         return matrix
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _cached_csr(geometry: Geometry, dtype: np.dtype, kind: Any) -> CsrMaker | None:
     borders = sum(axis.outputs - len(axis.interior()) for axis in geometry)
     return kind(geometry, dtype, 1) if borders <= CACHED_BORDER_ROWS else None

@@ -70,7 +70,7 @@ def correlate(
     takes no part, even against NaN.
     """
     kernel = as_operand("weights", weights)
-    options = kernel.shape, kernel.dtype, _has_zeros(kernel), False, mode, origin, axes
+    options = _has_zeros(kernel), False, mode, origin, axes
     return run(designs.weighted, input, kernel, output, workers, cval, method, clip, *options)
 
 
@@ -93,7 +93,7 @@ def convolve(
     takes no part, even against NaN.
     """
     kernel = as_operand("weights", weights)
-    options = kernel.shape, kernel.dtype, _has_zeros(kernel), True, mode, origin, axes
+    options = _has_zeros(kernel), True, mode, origin, axes
     return run(designs.weighted, input, kernel, output, workers, cval, method, clip, *options)
 
 
@@ -112,7 +112,7 @@ def correlate1d(
 ) -> Any:
     """Correlate along one axis. Unlike in `correlate`, a zero weight multiplies: 0·NaN is NaN."""
     kernel = as_operand("weights", weights)
-    options = kernel.shape, kernel.dtype, False, mode, origin, axis
+    options = False, mode, origin, axis
     return run(designs.weighted_line, input, kernel, output, workers, cval, method, clip, *options)
 
 
@@ -131,7 +131,7 @@ def convolve1d(
 ) -> Any:
     """Convolve along one axis. Unlike in `convolve`, a zero weight multiplies: 0·NaN is NaN."""
     kernel = as_operand("weights", weights)
-    options = kernel.shape, kernel.dtype, True, mode, origin, axis
+    options = True, mode, origin, axis
     return run(designs.weighted_line, input, kernel, output, workers, cval, method, clip, *options)
 
 

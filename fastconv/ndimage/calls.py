@@ -8,7 +8,7 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import as_operand, checked_dtype, is_lazy, refuse_lazy_out
-from fastconv.core.caching import cached_by_arguments
+from fastconv.core.caching import Memo, cached_by_options
 from fastconv.core.geometry import flag
 from fastconv.core.workers import checked_workers
 from fastconv.ndimage import designs
@@ -21,19 +21,23 @@ _STRICT = frozenset(
 )
 
 
-@cached_by_arguments
+@functools.partial(cached_by_options, first_option=5)
 def _find(
     design: Callable[..., Design],
     shape: tuple[int, ...],
     source: np.dtype,
     output: Any,
-    complex_weights: bool,
+    given: tuple,
     cval: Any,
     method: str,
     clip: Any,
     *options: Any,
-) -> tuple[Any, Any, dict | None]:
-    """The operation, its own weights if it has any, and a memo for their packed form."""
+) -> tuple[Any, Any, Memo | None]:
+    """The operation, its own weights if it has any, and a memo for their packed form.
+
+    `given` is the shape and dtype of the caller's weights, or empty.
+    """
+    complex_weights = bool(given) and given[1].kind == "c"
     source = checked_dtype("input", source)
     if output is None:
         result = np.promote_types(source, np.complex64 if complex_weights else source)
@@ -46,8 +50,8 @@ def _find(
         )
     cval = dtypes.checked_fill(cval, np.dtype(complex), True, "cval")
     request = Request(shape, source, result, cval, method, flag("clip", clip))
-    operation, weights = design(request, *options)
-    return operation, weights, None if weights is None else {}
+    operation, weights = design(request, *given, *options)
+    return operation, weights, None if weights is None else Memo()
 
 
 def run(
@@ -61,21 +65,24 @@ def run(
     """`given` are the caller's weights, or None. `options` start with cval, method and clip."""
     x, lazy = input, False
     if type(x) is not np.ndarray or not (given is None or type(given) is np.ndarray):
-        x = as_operand("input", input)
+        x = as_operand("input", input, omits=False)
         lazy = is_lazy(x) or is_lazy(given)
-    complex_weights = given is not None and given.dtype.kind == "c"
     out = None
     if output is not None:
-        is_complex = complex_weights or x.dtype.kind == "c"
+        is_complex = x.dtype.kind == "c" or (given is not None and given.dtype.kind == "c")
         if is_complex or not isinstance(output, NAMES_OF_DTYPES):  # `_find` checks the rest, once
             output, out = checked_output(output, x.shape, is_complex, design not in _STRICT)
-    operation, weights, memo = _find(design, x.shape, x.dtype, output, complex_weights, *options)
+    form = () if given is None else (given.shape, given.dtype)
+    operation, weights, memo = _find(design, x.shape, x.dtype, output, form, *options)
     weights = given if weights is None else weights
     workers = workers if workers is None else checked_workers(workers)
     if lazy:
         refuse_lazy_out(out, "output")
         return _lazily(operation, x, weights, workers)
-    return operation(x, weights, out, workers, memo)
+    result = operation(x, weights, out, workers, memo)
+    if memo is not None:
+        memo.settle()
+    return result
 
 
 def _lazily(operation: Any, x: Any, weights: Any, workers: int | None) -> Any:

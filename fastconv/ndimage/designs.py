@@ -1,6 +1,5 @@
 """Each ndimage filter as a `Design`, from its options alone."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from fastconv import kernels
 from fastconv.core import dtypes
 from fastconv.core.arrays import checked_dtype
 from fastconv.core.boundary import FILL
+from fastconv.core.caching import cached
 from fastconv.core.geometry import integer
 from fastconv.ndimage.chains import Design, Pass, Request, chain, combination
 from fastconv.ndimage.conventions import (
@@ -95,7 +95,7 @@ def _average(request: Request, passes: list[Pass]) -> Design:
     return chain(request._replace(clip=request.clip or fits), passes)
 
 
-@functools.lru_cache(4)  # the axes and terms of one call mostly share them
+@cached  # the axes and terms of one call mostly share them
 def _gaussian_weights(sigma: float, order: int, radius: int) -> np.ndarray:
     return kernels.gaussian(sigma, 1, order=order, radius=radius)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastconv.core.arrays import as_array
-from fastconv.core.caching import cached_by_arguments
+from fastconv.core.caching import cached_by_options
 from fastconv.core.geometry import PerAxis
 from fastconv.core.workers import checked_workers
 from fastconv.nn.arguments import Spec
@@ -55,7 +55,7 @@ _TRANSPOSE_DOC = """The adjoint of `conv{ndim}d`, as `torch.nn.functional.conv_t
     which a strided layer leaves ambiguous. The other arguments are those of `conv{ndim}d`.
     """
 
-_find_spec = cached_by_arguments(Spec)
+_find_spec = cached_by_options(Spec, first_option=3)
 
 
 def _layout(array: np.ndarray | None) -> tuple | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import checked_dtype
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.core.limbs import sum_in_limbs, write_exact
 from fastconv.core.problem import NOT_A_NUMBER, overflow
 from fastconv.nn.arguments import Spec, are_whole_elements
@@ -18,7 +18,7 @@ FLOAT64_BITS = 52  # sums of whole numbers below this many bits are exact
 Call = Callable[[np.ndarray, np.ndarray, Any, int | None, dict | None], np.ndarray]
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def find_call(spec: Spec, shape: tuple[int, ...], dtype: np.dtype, strides: tuple) -> Call:
     """What computes the layer for this input: `call(x, weight, bias, workers, memo)`.
 

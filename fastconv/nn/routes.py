@@ -8,7 +8,7 @@ import numpy as np
 
 from fastconv import plan
 from fastconv.core.arrays import SURELY_FITS, all_finite, allocate, contiguous_strides
-from fastconv.core.caching import ENTRIES, once
+from fastconv.core.caching import cached, once
 from fastconv.core.layer import Layer, LayerRunner, Part, output_shape
 from fastconv.cpu.aligned import bytes_to_line
 from fastconv.cpu.host import CACHE_LINE
@@ -216,10 +216,10 @@ class Route:
         )
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _one_tap(filters: Filters) -> Filters:
     shape = *filters.shape[:2], *[1] * filters.ndim
     return Filters(shape, Options(groups=filters.groups, transposed=True))
 
 
-find_route = functools.lru_cache(ENTRIES)(Route)
+find_route = cached(Route)

@@ -1,11 +1,10 @@
 """Writes a CSR matrix into a dense one of zeros."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.core.dtypes import real_part
 from fastconv.cpu.builders.lines import units_per_task
 from fastconv.cpu.native import Operand, Pointer, Real, routine
@@ -38,7 +37,7 @@ def _scatter(settings: Pointer[_Scattering], task: int) -> int:
     return 0
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def scattering(shape: tuple[int, int], dtype: np.dtype, index: np.dtype) -> Job:
     """The job (workers, data, indices, indptr, zeros)."""
     rows, columns = shape

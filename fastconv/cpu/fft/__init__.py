@@ -7,9 +7,9 @@ guard        outliers, marks, then guard with doubts and heaviest; taps serves d
 for all      regions, workspace, lanes
 """
 
-import functools
 import math
 
+from fastconv.core.caching import cached
 from fastconv.core.dtypes import INT64
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import direct
@@ -26,7 +26,7 @@ def supports(problem: Problem) -> bool:
     return not problem.factored
 
 
-@functools.lru_cache(8)
+@cached
 def _first_round(problem: Problem) -> tuple[Tiling | None, float]:
     """Its tiling, or None where only the direct loop will do, and the seconds of the call."""
     if problem.compute == INT64:  # the samples themselves may not fit a float

@@ -3,6 +3,8 @@
 import functools
 import math
 
+from fastconv.core.caching import cached
+
 # For each radix, the cycles that a complex vector spends in a stage, there and back.
 RADICES = {8: 9.5, 5: 8.5, 4: 6.5, 3: 6.0}
 LEAST_MULTIPLE = 4  # no stage has a radix of 2
@@ -30,7 +32,7 @@ def multiples(factor: int) -> list[int]:
     return sorted(factor * odd << power for odd in ODD_FACTORS for power in range(56))
 
 
-@functools.cache
+@cached
 def folded_columns(samples: int, length: int, multiple: int) -> int:
     """The columns of a tile of real samples whose lines of this length are folded into rows."""
     # Columns stay in L1, unless the tile is so long that their twists would take much memory.

@@ -1,11 +1,11 @@
 """The stages of a transform, and the roots of unity that they multiply by."""
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from fastconv.core.caching import cached
 from fastconv.cpu.aligned import aligned_empty
 from fastconv.cpu.fft.lengths import radices
 from fastconv.cpu.simd import lanes_of
@@ -36,7 +36,7 @@ def _roots(numerators: np.ndarray, denominator: int) -> np.ndarray:
     return np.exp(0.5j * np.pi * rest) * _QUARTERS[quarters % 4]
 
 
-@functools.lru_cache(128)
+@cached
 def _split(order: tuple[int, ...], quarters: int) -> tuple[np.ndarray, np.ndarray]:
     """The twiddles that split a polynomial modulo zⁿ − i^quarters, and the roots that it ends at.
 
@@ -61,7 +61,7 @@ def _stages(order: list[int], before: int, along: bool) -> list[Stage]:
     return stages
 
 
-@functools.lru_cache(32)
+@cached
 def tables(rows: int, columns: int, folded: bool, dtype: np.dtype) -> Tables:
     """For a tile of so many complex rows and columns."""
     across, along, width = radices(rows), radices(columns), lanes_of(dtype)
@@ -82,7 +82,7 @@ def tables(rows: int, columns: int, folded: bool, dtype: np.dtype) -> Tables:
     return Tables(np.array(stages), twiddles, twists, fine, math.gcd(first, groups))
 
 
-@functools.lru_cache(32)
+@cached
 def places(shape: tuple[int, ...], columns: int) -> np.ndarray:
     """The part, plane, row and first column of each real row of a tile of this shape."""
     starts = np.indices((*shape[:3], shape[3] // columns), np.int32).reshape(4, -1)

@@ -1,13 +1,12 @@
 """Which axes the FFT transforms, at what lengths, and how long that takes."""
 
 import bisect
-import functools
 import itertools
 import math
 from typing import NamedTuple
 
 from fastconv.core.boundary import FILL
-from fastconv.core.caching import once
+from fastconv.core.caching import cached, once
 from fastconv.core.dtypes import FLOAT32, FLOAT64
 from fastconv.core.problem import Problem
 from fastconv.cpu.fft.lengths import LEAST_MULTIPLE, folded_columns, multiples, stage_cycles
@@ -56,7 +55,7 @@ def _tile_cycles(samples: int, columns: int, stages: float, itemsize: int) -> fl
     return TILE_CYCLES + ROW_CYCLES * samples / columns + vectors * (COPY_CYCLES + stages + misses)
 
 
-@functools.lru_cache(1024)
+@cached
 def _cuts(outputs: int, halo: int, shared: int, factor: int, axes: int, itemsize: int) -> list[Cut]:
     """The few best ways to cut an axis, judged as if the tile's other axes were like it."""
     judged, lengths, spanning = [], multiples(factor), 0

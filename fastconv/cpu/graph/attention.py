@@ -6,14 +6,13 @@ with several heads at once. A single head is A X W for its weights, so where (A 
 order, those are stored instead of X W.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastconv.core.arrays import allocate
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cpu.gemm import padded_columns
 from fastconv.cpu.graph import products
 from fastconv.cpu.graph.csr import Csr
@@ -131,7 +130,7 @@ def _attend(job: Pointer[_Attention], task: int) -> int:
     return 0
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _job(
     form: Form,
     far: bool,

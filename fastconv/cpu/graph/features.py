@@ -1,12 +1,11 @@
 """Dense matrices with one row for each node, and copies that lay them out for the loops."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastconv.core.arrays import FRESH_BYTES, allocate, empty_on_huge_pages
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cpu.aligned import aligned_empty
 from fastconv.cpu.gemm import padded_columns
 from fastconv.cpu.graph.tasks import even_start, measure_rows, task_count
@@ -58,7 +57,7 @@ def new_rows(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
     return allocate((rows, columns), dtype, SMALLER, _aligned)
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _pitch(columns: int, dtype: np.dtype) -> int:
     return columns if 2 * columns <= lanes_of(dtype) else padded_columns(columns, dtype)
 
@@ -121,7 +120,7 @@ def _copy_task(job: Pointer[_Copying], task: int) -> int:
     return 0
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _copy_job(rows: int, layout: tuple, pitch: int, dtype: np.dtype) -> Job:
     source = Layout(*layout)
     seconds = rows * source.columns * dtype.itemsize * COPIED_BYTE_SECONDS

@@ -4,13 +4,12 @@
 Tasks take whole rows, so a hub that would keep one thread busy is cut into pieces beforehand.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cpu import gemm
 from fastconv.cpu.graph import mix
 from fastconv.cpu.graph.csr import Csr
@@ -93,7 +92,7 @@ def entry_seconds(far: bool, row_bytes: int, aligned: bool = False) -> float:
     return max(ENTRY_SECONDS, lines * 4 * FMA_SECONDS, fetching)
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _job(form: Form, far: bool, *layouts: tuple) -> tuple[Job, int]:
     """For a source, perhaps W, and a target: the job, and the entries that make a row a hub."""
     source, *weights, target = (Layout(*layout) for layout in layouts)

@@ -4,12 +4,11 @@ The lanes of `gemm` hold the columns of W. With very few of those most lanes wou
 output is then a dot product, whose lanes hold the channels.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cpu import gemm
 from fastconv.cpu.graph.features import Copy, Layout, copy_from, copy_rows, layout_of
 from fastconv.cpu.graph.tasks import even_start, measure_rows, task_count
@@ -205,7 +204,7 @@ def _mix_task(job: Pointer[_Mixing], task: int) -> int:
     return 0
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _mix_job(rows: int, *layouts: tuple) -> Job:
     source, weights, target = (Layout(*layout) for layout in layouts)
     depth, dtype = source.columns, target.dtype

@@ -4,13 +4,12 @@ The survey checks the structure, sums each row, and finds where a missing loop b
 then knows where every task's entries go, and writes them with their loops, scaled.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.core.dtypes import FLOAT32, INT64
 from fastconv.cpu.graph.csr import Csr
 from fastconv.cpu.graph.sorting import to_scipy, transposed
@@ -116,7 +115,7 @@ def _passes(weighted: bool) -> tuple[Routine, Routine]:
 _PASSES = {weighted: _passes(weighted) for weighted in (False, True)}
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _jobs(form: Form, self_loops: bool, dtype: np.dtype | None) -> tuple[Job, Job, int]:
     seconds = (form.entries + ROW_WEIGHT * form.rows) * ENTRY_SECONDS
     split = split_rows(seconds, form.rows, ROW_WEIGHT)

@@ -1,12 +1,11 @@
 """Y = A X W for real operands, in whichever order costs less. W has the result's dtype."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from fastconv.core.arrays import all_finite
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cpu.graph.csr import Csr
 from fastconv.cpu.graph.entries import Entries
 from fastconv.cpu.graph.features import aligned_rows, new_rows, padded_rows, readable
@@ -19,7 +18,7 @@ from fastconv.cpu.graph.tasks import Form
 STORING_SECONDS = 4e-6  # to make room for X W, and for one more job
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def gathers_first(
     form: Form, far: bool, shape: tuple[int, int], dtype: np.dtype, hops: int
 ) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cpu.graph.entries import (
     MOST_PARTS,
     UNREADABLE,
@@ -101,7 +101,7 @@ def _loops(vectors: int, filled: int, kept: int) -> tuple[Routine, Routine]:
     return scatter, add_parts
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _jobs(
     format: Format, form: Form, source_layout: tuple, target_layout: tuple
 ) -> tuple[Job, Job, int, int]:

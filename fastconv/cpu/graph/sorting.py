@@ -1,13 +1,12 @@
 """Entries in any order to CSR, by a counting sort that keeps their order within each row."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from fastconv.core.arrays import allocate
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cpu.graph.csr import Csr
 from fastconv.cpu.graph.entries import (
     UNREADABLE,
@@ -96,7 +95,7 @@ def _place(job: Pointer[_Placing], part: int) -> int:
     return 0
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def _jobs(format: Format, form: Form, dtype: np.dtype) -> tuple[Job, Job, Job, int, np.dtype]:
     reader, index = make_reader(format, form, dtype), index_dtype(format, form)
     counting = _Counting(reader, Operand(4), Operand(5))

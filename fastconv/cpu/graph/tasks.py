@@ -4,13 +4,12 @@ Sampled subgraphs and batches differ in size at every call, and building a job t
 running a small one. So a job is built for rough sizes, and reads the exact ones from an operand.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.cpu.native import Operand, Pointer, inline
 from fastconv.cpu.sparse import Pattern
 
@@ -43,7 +42,7 @@ def roughly(count: int) -> int:
     return -(-count >> dropped) << dropped
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def measure(
     rows: int, sources: int, entries: int, index_dtype: np.dtype, value_dtype: np.dtype
 ) -> tuple[np.ndarray, Form]:
@@ -52,7 +51,7 @@ def measure(
     return np.array((rows, sources, entries), np.int64), form
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def measure_rows(rows: int) -> tuple[np.ndarray, int]:
     """The same for the rows of a dense matrix."""
     return np.array([rows], np.int64), roughly(rows)

@@ -4,10 +4,10 @@ The lanes of a vector hold many groups (`depthwise`), or neighbouring pixels of 
 of a whole patch (`flat`). What suits none of them, such as a very large kernel, is `correlations`.
 """
 
-import functools
 import math
 from types import ModuleType
 
+from fastconv.core.caching import cached
 from fastconv.core.layer import Layer, LayerRunner
 from fastconv.cpu.layers import correlations, depthwise, flat, planes
 from fastconv.cpu.simd import lanes_of
@@ -25,7 +25,7 @@ def _has_long_windows(layer: Layer) -> bool:
     return dense and layer.groups < lanes_of(layer.dtype) and layer.geometry.taps > FEW_TAPS
 
 
-@functools.lru_cache(8)
+@cached
 def _best_loop(layer: Layer) -> tuple[float, ModuleType]:
     if layer.transposed:
         return flat.seconds(layer), flat

@@ -4,7 +4,6 @@ A thread gathers one sample, so there are no atomics and the order of each sum i
 the axes, finding on each the (output, tap) pairs that reach it, and adds with Kahan's correction.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 
 from fastconv.core import pattern
 from fastconv.core.arrays import contiguous_strides
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.core.dtypes import real_part
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.pattern import Sweep, exchanged, folds, sweep_of
@@ -87,7 +86,7 @@ def define(*folding: bool) -> Callable:
     return fold
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def folding(
     geometry: Geometry,
     order: str,

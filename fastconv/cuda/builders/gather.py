@@ -1,6 +1,5 @@
 """im2col: matrix[i, t] = X[i·stride + t·dilation], moved as words so that every bit is kept."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 
 from fastconv.core import boundary
 from fastconv.core.arrays import contiguous_strides
-from fastconv.core.caching import ENTRIES
+from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.pattern import Sweep, sweep_of
 from fastconv.cuda.builders.repeats import BATCH, THREADS, Repeats, represented, share
@@ -73,7 +72,7 @@ def define(depth: int, repeated: int, by_columns: bool) -> Callable:
     return gather
 
 
-@functools.lru_cache(ENTRIES)
+@cached
 def gathering(
     geometry: Geometry, order: str, dtype: np.dtype, strides: tuple[int, ...], fill: bytes
 ) -> Launch:

@@ -6,12 +6,11 @@ share a stream of samples with a halo, or else each tap has a stream of its own.
 computed and dropped, so sharing saves copies and costs products.
 """
 
-import functools
 import itertools
 import math
 from typing import NamedTuple
 
-from fastconv.core.caching import once
+from fastconv.core.caching import cached, once
 from fastconv.core.geometry import Axis
 from fastconv.core.layer import Layer, Phase, output_shape
 from fastconv.cpu.grid import row_pitch
@@ -225,7 +224,7 @@ class Design:
         return self.patches * patch + outputs * layer.dtype.itemsize * tuning.WRITE_SECONDS
 
 
-@functools.lru_cache(8)
+@cached
 def best_design(layer: Layer) -> Design | None:
     lengths = output_shape(layer.geometry, layer.transposed)
     spacings = [axis.stride if layer.transposed else 1 for axis in layer.geometry]

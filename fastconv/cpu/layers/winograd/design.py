@@ -1,10 +1,10 @@
 """Chooses Winograd's algorithms for a layer, by what each pair would cost."""
 
-import functools
 import itertools
 import math
 
 from fastconv.core.arrays import contiguous_strides
+from fastconv.core.caching import cached
 from fastconv.core.layer import Layer
 from fastconv.cpu import gemm
 from fastconv.cpu.layers import tuning
@@ -76,7 +76,7 @@ class Design:
             self.cost += tuning.EDGE_CHECK_SECONDS
 
 
-@functools.lru_cache(8)
+@cached
 def best_design(layer: Layer) -> Design:
     return min(
         (Design(layer, pair) for pair in fitting_pairs(layer)), key=lambda design: design.cost

@@ -1,0 +1,64 @@
+"""Finds the mask of an array, whichever library's container holds it. Imports none of them."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_MASKLESS = frozenset({np.ndarray, bool, complex, *np.ScalarType}) - {memoryview}
+_MOST_DIMENSIONS = 64  # NumPy refuses a deeper list, such as one that holds itself
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether `value` is a Dask array."""
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def own_mask(value: Any) -> Any:
+    """The mask that a container keeps beside its samples, true where they are absent, or None."""
+    kind = type(value)
+    # Not `getattr` alone, by which xarray gives a coordinate or an attribute named "mask".
+    if hasattr(kind, "mask") or "mask" in getattr(value, "__dict__", ()):
+        mask = value.mask
+        if isinstance(mask, np.ndarray | np.bool_):
+            return mask
+    if hasattr(kind, "isna"):  # pandas, where only the dtypes that NumPy lacks have masks
+        dtypes = [value.dtype] if hasattr(kind, "dtype") else value.dtypes
+        if not all(isinstance(dtype, np.dtype) for dtype in dtypes):
+            return np.asarray(value.isna())
+    return None
+
+
+def _is_maskless(rows: Sequence, depth: int = 0) -> bool:
+    """Whether nested lists hold only numbers and plain arrays."""
+    if depth > _MOST_DIMENSIONS or _MASKLESS.issuperset(map(type, rows)):
+        return True
+    return all(type(row) in (list, tuple) and _is_maskless(row, depth + 1) for row in rows)
+
+
+def with_mask(value: Any) -> np.ndarray:
+    """`np.asarray`, but a `np.ma` array if `value` or anything inside it has a mask."""
+    kind = type(value)
+    if kind is list or (isinstance(value, Sequence) and not isinstance(value, str | memoryview)):
+        if _is_maskless(value):
+            return np.asarray(value)
+        rows = [with_mask(row) for row in value]
+        return np.ma.stack(rows) if any(map(np.ma.isMA, rows)) else np.asarray(rows)
+    if hasattr(kind, "dims") and hasattr(kind, "to_masked_array"):  # xarray labels another array
+        return with_mask(value.data)
+    if hasattr(kind, "__dask_graph__") and is_lazy(value):
+        return with_mask(value.compute())
+    array = np.asanyarray(value)
+    mask = own_mask(value)
+    if mask is None and type(array) is not np.ndarray:
+        mask = own_mask(array)
+    samples = np.asarray(array)
+    if mask is None or samples.dtype.names:
+        return samples
+    return np.ma.MaskedArray(samples, np.broadcast_to(mask.astype(bool, copy=False), samples.shape))
+
+
+def has_masked_samples(value: Any) -> bool:
+    mask = own_mask(value)
+    return mask is not None and bool(mask.any())
