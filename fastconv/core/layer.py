@@ -10,8 +10,6 @@ import numpy as np
 from fastconv.core.boundary import FILL
 from fastconv.core.geometry import Axis, Geometry
 
-UNTRUSTED = 1  # what a run reports when its outputs have to be computed directly
-
 
 class Phase(NamedTuple):
     """Along one axis: evenly spaced outputs that are a plain correlation with some of the taps."""
@@ -64,7 +62,7 @@ class Layer(NamedTuple):
     weight_strides: tuple[int, ...]  # (group, output, input, *axes)
     transposed: bool = False
     reused: bool = False  # the weights are packed once for many calls, so packing is free
-    exact: bool = False  # samples and weights are whole numbers, and so must the sums be
+    exact: bool = False  # the weights are whole numbers, so whole samples must give whole sums
 
     @property
     def terms(self) -> int:
@@ -103,10 +101,10 @@ class Layer(NamedTuple):
 class LayerRunner(NamedTuple):
     """A method, prepared for one layer. Without `pack`, its operands are the weights and bias."""
 
-    # (workers, source, result, *operands) -> 0 or UNTRUSTED
-    run: Callable[..., int]
-    # (workers, weights as (group, output, input, *taps), bias) -> operands, or None if untrusted
-    pack: Callable[..., tuple | None] | None = None
+    # (workers, source, result, *operands)
+    run: Callable[..., object]
+    # (workers, weights as (group, output, input, *taps), bias) -> operands
+    pack: Callable[..., tuple] | None = None
     packing: Hashable = None  # runners with equal values pack the same weights alike
 
 

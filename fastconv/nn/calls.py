@@ -45,15 +45,19 @@ def _readable(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _compute_dtype(
-    x: np.ndarray, weight: np.ndarray, result: np.dtype, memo: dict | None
+    x: np.ndarray, weight: np.ndarray, bias: Any, result: np.dtype, memo: dict | None
 ) -> np.dtype:
     compute = dtypes.float_compute_dtype(x.dtype, result)
-    if compute != dtypes.FLOAT32 or weight.dtype.char not in "dD":
+    if compute != dtypes.FLOAT32:
         return compute
-    memo = {} if memo is None else memo
-    if "holds weights" not in memo:
-        memo["holds weights"] = dtypes.dtype_to_hold(weight)
-    return memo["holds weights"]
+    if memo and (known := memo.get("holds weights")) is not None:
+        return known
+    for array in weight, bias:
+        if compute == dtypes.FLOAT32 and array is not None and array.dtype.char in "dD":
+            compute = dtypes.dtype_to_hold(array)
+    if memo is not None:
+        memo["holds weights"] = compute
+    return compute
 
 
 def _in_floats(
@@ -86,6 +90,7 @@ def _store(sums: np.ndarray, like: np.ndarray, dtype: np.dtype, clip: bool) -> n
     return result
 
 
+@np.errstate(all="ignore")
 def _rounded(
     spec: Spec,
     result: np.dtype,
@@ -95,11 +100,10 @@ def _rounded(
     workers: int | None,
     memo: dict | None,
 ) -> np.ndarray:
-    compute = _compute_dtype(x, weight, result, memo)
+    compute = _compute_dtype(x, weight, bias, result, memo)
     sums = _in_floats(spec, compute, x, weight, bias, workers, memo)
     if result.kind == "f":
-        with np.errstate(over="ignore"):
-            return sums.astype(result, copy=False)
+        return sums.astype(result, copy=False)
     if np.isnan(sums).any():
         raise overflow(NOT_A_NUMBER, result)
     whole = sums if result.kind == "b" else np.rint(sums)
@@ -134,6 +138,7 @@ def _exact(
     return _store(total, total, result, spec.clip)
 
 
+@np.errstate(all="ignore")
 def _complex(
     spec: Spec,
     result: np.dtype,
@@ -144,20 +149,18 @@ def _complex(
     memo: dict | None,
 ) -> np.ndarray:
     """As in PyTorch, the weights are not conjugated."""
-    compute = _compute_dtype(x, weight, result, memo)
+    compute = _compute_dtype(x, weight, bias, result, memo)
 
     def part(samples: np.ndarray, weights: np.ndarray, shift: Any = None) -> np.ndarray:
         return _in_floats(spec, compute, samples, weights, shift, workers, None)
 
-    real = part(x.real, weight.real, None if bias is None else bias.real)
-    with np.errstate(all="ignore"):
-        y = real.astype(result)
-        if bias is not None:
-            np.moveaxis(y.imag, 1, -1)[...] = bias.imag
-        if x.dtype.kind == "c":
-            y.imag += part(x.imag, weight.real)
-        if weight.dtype.kind == "c":
-            y.imag += part(x.real, weight.imag)
-        if x.dtype.kind == weight.dtype.kind == "c":
-            y.real -= part(x.imag, weight.imag)
+    y = part(x.real, weight.real, None if bias is None else bias.real).astype(result)
+    if bias is not None:
+        np.moveaxis(y.imag, 1, -1)[...] = bias.imag
+    if x.dtype.kind == "c":
+        y.imag += part(x.imag, weight.real)
+    if weight.dtype.kind == "c":
+        y.imag += part(x.real, weight.imag)
+    if x.dtype.kind == weight.dtype.kind == "c":
+        y.real -= part(x.imag, weight.imag)
     return y

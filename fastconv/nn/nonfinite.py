@@ -40,6 +40,6 @@ def transposed_apart(
             stop = max(first, min(axis.size, -((axis.position(0, t) - length) // axis.stride)))
             sources.append(slice(first, stop))
             targets.append(slice(axis.position(first, t), axis.position(stop, t), axis.stride))
-        with np.errstate(invalid="ignore"):
+        with np.errstate(all="ignore"):
             result[tuple(targets)] += sent[tuple(sources)]
     return result

@@ -66,18 +66,31 @@ def _choose_parts(layer: Layer, method: str) -> list[tuple[Part, plan.Method]]:
     return [(whole, best)] if best and budget < 0 else chosen
 
 
+def _are_whole(weight: np.ndarray, memo: dict | None) -> bool:
+    """One weight nearly always tells, and otherwise the first filter."""
+    if not weight.item(0).is_integer():
+        return False
+    memo, key = {} if memo is None else memo, f"whole {weight.dtype.char}"
+    if (whole := memo.get(key)) is None:
+        whole = memo[key] = all(np.array_equal(w, np.rint(w)) for w in (weight[0], weight))
+    return whole
+
+
 class _Step:
     """One part of a layer, with its method."""
 
-    def __init__(self, part: Part, method: plan.Method, filters: Filters, memo_size: int) -> None:
+    def __init__(
+        self, part: Part, method: plan.Method, auto: bool, filters: Filters, memo_size: int
+    ) -> None:
         self._layer, self._filters, self._memo_size = part.layer, filters, memo_size
         self._runner: LayerRunner = method.prepare(part.layer)
+        self._may_yield = auto and not method.supports(part.layer._replace(exact=True))
         self._key = f"{part.taps}{part.layer.dtype}"
         self._outputs, self._taps = part.outputs, part.taps
 
     @once
-    def _plain(self) -> LayerRunner:
-        """The quickest method that follows the definition, for what another one cannot trust."""
+    def _exact(self) -> LayerRunner:
+        """The quickest method that keeps whole numbers whole."""
         layer = self._layer
         return plan.choose("layer", "auto", "cpu", layer._replace(exact=True)).prepare(layer)
 
@@ -91,10 +104,8 @@ class _Step:
         memo: dict | None,
     ) -> None:
         target = result[self._outputs] if self._outputs else result
-        operands = self._operands(self._runner, weight, bias, workers, memo)
-        if operands is None or self._runner.run(workers, x, target, *operands):
-            operands = self._operands(self._plain, weight, bias, workers, memo)
-            self._plain.run(workers, x, target, *operands)
+        runner = self._exact if self._may_yield and _are_whole(weight, memo) else self._runner
+        runner.run(workers, x, target, *self._operands(runner, weight, bias, workers, memo))
 
     def _operands(
         self,
@@ -159,7 +170,8 @@ class Route:
         settings = filters.transposed, reused, exact
         layer = Layer(geometry, *sizes, dtype, source, result, weights, *settings)
         chosen = _choose_parts(layer, method) if self._size and filters.inputs else []
-        self._steps = [_Step(*pair, filters, MEMO_ENTRIES * len(chosen) + 3) for pair in chosen]
+        memo_size = MEMO_ENTRIES * len(chosen) + 4
+        self._steps = [_Step(*pair, method == "auto", filters, memo_size) for pair in chosen]
         self._has_gaps = _has_gaps(layer, [part for part, _ in chosen])
 
         self._used_taps: tuple = ()

@@ -17,16 +17,20 @@ def function_for(weight, transposed=False):
     return getattr(nn, f"conv{'_transpose' * transposed}{np.ndim(weight) - 2}d")
 
 
-def assert_layer(y, x, weight, bias=None, transposed=False, own_window=False, **options):
-    """Within the bound of the image's largest window, or its own; non-finite where it must be."""
+def assert_layer(y, x, weight, bias=None, transposed=False, own_weights=False, **options):
+    """Within the bound of its own window, and non-finite where it must be.
+
+    Without `own_weights`, each weight counts as the largest of its filter, as Winograd needs.
+    """
     definition = reference.conv_transpose if transposed else reference.conv
     arrays = [a for a in (x, weight, bias) if a is not None]
-    sums = definition(*(np.abs(a.astype(np.clongdouble)) for a in arrays), **options)
-    if not own_window:
-        space = tuple(range(1, sums.ndim))
-        largest = sums.max(space, keepdims=True, where=np.isfinite(sums), initial=0)
-        sums = np.broadcast_to(largest, sums.shape)
-    assert_within_bound(y, definition(*arrays, **options), sums)
+    sizes = [np.abs(a.astype(np.clongdouble)) for a in arrays]
+    if not own_weights:
+        split = sizes[1].reshape(options.get("groups", 1), -1, *weight.shape[1:])
+        within = 1 if transposed else 2, *range(3, split.ndim)
+        largest = split.max(within, keepdims=True, where=np.isfinite(split), initial=0)
+        sizes[1] = np.broadcast_to(largest, split.shape).reshape(weight.shape)
+    assert_within_bound(y, definition(*arrays, **options), definition(*sizes, **options))
 
 
 def random_layer(rng, method, dtype=np.float32, transposed=False):

@@ -1,22 +1,51 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
 
 from fastconv import nn, reference
-from fastconv.cpu.layers import depthwise, flat, planes, tuning, winograd
+from fastconv.cpu.layers import depthwise, direct, flat, planes, tuning, winograd
 from fastconv.cpu.layers.flat.sweeps import Tile
 from fastconv.cpu.layers.winograd.algorithms import FAMILIES
+from fastconv.nn import calls, routes
 from tests.nn.layers import LAYER_METHODS, assert_layer, channels_last, function_for, random_layer
 
 every_method = pytest.mark.parametrize("method", ["auto", *LAYER_METHODS])
 fast_methods = pytest.mark.parametrize("method", ["im2col", "direct", "winograd"])
 
 
-def prefer(monkeypatch, loop):
-    """The direct method takes this loop wherever it can. Routes are cached: use new shapes."""
-    seconds = loop.seconds
-    monkeypatch.setattr(loop, "seconds", lambda layer: seconds(layer) * 1e-6)
+def forget_choices():
+    for cached in calls.find_call, routes.find_route, direct._best_loop, winograd.best_design:
+        cached.cache_clear()
+
+
+@pytest.fixture
+def patch(monkeypatch):
+    """`monkeypatch.setattr`, for what the cached routes depend on."""
+    forget_choices()
+    yield monkeypatch.setattr
+    forget_choices()
+
+
+@pytest.fixture
+def prefer(patch):
+    """Makes the direct method take a loop wherever it can, and fails if that loop never ran."""
+    runs = []
+
+    def prefer(loop):
+        seconds, prepare = loop.seconds, loop.prepare
+
+        def counted(layer):
+            runner = prepare(layer)
+            return runner._replace(run=lambda *a: runs.append(runner.run(*a)))
+
+        patch(loop, "seconds", lambda layer: 0 if seconds(layer) < math.inf else math.inf)
+        patch(loop, "prepare", counted)
+        return runs
+
+    yield prefer
+    assert runs
 
 
 def normal(seed, *shapes):
@@ -33,8 +62,8 @@ def check_random_layers(method, seeds, dtype=np.float32):
         else:
             y = function_for(weight)(x, weight, bias, method=method, **options)
         assert y.dtype == dtype
-        own_window = method not in ("auto", "winograd")
-        assert_layer(y, x, weight, bias, transposed, own_window, **options)
+        own_weights = method not in ("auto", "winograd")
+        assert_layer(y, x, weight, bias, transposed, own_weights, **options)
 
 
 @every_method
@@ -53,33 +82,38 @@ def test_edges(method):
     check_random_layers(method, range(200, 216))
 
 
-@pytest.mark.parametrize("loop", [depthwise, planes, flat], ids=lambda loop: loop.__name__)
-def test_each_direct_loop(loop, monkeypatch):
-    prefer(monkeypatch, loop)
-    first = 1000 * len(loop.__name__)
-    check_random_layers("direct", range(first, first + 40))
+@pytest.mark.parametrize(
+    ("loop", "seed"),
+    [(depthwise, 400), (planes, 500), (flat, 600)],
+    ids=["depth", "planes", "flat"],
+)
+def test_each_direct_loop(loop, seed, prefer):
+    runs = prefer(loop)
+    check_random_layers("direct", range(seed, seed + 40))
+    assert len(runs) >= 10
 
 
 @pytest.mark.edges
-def test_flat_edges(monkeypatch):
+def test_flat_edges(prefer, patch):
     """Several patches, blocks and chunks; planes read and written in place; woven phases."""
-    prefer(monkeypatch, flat)
-    monkeypatch.setattr(flat.design, "MOST_ROOM", 150)
-    monkeypatch.setattr(flat.design, "SWEEPS", [Tile(3, 3)])  # one tile, to compile less
+    prefer(flat)
+    patch(flat.design, "MOST_ROOM", 150)
+    patch(flat.design, "SWEEPS", [Tile(3, 3)])  # one tile, to compile less
     for taps, stride, transposed in (1, 1, False), (3, 1, False), (3, 2, False), (4, 2, True):
         x, weight, bias = normal(taps, (2, 37, 13, 21), (5, 37, taps, taps), 5)
         weight = weight.swapaxes(0, 1) if transposed else weight
         y = function_for(weight, transposed)(x, weight, bias, stride, method="direct")
-        assert_layer(y, x, weight, bias, transposed, own_window=True, stride=stride)
+        assert_layer(y, x, weight, bias, transposed, own_weights=True, stride=stride)
 
 
 @pytest.mark.parametrize("stride", [2, 3, 4])
-def test_woven_phases_of_every_length(stride, monkeypatch):
-    prefer(monkeypatch, flat)
+def test_woven_phases_of_every_length(stride, prefer):
+    prefer(flat)
     for size, extra in itertools.product((16, 17, 33), range(stride)):
         x, weight = normal(size, (2, 3, size), (3, 2, 5))
         options = {"stride": stride, "padding": 1, "output_padding": extra}
-        assert_layer(nn.conv_transpose1d(x, weight, **options), x, weight, None, True, **options)
+        y = nn.conv_transpose1d(x, weight, **options, method="direct")
+        assert_layer(y, x, weight, None, True, **options)
 
 
 def test_a_kernel_of_thousands_of_taps():
@@ -88,11 +122,12 @@ def test_a_kernel_of_thousands_of_taps():
 
 
 @pytest.mark.parametrize("unit_axis", [0, 1, 2])
-def test_short_rows_beside_an_axis_of_one_sample(unit_axis, monkeypatch):
-    prefer(monkeypatch, depthwise)
+def test_short_rows_beside_an_axis_of_one_sample(unit_axis, prefer):
+    prefer(depthwise)
     size, taps = (np.insert(pair, unit_axis, 1) for pair in ((40, 3), (3, 2)))
     x, weight = normal(0, (1, 16, *size), (16, 1, *taps))
-    assert_layer(nn.conv3d(channels_last(x), weight, groups=16), x, weight, groups=16)
+    y = nn.conv3d(channels_last(x), weight, groups=16, method="direct")
+    assert_layer(y, x, weight, groups=16)
 
 
 @pytest.mark.edges
@@ -100,19 +135,19 @@ def test_short_rows_beside_an_axis_of_one_sample(unit_axis, monkeypatch):
 @pytest.mark.parametrize(
     ("taps", "stride"), [(2, 1), (3, 1), (3, 2), (4, 1), (5, 1), (5, 2), (7, 1), (7, 2)]
 )
-def test_depthwise_edges(arrange, taps, stride, monkeypatch):
-    prefer(monkeypatch, depthwise if arrange is channels_last else planes)
+def test_depthwise_edges(arrange, taps, stride, prefer):
+    prefer(depthwise if arrange is channels_last else planes)
     for padding, shape in (taps // 2, (31, 53)), (0, (15, 39)), (taps + 1, (5, 34)):
         x, weight, bias = normal(taps, (2, 19, *shape), (19, 1, taps, taps), 19)
         options = {"stride": stride, "padding": padding, "groups": 19}
         y = nn.conv2d(arrange(x), weight, bias, **options, method="direct")
-        assert_layer(y, x, weight, bias, own_window=True, **options)
+        assert_layer(y, x, weight, bias, own_weights=True, **options)
 
 
 @fast_methods
-def test_bundles_of_any_size(method, monkeypatch):
+def test_bundles_of_any_size(method, patch):
     for name in "PATCH_BYTES", "WORKSPACE_BYTES", "DEPTHWISE_BYTES", "PLANES_BYTES", "STAGE_BYTES":
-        monkeypatch.setattr(tuning, name, 6000)
+        patch(tuning, name, 6000)
     check_random_layers(method, range(300, 340))
 
 
@@ -197,10 +232,10 @@ def test_winograd_keeps_the_bound_on_equal_terms_of_an_impulse(tap, channels):
 @pytest.mark.parametrize(
     ("taps", "stride"), [(2, 1), (3, 1), (4, 1), (5, 1), (3, 2), (4, 2), (5, 2)]
 )
-def test_each_winograd_family_keeps_the_bound_on_equal_terms(taps, stride, monkeypatch):
+def test_each_winograd_family_keeps_the_bound_on_equal_terms(taps, stride, patch):
     """With the largest tile, whose errors are the worst, and an impulse at each place in it."""
     largest = FAMILIES[taps, stride][-1]
-    monkeypatch.setattr(winograd.design, "FAMILIES", {(taps, stride): [largest]})
+    patch(winograd.design, "FAMILIES", {(taps, stride): [largest]})
     span, rng = largest.outputs * stride, np.random.default_rng(0)
     x = np.zeros((span, 384, 2 * taps + span, 2 * taps + span), np.float32)
     x[range(span), :, range(taps, taps + span), range(taps, taps + span)] = 1

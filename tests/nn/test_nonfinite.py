@@ -30,3 +30,21 @@ def test_nonfinite_weights_reach_what_the_definition_says(method, transposed):
             function_for(weight, transposed)(x, weight, bias, method=method, **options),
         ):
             assert_layer(y, x, weight, bias, transposed, **options)
+
+
+def test_a_bias_beyond_float32_can_cancel():
+    x, weight = np.float32([[[2.0**127]]]), np.float32([[[-4]]])
+    assert nn.conv1d(x, weight, [2.0**129], dtype=np.float32) == 0
+
+
+@pytest.mark.parametrize("method", ["auto", *LAYER_METHODS])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex64])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_strict_numpy_changes_nothing(method, dtype, transposed):
+    x = np.float32([[[1e-30, 1e-30, 1e-30, 1e-30, 3e38, -np.inf, 1]]])
+    for taps in [1e-50, 1e-12, 1e-50], [1e-30, 1e-9, 1e-30], [np.inf, 1e30, 1e300]:
+        weight = np.array([[taps]])
+        layer = function_for(weight, transposed)
+        with np.errstate(all="raise"):
+            y = layer(x, weight, [1e-60], method=method, dtype=dtype)
+        np.testing.assert_array_equal(y, layer(x, weight, [1e-60], method=method, dtype=dtype))

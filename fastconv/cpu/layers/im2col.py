@@ -4,6 +4,7 @@ The matrix never exists. With channels last, a window is a few runs of samples i
 row is just the place of its first sample.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -187,7 +188,7 @@ def _job(layer: Layer, chunks: list[Chunk]) -> Job:
     return Job(_multiply_bundle.compile(Real=dtype), task, patches.bundles * shares, seconds)
 
 
-def prepare(layer: Layer) -> LayerRunner:
+def packer(layer: Layer) -> Callable[..., tuple]:
     dtype, chunks, nbytes = layer.dtype, cut_chunks(layer), _packed_bytes(layer)
     panels, operands = cut_panels(chunks, layer), map(Operand, range(3))
     packing = _Packing(describe_gathering(layer), panels, layer.inputs, layer.terms, *operands)
@@ -198,4 +199,8 @@ def prepare(layer: Layer) -> LayerRunner:
         job(workers, weights, bias, packed)
         return (packed,)
 
-    return LayerRunner(_job(layer, chunks), pack, "im2col")
+    return pack
+
+
+def prepare(layer: Layer) -> LayerRunner:
+    return LayerRunner(_job(layer, cut_chunks(layer)), packer(layer), "im2col")

@@ -1,12 +1,11 @@
 """Winograd's method for a few taps along the last two axes: up to four times fewer products.
 
-A tile mixes samples that share no window. So a run that meets NaN or Inf, and weights whose large
-taps miss the samples at an edge, report that the layer has to be computed directly.
+A tile mixes samples that share no window. So `doubts` finds the outputs that far larger neighbours
+may have harmed, and `repair` sums those plainly, as well as any tile that gave NaN or Inf.
 """
 
 from fastconv.core.layer import Layer, LayerRunner
 from fastconv.cpu.layers.winograd.design import best_design, fitting_pairs
-from fastconv.cpu.layers.winograd.edges import EdgeCheck
 from fastconv.cpu.layers.winograd.packing import packer
 from fastconv.cpu.layers.winograd.tiles import tiles_job
 
@@ -24,6 +23,6 @@ def cost(layer: Layer) -> float:
 
 
 def prepare(layer: Layer) -> LayerRunner:
-    design, edges = best_design(layer), EdgeCheck(layer)
-    packing = f"winograd {[algorithm[:3] for algorithm in design.pair]} {edges.kinds}"
-    return LayerRunner(tiles_job(design), packer(design, edges), packing)
+    design = best_design(layer)
+    packing = f"winograd {[algorithm[:3] for algorithm in design.pair]}"
+    return LayerRunner(tiles_job(design), packer(design), packing)

@@ -3,6 +3,8 @@
 import itertools
 import math
 
+import numpy as np
+
 from fastconv.core.arrays import contiguous_strides
 from fastconv.core.caching import cached
 from fastconv.core.layer import Layer
@@ -43,7 +45,7 @@ class Design:
     """A layer under one pair of algorithms, and what that costs."""
 
     def __init__(self, original: Layer, pair: tuple[Algorithm, Algorithm]) -> None:
-        self.joined = _joined_groups(original)
+        self.original, self.joined = original, _joined_groups(original)
         self.layer = layer = _join_groups(original, self.joined)
         self.pair, dtype = pair, layer.dtype
         self.cut = dimensions(layer, (1, pair[0].outputs, pair[1].outputs))
@@ -56,6 +58,8 @@ class Design:
         point_seconds = tiles * self.points * dtype.itemsize * tuning.TRANSFORM_SECONDS
         self.input_seconds = point_seconds * self.layers * padded_inputs
         self.input_seconds += tuning.read_seconds(layer, self.cut, layer.inputs)
+        places = tiles * self.points * self.layers * original.groups
+        self.input_seconds += places * tuning.DOUBT_SECONDS
         vectors = max(tiles, gemm.FEWER_ROWS) * self.points * columns / lanes_of(dtype)
         products = vectors * tuning.product_seconds(
             layer.inputs * self.layers, layer.outputs, dtype
@@ -72,8 +76,12 @@ class Design:
         self.run_seconds = self.input_seconds + self.other_seconds + self.pass_seconds
         self.pack_seconds = nbytes * tuning.PACK_SECONDS
         self.cost = self.run_seconds + tuning.packing_seconds(layer, nbytes)
-        if not layer.reused:
-            self.cost += tuning.EDGE_CHECK_SECONDS
+
+    @property
+    def faint(self) -> float:
+        """Below this, a number's rounding errors underflow."""
+        limits = np.finfo(self.layer.dtype)
+        return float(limits.tiny / limits.eps)
 
 
 @cached

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastconv.cpu.aligned import aligned_empty
 from fastconv.cpu.indices import clamp
+from fastconv.cpu.layers import im2col
 from fastconv.cpu.layers.chunks import (
     Panel,
     cut_chunks,
@@ -15,7 +16,6 @@ from fastconv.cpu.layers.chunks import (
 )
 from fastconv.cpu.layers.filters import Gathering, describe_gathering
 from fastconv.cpu.layers.winograd.design import Design
-from fastconv.cpu.layers.winograd.edges import EdgeCheck, largest_magnitude
 from fastconv.cpu.layers.winograd.transforms import (
     SLAB_BYTES,
     WEIGHTS,
@@ -24,7 +24,7 @@ from fastconv.cpu.layers.winograd.transforms import (
     transform_tile,
 )
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, routine
-from fastconv.cpu.simd import lanes, lanes_of
+from fastconv.cpu.simd import lanes_of
 from fastconv.cpu.threads import Job
 
 
@@ -41,7 +41,6 @@ class _Packing(NamedTuple):
     filters: Pointer[Real]
     weights: Pointer[Real]
     packed: Pointer[Real]
-    largest: Pointer[Real]  # [vector of columns][tap][input]
 
 
 @routine
@@ -54,12 +53,6 @@ def _pack_panel(task: Pointer[_Packing], index: int) -> int:
         count = clamp(t.inputs - first, 1, slab // width)
         weights = t.weights + (first_weight + first * g.input_stride)
         call(g.gather, t.gathering, weights, count, outputs, width, t.filters, slab)
-        for left in range(0, width, lanes(weights)):
-            largest = t.largest + ((column + left) // lanes(weights) * terms * t.taps + first)
-            for tap in range(t.layers * t.taps):
-                for c in range(count):
-                    vector = t.filters + (tap * slab + c * width + left)
-                    largest[tap * t.inputs + c] = largest_magnitude(vector)
         for layer in range(t.layers):
             call(
                 t.transform_tile,
@@ -86,7 +79,16 @@ def _block_diagonal(weights: np.ndarray, joined: int) -> np.ndarray:
     return matrix
 
 
-def packer(design: Design, edges: EdgeCheck) -> Callable[..., tuple | None]:
+def _faint_filters(weights: np.ndarray, faint: float) -> np.ndarray:
+    """(group, output): whether all its weights are so small that their transform loses digits."""
+    suspects = np.abs(weights[:, :, *[0] * (weights.ndim - 2)]) < faint
+    if suspects.any():
+        largest = np.abs(weights[suspects]).max(axis=tuple(range(1, weights.ndim - 1)))
+        suspects[suspects.nonzero()] = (largest > 0) & (largest < faint)
+    return suspects
+
+
+def packer(design: Design) -> Callable[..., tuple]:
     layer, pair, dtype = design.layer, design.pair, design.layer.dtype
     panels, vectors = cut_panels(cut_chunks(layer), layer), -(-layer.outputs // lanes_of(dtype))
     packing = _Packing(
@@ -100,20 +102,19 @@ def packer(design: Design, edges: EdgeCheck) -> Callable[..., tuple | None]:
         design.layers,
         pair[0].taps * pair[1].taps,
         Scratch(layer.geometry.taps * SLAB_BYTES),
-        *map(Operand, range(3)),
+        *map(Operand, range(2)),
     )
     job = Job(_pack_panel.compile(Real=dtype), packing, len(panels), design.pack_seconds)
+    pack_plainly, faint = im2col.packer(design.original), design.faint
 
-    def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple | None:
-        if design.joined > 1:
-            weights = _block_diagonal(weights, design.joined)
+    def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
         packed = aligned_empty(design.packed_size, dtype)
-        largest = np.empty((layer.groups, vectors, layer.geometry.taps, layer.inputs), dtype)
-        job(workers, weights, packed, largest)
-        if not edges.is_safe(largest.max(axis=1)):
-            return None
+        joined = _block_diagonal(weights, design.joined) if design.joined > 1 else weights
+        job(workers, joined, packed)
+        # A bias of NaN sends a filter's outputs to be repaired.
+        shifts = np.where(_faint_filters(weights, faint).ravel(), np.nan, bias)
         biases = np.zeros((layer.groups, vectors * lanes_of(dtype)), dtype)
-        biases[:, : layer.outputs] = bias.reshape(layer.groups, -1)
-        return packed, biases
+        biases[:, : layer.outputs] = shifts.reshape(layer.groups, -1)
+        return packed, biases, *pack_plainly(workers, weights, bias)
 
     return pack

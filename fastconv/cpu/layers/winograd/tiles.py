@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.core.layer import UNTRUSTED
 from fastconv.cpu import gemm
 from fastconv.cpu.grid import row_pitch
 from fastconv.cpu.indices import clamp
@@ -23,6 +22,8 @@ from fastconv.cpu.layers.chunks import (
 from fastconv.cpu.layers.division import Division, count_units, divide
 from fastconv.cpu.layers.patches import Access, make_access
 from fastconv.cpu.layers.winograd.design import Design
+from fastconv.cpu.layers.winograd.doubts import Doubts, describe_doubts, partial_sums
+from fastconv.cpu.layers.winograd.repair import Repair, describe_repair
 from fastconv.cpu.layers.winograd.transforms import (
     OUTPUTS,
     SAMPLES,
@@ -34,9 +35,6 @@ from fastconv.cpu.layers.winograd.transforms import (
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, routine
 from fastconv.cpu.threads import Job
 
-# The transforms magnify the rounding errors of the sums, which equal terms all give one sign.
-SHORT_SUMS = gemm.Sums(192, 32)
-
 
 class _Task(NamedTuple):
     access: Access
@@ -47,6 +45,8 @@ class _Task(NamedTuple):
     point_columns: int
     multiply: int
     product: Pointer[gemm.Product]
+    doubts: Pointer[Doubts]
+    repair: Pointer[Repair]
     chunks: Pointer[Chunk]
     chunk_count: int
     shares: int
@@ -68,9 +68,10 @@ class _Task(NamedTuple):
 @routine
 def _filter_bundle(task: Pointer[_Task], index: int) -> int:
     t = task[0]
-    a, p = t.access, t.access.patches[0]
+    a, p, d, r = t.access, t.access.patches[0], t.doubts[0], t.repair[0]
     share, slab = index // p.bundles, t.to_points[0].slab
-    bundle, held, reads, spoiled = index - share * p.bundles, -1, 0, 0
+    bundle, reads, doubted = index - share * p.bundles, 0, 0
+    held, held_for_repair = -1, -1
     tiles = call(a.list_units, a.patches, bundle)
     points, terms = t.point_rows * t.point_columns, t.layers * t.inputs
     for number in range(t.chunk_count * share // t.shares, t.chunk_count * (share + 1) // t.shares):
@@ -80,6 +81,7 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
             channels = slab if first + slab < inputs else inputs - first
             source = t.source + (chunk.first_input + first) * a.source_channel
             call(a.read, a.patches, bundle, source, channels, a.source_channel, a.buffer, reads)
+            call(d.weigh, t.doubts, a.buffer, p.sources[tiles - 1], first, channels)
             reads += 1
             for layer in range(t.layers):
                 for tile in range(tiles):
@@ -97,6 +99,8 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
                         0,
                         t.bias,
                     )
+        if chunk.first_input != held:
+            doubted = call(d.find, t.doubts, a.patches, tiles, chunk.groups * r.joined)
         held = chunk.first_input
 
         weights = t.packed + chunk.first_column * points * terms
@@ -109,8 +113,9 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
 
         result = t.result + chunk.first_output * a.result_channel
         target = a.stage if p.stage_slot else result
+        spoiled = 0
         for tile in range(tiles):
-            spoiled |= call(
+            r.spoiled[tile] = call(
                 t.transform_tile,
                 t.to_outputs,
                 width,
@@ -124,9 +129,14 @@ def _filter_bundle(task: Pointer[_Task], index: int) -> int:
                 p.units[tile].width,
                 t.bias + chunk.first_column,
             )
+            spoiled |= r.spoiled[tile]
+        if doubted or spoiled:
+            source, again = t.source + held * a.source_channel, 1 if held == held_for_repair else 0
+            call(r.run, t.repair, bundle, t.chunks + number, source, target, again)
+            held_for_repair = held
         if p.stage_slot:
             call(a.write, a.patches, bundle, a.stage, result, chunk.outputs, a.result_channel)
-    return UNTRUSTED if spoiled else 0
+    return 0
 
 
 def tiles_job(design: Design) -> Job:
@@ -156,21 +166,28 @@ def tiles_job(design: Design) -> Job:
 
     division, shares = divide(layer, design.cut, fits, total_seconds, len(chunks))
     pitch = min(layer_pitch, SLAB_BYTES // dtype.itemsize)
-    access, patches = make_access(layer, division, pitch, sum_tile if is_staged(layer) else 0)
+    stage_pitch = sum_tile if is_staged(layer) else 0
+    access, patches = make_access(layer, division, pitch, stage_pitch)
     rows, starts = np.arange(division.units), np.arange(design.layers) * layer_pitch
     tables = rows * sample_tile, rows * sum_tile
     sample_point, sum_point = (
         row_pitch(len(rows) * n, dtype.itemsize) for n in (sample_tile, sum_tile)
     )
+    product = gemm.describe(
+        dtype, starts, layer.inputs, *tables, len(rows), sums=partial_sums(design)
+    )
+    doubts = describe_doubts(design, division, product, pitch, channels // design.original.inputs)
     task = _Task(
-        access,
+        access._replace(buffer=Scratch((doubts.pixels + 1) * pitch * dtype.itemsize)),
         transform_tile.compile(Real=dtype),
         describe_passes(pair, SAMPLES, dtype),
         describe_passes(pair, OUTPUTS, dtype),
         pair[0].points,
         pair[1].points,
         gemm.multiply.compile(Real=dtype),
-        gemm.describe(dtype, starts, layer.inputs, *tables, len(rows), sums=SHORT_SUMS),
+        product,
+        doubts,
+        describe_repair(design, division, channels, stage_pitch, doubts.marks),
         np.array(chunks, np.int64),
         len(chunks),
         shares,

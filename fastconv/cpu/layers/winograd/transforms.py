@@ -69,9 +69,9 @@ def _emit_pass(
             *(_Register(builder, emit_item(builder, here, i, kind)) for i in starts)
         )
         if stage == OUTPUTS:
-            checked = _Register(builder, builder.load(probe)) + sum(results[1:], results[0]) * 0
-            builder.store(checked.value, probe)
             shift = _Register(builder, emit_item(builder, bias, channel, kind))
+            checked = _Register(builder, builder.load(probe)) + sum(results, shift) * 0
+            builder.store(checked.value, probe)
             emit_store_first(
                 builder, there, target_point, [(r + shift).value for r in results], kept
             )
