@@ -46,7 +46,7 @@ SUMS_WEIGHT = 1.5  # its sums are also written, and read back from the second ca
 
 # Seconds for one of each.
 PACKING_SECONDS = 5e-6  # in the interpreter
-DOUBT_SECONDS = 1e-9  # to judge one pixel of a Winograd tile, for one group
+DOUBT_SECONDS = 0.4e-9  # to judge one pixel of a Winograd tile, for one group
 BIAS_SECONDS = 4e-6  # to add it in a pass of its own
 FLAT_PATCH_SECONDS = 0.3e-6
 BOX_SECONDS = 20e-9  # to start copying a box

@@ -81,7 +81,8 @@ def _block_diagonal(weights: np.ndarray, joined: int) -> np.ndarray:
 
 def _faint_filters(weights: np.ndarray, faint: float) -> np.ndarray:
     """(group, output): whether all its weights are so small that their transform loses digits."""
-    suspects = np.abs(weights[:, :, *[0] * (weights.ndim - 2)]) < faint
+    first: tuple = ..., *[0] * (weights.ndim - 2)
+    suspects = np.abs(weights[first]) < faint
     if suspects.any():
         largest = np.abs(weights[suspects]).max(axis=tuple(range(1, weights.ndim - 1)))
         suspects[suspects.nonzero()] = (largest > 0) & (largest < faint)
