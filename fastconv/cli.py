@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 
 from fastconv import __version__
-from fastconv.bench import TIMEOUT
+from fastconv.bench import RANDOM_CASES, TIMEOUT
 from fastconv.bench.case import BenchError, Case
 from fastconv.bench.files import make_directory
 from fastconv.bench.report import table
@@ -70,6 +70,8 @@ def bench(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="When a call is too slow.")
     ] = TIMEOUT,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the random suite.")] = 0,
+    cases: Annotated[int, typer.Option(metavar="N", help="In each random family.")] = RANDOM_CASES,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For results and the report.")] = LATEST,
 ) -> None:
     """Time and verify every backend on the cases of a suite.
@@ -81,7 +83,9 @@ def bench(
     from fastconv.bench.report.page import write_report
 
     values = {"size": size, "kernel": kernel, "dtype": dtype, "workers": workers}
-    planned = schedule(suites or [], values, input, only, backend)
+    planned = schedule(
+        suites or [], values, input=input, only=only, backend=backend, seed=seed, count=cases
+    )
     for cause in signal.SIGINT, signal.SIGTERM:  # a background or cancelled job keeps its rows too
         signal.signal(cause, signal.default_int_handler)
     results = execute(planned, out, timeout, _with_progress)

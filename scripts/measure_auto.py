@@ -7,13 +7,13 @@ import argparse
 import functools
 import json
 import math
-import time
 from pathlib import Path
 
 import numpy as np
 
 import fastconv
 from fastconv import plan
+from fastconv.bench.timer import best_times
 from fastconv.core.dtypes import float_compute_dtype
 from fastconv.core.factors import outer
 from fastconv.core.geometry import make_geometry
@@ -24,7 +24,7 @@ MOST_TAPS = {1: 3000, 2: 100, 3: 17}
 MOST_PRODUCTS = 3e10
 HOPELESS = 6  # times the lowest estimate, beyond the set-up below
 SET_UP_SECONDS = 60e-6
-TURNS, TURN_SECONDS = 6, 1.5e-3
+TURNS = 6
 
 
 def draw_case(rng):
@@ -64,16 +64,9 @@ def measure(case, rng, turns):
     kernel = (kernel / kernel.sum()).astype(float_compute_dtype(x.dtype, x.dtype))
     costs = estimates(x, kernel, case)
     limit = HOPELESS * min(costs.values()) + SET_UP_SECONDS
-    times = dict.fromkeys(["auto", *(name for name in costs if costs[name] < limit)], math.inf)
+    names = ["auto", *(name for name in costs if costs[name] < limit)]
     call = functools.partial(fastconv.correlate, x, kernel, case["mode"], dtype=x.dtype)
-    for name in times:
-        call(name)
-    for _ in range(turns):
-        for name in rng.permutation(list(times)).tolist():
-            deadline = time.perf_counter() + TURN_SECONDS
-            while (start := time.perf_counter()) < deadline:
-                call(name)
-                times[name] = min(times[name], time.perf_counter() - start)
+    times = best_times({name: functools.partial(call, name) for name in names}, turns)
     return case | {"times": times, "estimates": costs}
 
 

@@ -6,7 +6,8 @@ the workers hold every chunk of the result.
 
 import argparse
 import statistics
-import time
+from functools import partial
+from operator import mul
 
 import dask.array as da
 import numpy as np
@@ -14,6 +15,7 @@ from dask_image import ndfilters
 from distributed import Client, wait
 
 from fastconv import ndimage
+from fastconv.bench.timer import timed
 from fastconv.core.workers import available_cpus
 
 CALLS = {
@@ -24,11 +26,10 @@ CALLS = {
 }
 
 
-def timed(module, x, name, *arguments):
-    start = time.perf_counter()
-    result = getattr(module, name)(x, *arguments).persist()
-    wait(result)
-    return time.perf_counter() - start, result
+def held(function, *arguments):
+    """The function's result, once the workers hold all of it."""
+    wait(result := function(*arguments).persist())
+    return result
 
 
 def main():
@@ -42,24 +43,19 @@ def main():
         shape = (options.size, options.size)
         x = da.random.default_rng(0).random(shape, np.float32, chunks=options.chunk).persist()
         wait(x)
-        floor = []
-        for factor in range(-options.repeats, 0):
-            start = time.perf_counter()
-            wait(product := (factor * x).persist())
-            floor.append(time.perf_counter() - start)
-            del product
+        floor = [timed(partial(held, mul, x, -n))[1] for n in range(1, options.repeats + 1)]
         print(f"{'one multiplication':26} Dask alone {statistics.median(floor):.3f} s")
-        for label, call in CALLS.items():
+        for label, (name, *arguments) in CALLS.items():
             times = {ndimage: [], ndfilters: []}
             for module in times:  # each worker imports and compiles before the clock starts
-                wait(timed(module, x[::8, ::8], *call)[1])
+                held(getattr(module, name), x[::8, ::8], *arguments)
             for repeat in range(options.repeats):
                 # A new name, or the scheduler could hand back the result it still holds.
                 fresh = x.map_blocks(np.asarray, name=f"{label}-{repeat}").persist()
                 wait(fresh)
                 results = []
                 for module, seconds in times.items():
-                    elapsed, result = timed(module, fresh, *call)
+                    result, elapsed = timed(partial(held, getattr(module, name), fresh, *arguments))
                     seconds.append(elapsed)
                     results.append(result)
             difference = client.compute(abs(results[0] - results[1]).max()).result()

@@ -8,15 +8,16 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import scipy.sparse
 
 import fastconv
 from fastconv import graph, ndimage, nn
+from fastconv.bench.timer import wall_clock
 
 USUAL_SAMPLES = 2048**2
 rng = np.random.default_rng(0)
@@ -85,9 +86,7 @@ def megabytes(function, arguments):
 
 def measure(name):
     function, draw = CALLS[name]
-    arguments, start = draw(USUAL_SAMPLES), time.perf_counter()
-    function(*arguments)
-    first = time.perf_counter() - start
+    first = wall_clock(partial(function, *draw(USUAL_SAMPLES)))
     extra = []
     for samples in USUAL_SAMPLES, 10 * USUAL_SAMPLES:
         function(*draw(samples))  # whatever this size compiles

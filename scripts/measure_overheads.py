@@ -1,17 +1,16 @@
-"""What a call costs beside its arithmetic: tiny calls, first calls, memory and fresh pages."""
+"""What a call costs beside its arithmetic: tiny calls, first calls and fresh pages."""
 
 import os
 import subprocess
 import sys
 import tempfile
-import timeit
-import tracemalloc
 from functools import partial
 
 import numpy as np
 import scipy.signal
 
 import fastconv
+from fastconv.bench.timer import best_times
 from fastconv.cpu.limits import copy_speed
 
 METHODS = ("direct", "im2col", "toeplitz")
@@ -27,10 +26,6 @@ for shape, taps, mode in ((64, 64), 3, "same"), ((301, 77), 8, "full"):
 """
 
 
-def best(call, number):
-    return min(timeit.repeat(call, number=number, repeat=15)) / number
-
-
 def first_calls(cache, module, options=""):
     """Seconds for the import with one call, and for a call of another size, mode and kernel."""
     command = [sys.executable, "-c", FIRST_CALL.format(module=module, options=options)]
@@ -41,12 +36,13 @@ def first_calls(cache, module, options=""):
 def main():
     rng = np.random.default_rng(0)
     x, kernel = rng.random((8, 8)), rng.random((3, 3))
-    for name, call in {
+    calls = {
         "SciPy": partial(scipy.signal.correlate2d, x, kernel, "same"),
         "fastconv": partial(fastconv.correlate2d, x, kernel, "same"),
         "Plan": partial(fastconv.Plan(kernel, x.shape, x.dtype, mode="same"), x),
-    }.items():
-        print(f"8x8 with 3x3, {name}: {best(call, 1000) * 1e6:.1f} µs")
+    }
+    for name, seconds in best_times(calls).items():
+        print(f"8x8 with 3x3, {name}: {seconds * 1e6:.1f} µs")
 
     for method in METHODS:
         with tempfile.TemporaryDirectory() as cache:
@@ -56,17 +52,10 @@ def main():
     print(f"scipy.signal: {min(first_calls('', 'scipy.signal')[0] for _ in range(2)):.2f} s")
 
     x = rng.random((4096, 4096), np.float32)
-    out, kernel = x.copy(), rng.random((15, 15), np.float32)
-    for method in METHODS:
-        fastconv.correlate2d(x[:9, :9], kernel[:3, :3], method=method)
-        tracemalloc.start()
-        fastconv.correlate2d(x, kernel, "same", method=method, out=out)
-        print(f"{method} at 4096²: {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB")
-        tracemalloc.stop()
-
+    call = partial(fastconv.correlate2d, x, kernel.astype(x.dtype), "same")
     copying = 2 * x.nbytes / copy_speed(x.nbytes)
-    for name, target in ("a new result", None), ("out=", out):
-        seconds = best(partial(fastconv.correlate2d, x, kernel[:3, :3], "same", out=target), 1)
+    calls = {"a new result": call, "out=": partial(call, out=x.copy())}
+    for name, seconds in best_times(calls).items():
         print(
             f"3x3 at 4096², {name}: {seconds * 1e3:.1f} ms, {copying / seconds:.0%} of copy speed"
         )

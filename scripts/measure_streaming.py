@@ -8,13 +8,13 @@ import argparse
 import re
 import tempfile
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
 
 import fastconv
-from fastconv.plan import candidates
+from fastconv.bench.timer import wall_clock
+from fastconv.plan import METHODS
 
 KERNEL = fastconv.kernels.gaussian(1, radius=2).astype(np.float32)
 
@@ -33,9 +33,9 @@ def run(x, out, method):
 
     watcher = threading.Thread(target=watch)
     watcher.start()
-    start = time.perf_counter()
-    fastconv.correlate(x, KERNEL, "same", method, boundary="symm", out=out)
-    seconds = time.perf_counter() - start
+    seconds = wall_clock(
+        lambda: fastconv.correlate(x, KERNEL, "same", method, boundary="symm", out=out)
+    )
     done.set()
     watcher.join()
     return seconds, max(peaks)
@@ -52,7 +52,7 @@ def main():
     parser.add_argument("--folder", help="where the files go; they take 6 bytes a sample")
     options = parser.parse_args()
     shape = (options.size, options.size)
-    methods = [row.name for row in candidates("correlate", "auto", "cpu")]
+    methods = [row.name for row in METHODS if (row.operation, row.device) == ("correlate", "cpu")]
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         x = np.memmap(Path(folder, "in"), ">i2", "w+", shape=shape)
         out = np.memmap(Path(folder, "out"), np.float32, "w+", shape=shape)

@@ -10,6 +10,7 @@ import pytest
 
 import fastconv
 from fastconv.bench.results import Results
+from fastconv.bench.suites import load_suite
 from fastconv.cli import main
 
 
@@ -42,6 +43,7 @@ def command(tmp_path, monkeypatch, capsys):
         ("bench --dtype float8", "--dtype: expected one of float32, float64"),
         ("bench --workers many", "--workers: expected"),
         ("bench --workers 99999", "workers: expected at most"),
+        ("bench random --cases 0", "--cases: expected 1 to"),
         ("bench --timeout 0", "--timeout: expected"),
         ("bench --only opencw", "--only: expected one of fastconv, fastconv.direct"),
         ("bench --input nothing.png", "cannot read nothing.png"),
@@ -64,6 +66,15 @@ def test_bench_then_report(command):
     assert "fastconv.direct" in output.splitlines()[-1]
     assert command("report reports/latest --out again")[0] == 0
     assert Path("again/index.html").read_bytes() == Path("reports/latest/index.html").read_bytes()
+
+
+def test_the_random_suite_follows_its_seed(command):
+    code, output, _ = command("bench random.matrices --seed 5 --cases 2 --only numpy --workers 1")
+    drawn = load_suite("random.matrices", {"workers": [1]}, seed=5, count=2)
+    assert (code, "random.matrices" in output) == (0, True)
+    assert {row.case for row in Results.load(Path("reports/latest")).rows} == {
+        c.label for c in drawn
+    }
 
 
 def test_a_wrong_result_of_ours_is_exit_code_1(command, tmp_path, monkeypatch):

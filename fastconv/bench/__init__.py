@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .case import RANDOM_CASES
+
 if TYPE_CHECKING:
     from .results import Row
 
@@ -26,6 +28,8 @@ def run(
     backend: str | Path | Iterable[str | Path] = (),
     out: str | Path | None = None,
     timeout: float = TIMEOUT,
+    seed: int = 0,
+    cases: int = RANDOM_CASES,
 ) -> list["Row"]:
     """Do what `fastconv bench` does, and return one row for each case and backend.
 
@@ -38,7 +42,9 @@ def run(
     from .report.page import write_report
 
     values = {"size": size, "kernel": kernel, "dtype": dtype, "workers": workers}
-    planned = schedule(suites, values, input, only, backend)
+    planned = schedule(
+        suites, values, input=input, only=only, backend=backend, seed=seed, count=cases
+    )
     folder = None if out is None else Path(out)
     results = execute(planned, folder, timeout)
     if not results.complete:

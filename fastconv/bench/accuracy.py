@@ -55,7 +55,7 @@ class Expected:
         if result.dtype.kind not in "iufc":
             return Accuracy.faulty(f"the result has dtype {result.dtype}, not {self.dtype}")
         rounded = np.dtype(self.dtype).kind in "iu"
-        eps = float(np.finfo(np.float32 if rounded else self.dtype).eps)
+        eps = float(np.finfo(np.result_type(self.dtype, np.float32) if rounded else self.dtype).eps)
         flat = result.ravel(), self.values.ravel(), self.sums.ravel()
         own = worst = 0.0
         for start in range(0, result.size, CHUNK):
@@ -108,35 +108,48 @@ def expect_correlation(
     kernel: np.ndarray,
     padding: Sequence[tuple[int, int]],
     pad_mode: Any = "constant",
+    *,
+    stride: Sequence[int] = (),
+    dtype: str | None = None,
 ) -> CorrelationCheck:
-    """The check for an N-D correlation of real `x`, extended as `np.pad` does, in `x`'s dtype."""
-    padded = np.pad(x, padding, pad_mode).astype(np.float64)
-    kernel = kernel.astype(np.float64)
+    """The check for Σ x·k over each window of `x`, which is extended as `np.pad` does.
+
+    Axes of `x` after the kernel's are channels. The result has `dtype`, or else that of `x`.
+    """
+    dtype, channels = dtype or x.dtype.name, x.ndim - kernel.ndim
+    padded = widened(np.pad(x, [*padding, *[(0, 0)] * channels], pad_mode))
+    kernel = widened(kernel).reshape(kernel.shape + (1,) * channels)
+    kept = tuple(slice(None, None, step) for step in stride)
     invalid = ~np.isfinite(padded)
     padded[invalid] = 0
     magnitudes = np.abs(padded)
-    values = _fft_correlate(padded, kernel)
-    sums = np.maximum(_fft_correlate(magnitudes, np.abs(kernel)), 0)
+    values = _fft_correlate(padded, kernel)[kept]
+    sums = np.maximum(_fft_correlate(magnitudes, np.abs(kernel))[kept], 0)
 
-    where = _sample(values.shape, int(np.clip(SAMPLED_PRODUCTS // kernel.size, 64, 4096)))
+    where = _sample(values.shape, int(np.clip(SAMPLED_PRODUCTS // kernel.size, 4, 4096)))
     # The largest window joins the sample, so that both checks mean the same by "largest".
     where = tuple(map(np.append, where, np.unravel_index(sums.argmax(), sums.shape)))
-    windows = sliding_window_view(padded, kernel.shape)[where].reshape(-1, kernel.size)
-    products = windows.astype(np.longdouble) * kernel.ravel()
+    windows = sliding_window_view(padded, kernel.shape)[kept][where].reshape(-1, kernel.size)
+    products = windows.astype(np.result_type(windows, np.longdouble)) * kernel.ravel()
     exact, exact_sums = products.sum(axis=1), np.abs(products).sum(axis=1)
     if invalid.any():
-        values[_fft_correlate(invalid.astype(np.float64), np.ones_like(kernel)) > 0.5] = np.nan
+        values[_fft_correlate(widened(invalid), np.ones(kernel.shape))[kept] > 0.5] = np.nan
         exact[np.isnan(values[where])] = np.nan
-    if x.dtype.kind in "iu":
-        limits = np.iinfo(x.dtype)
+    if np.dtype(dtype).kind in "iu":
+        limits = np.iinfo(dtype)
         values, exact = (np.clip(v, limits.min, limits.max) for v in (values, exact))
 
     slack = float(FFT_SLACK * magnitudes.max() * np.abs(kernel).sum())
     return CorrelationCheck(
-        whole=Expected(values=values, sums=sums, dtype=x.dtype.name, slack=slack),
-        sample=Expected(values=exact, sums=exact_sums, dtype=x.dtype.name),
+        whole=Expected(values=values, sums=sums, dtype=dtype, slack=slack),
+        sample=Expected(values=exact, sums=exact_sums, dtype=dtype),
         where=where,
     )
+
+
+def widened(values: Any) -> Any:
+    """A copy of an array or a sparse matrix, in float64 or complex128."""
+    return values.astype(np.result_type(values.dtype, np.float64))
 
 
 def _sample(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, ...]:
@@ -147,6 +160,10 @@ def _sample(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, ...]:
 
 def _fft_correlate(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     """Valid-mode correlation. Only the axes that the kernel spans are transformed."""
+    if np.iscomplexobj(kernel):
+        return _fft_correlate(x, kernel.real) + 1j * _fft_correlate(x, kernel.imag)
+    if np.iscomplexobj(x):
+        return _fft_correlate(x.real, kernel) + 1j * _fft_correlate(x.imag, kernel)
     axes = [axis for axis, length in enumerate(kernel.shape) if length > 1] or [0]
     lengths = [scipy.fft.next_fast_len(x.shape[axis], real=True) for axis in axes]
     with scipy.fft.set_workers(-1):

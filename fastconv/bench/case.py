@@ -7,9 +7,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+RANDOM = "random."  # opens the name of each suite that is drawn from a seed
+RANDOM_CASES = 100  # in each of them, by default
+
 
 class BenchError(ValueError):
     """A mistake in what the user asked for. Its message is one line that names the cause."""
+
+
+def spell(value: Any) -> str:
+    """A key's value as a suite file spells it."""
+    return "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +27,7 @@ class Key:
     expected: str
     parse: Callable[[Any], Any]
     default: Any = None  # None makes the key required
+    spell: Callable[[Any], str] = spell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,12 +54,7 @@ def is_named(backend: str, pattern: str) -> bool:
     return pattern in names or any(fnmatchcase(name, pattern) for name in names)
 
 
-def spell(value: Any) -> str:
-    """A key's value as a suite file spells it."""
-    return "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
-
-
-def shape(ndim: int, default: int | None = None) -> Key:
+def shape(ndim: int) -> Key:
     """A key for `ndim` positive lengths: "480x640", or one number for all of them."""
 
     def parse(value: Any) -> tuple[int, ...]:
@@ -62,10 +66,24 @@ def shape(ndim: int, default: int | None = None) -> Key:
         return lengths * (ndim // len(lengths))
 
     example = f', or {ndim} of them as "{spell((7, 5, 3)[:ndim])}"' if ndim > 1 else ""
+    return Key(expected=f"a positive whole number{example}", parse=parse)
+
+
+def any_shape() -> Key:
+    """A key for any number of lengths. One number is a square, so a line is spelled "1000x"."""
+
+    def parse(value: Any) -> tuple[int, ...]:
+        parts = re.split("[xX×]", str(value))
+        return (
+            shape(1).parse(parts[0])
+            if parts[1:] == [""]
+            else shape(max(2, len(parts))).parse(value)
+        )
+
     return Key(
-        expected=f"a positive whole number{example}",
+        expected='a positive whole number for a square, or lengths as in "7x5x3" and "7x"',
         parse=parse,
-        default=default and (default,) * ndim,
+        spell=lambda lengths: spell(lengths) + "x" * (len(lengths) == 1),
     )
 
 

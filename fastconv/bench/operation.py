@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from . import images
 from .accuracy import BOUND, Check
 from .case import Case, Key
 from .timer import Clock, wall_clock
@@ -77,6 +78,10 @@ class Operation(ABC):
     def inputs(self, case: Case) -> Inputs:
         """Seeded arguments, which pickle. A user's backend function gets the values in order."""
 
+    def keywords(self, case: Case) -> dict[str, Any]:
+        """What a user's backend function gets by keyword, where the case departs from defaults."""
+        return {}
+
     @abstractmethod
     def check(self, case: Case, inputs: Inputs) -> Check:
         """Work out the right answer without fastconv. The check must pickle."""
@@ -91,3 +96,11 @@ class Operation(ABC):
     def ours(self, method: str = "auto") -> Backend:
         name = "fastconv" if method == "auto" else f"fastconv.{method}"
         return Backend(name, partial(self.call, method=method), method=method)
+
+
+def laid_out(case: Case, inputs: Inputs) -> Inputs:
+    """The inputs with `x` or `X` in the case's layout, which pickling would not keep."""
+    layout = case.params.get("layout", "c")
+    return inputs | {
+        name: images.laid_out(inputs[name], layout) for name in inputs.keys() & {"x", "X"}
+    }

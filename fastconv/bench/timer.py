@@ -19,6 +19,13 @@ def wall_clock(run: Callable[[], Any], count: int = 1) -> float:
     return perf_counter() - start
 
 
+def timed(run: Callable[[], Any], clock: Clock = wall_clock) -> tuple[Any, float]:
+    """One call's result and its seconds."""
+    kept = []
+    seconds = clock(lambda: kept.append(run()), 1)
+    return kept.pop(), seconds
+
+
 def sample(run: Callable[[], Any], estimate: float, clock: Clock = wall_clock) -> float:
     """Seconds for one call, which is known to take about `estimate`."""
     count = math.ceil(SAMPLE_SECONDS / estimate)

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from ..case import Case, is_named
-from ..operation import Call, Inputs, Operation
+from ..operation import Call, Inputs, Operation, laid_out
 from ..operations import operations
 from ..suites import load_suite
 
@@ -41,7 +41,7 @@ class Tracked:
         Moving it turns that bias into noise, which averages out.
         """
         moved = {name: _moved(value, rng) for name, value in inputs.items()}
-        return self.operation.call(self.case, moved, self.method)
+        return self.operation.call(self.case, laid_out(self.case, moved), self.method)
 
     def clutter(self, rng: np.random.Generator) -> list[np.ndarray]:
         """Untouched memory which, while it is held, moves what the call allocates for itself."""
@@ -97,7 +97,7 @@ def _moved(value: Any, rng: np.random.Generator) -> Any:
             setattr(matrix, part, _moved(getattr(value, part), rng))
         return matrix
     if not (isinstance(value, np.ndarray) and value.flags.forc):
-        return value  # a strided array's layout is part of its case
+        return value
     buffer = np.empty(value.nbytes + PAGE, np.uint8)
     offset = _gap(buffer.ctypes.data, rng)
     array = np.ndarray(value.shape, value.dtype, buffer.data, offset, value.strides)

@@ -104,12 +104,13 @@ def _import(source: Path | str) -> ModuleType:
 
 def _prepare(module: ModuleType, case: Case, inputs: Inputs) -> Call:
     prepare = getattr(module, f"prepare_{case.operation}", lambda *arguments: arguments)
+    keywords = operations()[case.operation].keywords(case)
     if not isinstance(arguments := prepare(*inputs.values()), tuple | list):
         raise TypeError(
             f"prepare_{case.operation} returned {type(arguments).__name__}, not a tuple of "
             f"arguments for {case.operation}"
         )
-    launch = partial(getattr(module, case.operation), *arguments)
+    launch = partial(getattr(module, case.operation), *arguments, **keywords)
     collect = getattr(module, "to_numpy", lambda result: result)
     if not hasattr(module, "synchronize"):
         return Call(launch, collect=collect)

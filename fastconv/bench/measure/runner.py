@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..case import Case, spell
+from ..case import RANDOM, Case
 from ..operations import operations
 from ..process import Failure, Process
 from ..results import Results, Row, Status
@@ -76,7 +76,8 @@ class CaseRunner:
                         self._fill(row, process, "parts")
                     if process.child:
                         process.ask("release", timeout=self.timeout)
-            if timed := [row for row, _ in entered if row.samples]:
+            timed = [row for row, _ in entered if row.samples]
+            if timed and not case.suite.startswith(RANDOM):  # every one has a size of its own
                 self._add_limits(case, timed)
         finally:
             self.results.rows += _ranked([row for row, _ in entered])
@@ -161,7 +162,7 @@ def _blank_row(case: Case, backend: BackendName) -> Row:
         operation=case.operation,
         title=operation.title,
         case=case.label,
-        params={key: spell(case[key]) for key in keys},
+        params={key: operation.keys[key].spell(case[key]) for key in keys},
         workers=case.workers or 1,
         flops=float(work.flops),
         bytes_read=int(work.read),

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fastconv.core.workers import default_workers
 
 from .. import images, memory
-from ..case import BenchError, Case
+from ..case import RANDOM_CASES, BenchError, Case
 from ..operations import operations
 from ..suites import load_suite
+from ..suites.tables import MOST_CASES
 from ..units import nbytes
 from . import backends
 from .backends import BackendName
@@ -22,13 +24,25 @@ MOST_WORKERS = 1024
 def schedule(
     suites: Sequence[str | Path],
     values: Mapping[str, Any],
-    input: str | Path | None,
-    only: Any,
-    backend: Any,
+    *,
+    input: str | Path | None = None,
+    only: Any = None,
+    backend: Any = None,
+    seed: int = 0,
+    count: int = RANDOM_CASES,
 ) -> Schedule:
     """`values` replace those of the suites' keys. An option is None, one value or several."""
     overrides = {key: parts for key, given in values.items() if (parts := _listed(given))}
-    cases = _cases(suites or ["default"], overrides, None if input is None else Path(input))
+    if not 0 < count <= MOST_CASES:
+        raise BenchError(f"--cases: expected 1 to {MOST_CASES:,}, got {count}")
+    image = None if input is None else Path(input)
+    if image:
+        images.read(image)
+    load = partial(load_suite, overrides=overrides, image=image, seed=seed, count=count)
+    cases = list(
+        {(c.suite, c.name): c for suite in suites or ["default"] for c in load(suite)}.values()
+    )
+    _refuse_unused_options(cases, overrides, image)
     patterns, extra = _listed(only), backends.supplied([*map(Path, _several(backend))])
     _refuse_unknown_backends(cases, extra, patterns)
     for case in cases:
@@ -58,19 +72,12 @@ def _listed(given: Any) -> list[Any]:
     ]
 
 
-def _cases(
-    suites: Sequence[str | Path], overrides: Mapping[str, list[Any]], image: Path | None
-) -> list[Case]:
-    if image:
-        images.read(image)
-    loaded = (case for suite in suites for case in load_suite(suite, overrides, image))
-    cases = list({(case.suite, case.name): case for case in loaded}.values())
+def _refuse_unused_options(cases: list[Case], overrides: Mapping, image: Path | None) -> None:
     keys = {"workers", *(key for case in cases for key in case.params)}
     if unused := overrides.keys() - keys:
         raise BenchError(f"--{min(unused)} applies to no case of this suite")
     if image and "size" not in keys:
         raise BenchError("--input applies to no case of this suite")
-    return cases
 
 
 def _refuse_unknown_backends(cases: list[Case], extra: list[BackendName], only: list[str]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from .. import memory, timer
 from ..accuracy import Check
 from ..case import Case
-from ..operation import Backend, Call
+from ..operation import Backend, Call, laid_out
 from ..operations import operations
 from ..process import Failure
 from ..results import Status
@@ -32,7 +32,7 @@ class BackendWorker:
     def prepare(self, named: BackendName, case: Case, folder: Path) -> dict[str, Any]:
         operation = operations()[case.operation]
         # Copied, so that NumPy allocates the arrays, as it would a user's.
-        inputs = copy.deepcopy(pickle.loads((folder / "inputs").read_bytes()))
+        inputs = laid_out(case, copy.deepcopy(pickle.loads((folder / "inputs").read_bytes())))
         with (folder / "check").open("rb") as file:
             self.check = pickle.load(file)
         start = perf_counter()
@@ -52,13 +52,15 @@ class BackendWorker:
         }
 
     def first_call(self) -> dict[str, Any]:
-        result, seconds = self._clocked_call()
+        result, seconds = timer.timed(self.call.run, self.call.clock)
         self._verify(result)
         return {"first_seconds": seconds}
 
     def second_call(self) -> dict[str, Any]:
         """Free of one-time costs. It is checked too, which catches a backend that spoils inputs."""
-        (result, seconds), peak = memory.peak_of(self._clocked_call)
+        (result, seconds), peak = memory.peak_of(
+            lambda: timer.timed(self.call.run, self.call.clock)
+        )
         error = self._verify(result)
         del self.check  # it is several times the result's size, and every backend has a copy
         return {"error": error, "peak_bytes": peak, "samples": [seconds]}
@@ -84,11 +86,6 @@ class BackendWorker:
         from . import limits
 
         return getattr(limits, name)(*arguments)
-
-    def _clocked_call(self) -> tuple[Any, float]:
-        kept = []
-        seconds = self.call.clock(lambda: kept.append(self.call.run()), 1)
-        return kept.pop(), seconds
 
     def _verify(self, result: Any) -> float:
         if (collected := self.call.collect(result)) is None:

@@ -4,30 +4,48 @@ from math import prod
 
 import numpy as np
 
+from .. import images
 from ..case import Case, choice, dtypes, shape
 from ..operation import Operation, Work
+from ._windows import Padding, Windows
 
-Padding = list[tuple[int, int]]
 FLOATS = dtypes("float32", "float64")
+NUMBERS = dtypes(
+    "float32", "float64", "uint8", "int16", "uint16", "int64", "complex64", "complex128"
+)
+LAYOUT = {"layout": choice(*images.LAYOUTS)}
 IMAGE_KEYS = {"size": shape(2), "kernel": shape(2), "dtype": FLOATS}
 MODES = {"mode": choice("same", "valid", "full")}
 
 
 class GridOperation(Operation):
-    """An operation with the keys size, kernel, dtype and mode."""
+    """An operation with the keys size, kernel, dtype and mode, and perhaps those of `Windows`."""
 
     def padding(self, case: Case) -> Padding:
         """Zeros before and after each axis, with an even kernel centred as `correlate` does."""
+        extents = ((taps - 1) * case.params.get("dilation", 1) + 1 for taps in case["kernel"])
         return [
             {"valid": (0, 0), "same": (k // 2, (k - 1) // 2), "full": (k - 1, k - 1)}[case["mode"]]
-            for k in case["kernel"]
+            for k in extents
         ]
 
+    def windows(self, case: Case) -> Windows:
+        stride = case.params.get("stride", 1)
+        return Windows(
+            size=case["size"],
+            taps=case["kernel"],
+            padding=self.padding(case),
+            boundary=case.params.get("boundary", "fill"),
+            stride=case["kernel"] if stride == "kernel" else (stride,) * len(case["size"]),
+            dilation=case.params.get("dilation", 1),
+        )
+
     def output_shape(self, case: Case) -> tuple[int, ...]:
-        axes = zip(case["size"], case["kernel"], self.padding(case), strict=True)
-        return tuple(n + sum(pad) - k + 1 for n, k, pad in axes)
+        return self.windows(case).outputs
 
     def validate(self, case: Case) -> None:
+        if len(case["size"]) != len(case["kernel"]):
+            raise ValueError("the size and the kernel must have as many axes")
         if min(self.output_shape(case)) < 1:
             raise ValueError("in valid mode the kernel must fit inside the input")
 

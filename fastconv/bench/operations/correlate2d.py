@@ -4,13 +4,11 @@ from functools import partial
 
 import numpy as np
 
-import fastconv
-
 from .. import images
 from ..case import Case, choice
 from ..operation import Backend, Call, Inputs
 from ._correlation import CorrelateOperation
-from ._grid import IMAGE_KEYS, MODES, Padding
+from ._grid import IMAGE_KEYS, MODES
 
 
 class Correlate2d(CorrelateOperation):
@@ -18,18 +16,8 @@ class Correlate2d(CorrelateOperation):
     title = "2-D correlation"
     keys = IMAGE_KEYS | MODES | {"data": choice(*images.SCENES)}
 
-    def padding(self, case: Case) -> Padding:
-        # correlate2d alone puts an even kernel's extra zero after the axis.
-        return [(after, before) for before, after in super().padding(case)]
-
-    def inputs(self, case: Case) -> Inputs:
-        x, kernel, mode = super().inputs(case).values()
-        x, kernel = images.scene(case["data"], x, kernel)
-        return {"x": x, "kernel": kernel, "mode": mode}
-
-    def call(self, case: Case, inputs: Inputs, method: str) -> Call:
-        arguments = inputs.values()
-        return Call(partial(fastconv.correlate2d, *arguments, method=method, workers=case.workers))
+    def function(self, case: Case) -> str:
+        return "correlate2d"
 
     def peers(self) -> list[Backend]:
         return [

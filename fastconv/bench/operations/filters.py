@@ -1,4 +1,4 @@
-"""`fastconv.correlate` on signals, volumes, colour and 8-bit images, and with separable kernels."""
+"""Correlation of signals, volumes, colour and 8-bit images, and with separable kernels."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,12 +6,14 @@ from math import comb
 
 import numpy as np
 
-from ..case import Case, choice, dtypes, integer, shape
+from .. import images
+from ..case import Case, any_shape, choice, dtypes, integer, shape
 from ..operation import Backend, Call, Inputs, Unsupported, Work
 from . import _peers
-from ._correlation import CorrelateOperation
-from ._grid import FLOATS, IMAGE_KEYS, MODES
+from ._correlation import FOURIER, CorrelateOperation
+from ._grid import FLOATS, IMAGE_KEYS, LAYOUT, MODES, NUMBERS
 
+TWO_D = "correlate2d", "convolve2d"
 PIXELS = {"dtype": dtypes("float32", "float64", "uint8"), "channels": integer(default=1)}
 TWO_GREY_LEVELS = 1.5 / 255 / float(np.finfo(np.float32).eps)  # the check allows the other half
 
@@ -22,12 +24,38 @@ class CorrelateSignal(CorrelateOperation):
     keys = {"size": shape(1), "kernel": shape(1), "dtype": FLOATS} | MODES
 
     def peers(self) -> list[Backend]:
-        return [Backend("numpy", self.numpy, note="numpy.correlate; one thread."), *super().peers()]
+        return _peers.correlators(self.operands, signals=True)
 
-    def numpy(self, case: Case, inputs: Inputs) -> Call:
-        if case["kernel"] > case["size"]:
-            raise Unsupported("numpy.correlate swaps a longer kernel with the signal")
-        return Call(partial(np.correlate, *inputs.values()))
+
+class SignalFunction(CorrelateSignal):
+    """Any of the drop-ins, on any number of axes and any dtype, layout and data."""
+
+    name = "signal"
+    title = "scipy.signal's functions"
+    keys = {  # noqa: RUF012
+        "function": choice("correlate", "convolve", *TWO_D, *FOURIER),
+        "size": any_shape(),
+        "kernel": any_shape(),
+        "channels": integer(default=1),
+        "dtype": NUMBERS,
+        "data": choice(*images.SCENES),
+        "weights": choice(*images.WEIGHTS),
+        **MODES,
+        **LAYOUT,
+    }
+
+    def validate(self, case: Case) -> None:
+        super().validate(case)
+        if case["function"] in TWO_D and (len(case["size"]), case["channels"]) != (2, 1):
+            raise ValueError(f"{case['function']} takes two axes")
+        if np.dtype(case["dtype"]).kind not in "iu":
+            if case["weights"] == "integers":
+                raise ValueError("integer weights need an integer dtype")
+        elif case["function"] in FOURIER or case["data"] != "photo":
+            raise ValueError("this function or data needs a floating dtype")
+
+    def inputs(self, case: Case) -> Inputs:
+        return {"function": case["function"]} | super().inputs(case)
 
 
 class CorrelateVolume(CorrelateOperation):
@@ -145,4 +173,10 @@ class SeparableFilter(CorrelateOperation):
         return Call(run)
 
 
-OPERATIONS = [SeparableFilter(), CorrelateImage(), CorrelateVolume(), CorrelateSignal()]
+OPERATIONS = [
+    SeparableFilter(),
+    CorrelateImage(),
+    CorrelateVolume(),
+    CorrelateSignal(),
+    SignalFunction(),
+]

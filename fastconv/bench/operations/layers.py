@@ -1,4 +1,4 @@
-"""CNN layers with a bias and prepared weights, beside PyTorch and ONNX Runtime."""
+"""CNN layers with a bias, as `nn.Conv` or as a function, beside PyTorch and ONNX Runtime."""
 
 import math
 import re
@@ -17,52 +17,72 @@ from . import _peers
 from ._grid import FLOATS
 
 _SPELLING = re.compile(
-    r"(?P<size>\d+(x\d+){0,2}):(?P<inputs>\d+)-(?P<outputs>\d+):k(?P<kernel>\d+)"
+    r"(?P<size>\d+(x\d+){0,2}):(?P<inputs>\d+)-(?P<outputs>\d+):k(?P<kernel>\d+(x\d+){0,2})"
     r"(s(?P<stride>\d+))?(d(?P<dilation>\d+))?(g(?P<groups>\d+))?(?P<transposed>t)?"
 )
 
 
 class LayerShape(NamedTuple):
-    """A layer as "56x56:64-128:k3s2" spells it. Odd kernels are padded by half, even ones not."""
+    """A layer as "56x56:64-128:k3s2" spells it."""
 
     size: tuple[int, ...]
     inputs: int
     outputs: int
-    kernel: int
+    kernel: tuple[int, ...]
     stride: int
     dilation: int
     groups: int
     transposed: bool
+    padded: bool = True  # odd kernels by half; even ones never are
 
     @classmethod
     def parse(cls, spelling: str) -> "LayerShape":
         if not (match := _SPELLING.fullmatch(spelling)):
             raise ValueError(spelling)
-        size = tuple(map(int, match["size"].split("x")))
-        numbers: Any = [int(match[name] or 1) for name in cls._fields[1:-1]]
-        if min(*size, *numbers) < 1:
+        size, kernel = (tuple(map(int, match[name].split("x"))) for name in ("size", "kernel"))
+        names = "inputs", "outputs", "stride", "dilation", "groups"
+        numbers: dict[str, Any] = {name: int(match[name] or 1) for name in names}
+        if min(*size, *kernel, *numbers.values()) < 1 or len(kernel) not in (1, len(size)):
             raise ValueError(spelling)
-        return cls._make([size, *numbers, bool(match["transposed"])])
+        kernel *= len(size) // len(kernel)
+        return cls(size=size, kernel=kernel, transposed=bool(match["transposed"]), **numbers)
+
+    @classmethod
+    def of(cls, case: Case) -> "LayerShape":
+        return cls.parse(case["layer"])._replace(padded=case["padding"] == "half")
 
     @property
-    def padding(self) -> int:
-        return self.kernel // 2 * self.dilation if self.kernel % 2 else 0
+    def padding(self) -> tuple[int, ...]:
+        return tuple(k // 2 * self.dilation if k % 2 and self.padded else 0 for k in self.kernel)
 
     @property
     def result_size(self) -> tuple[int, ...]:
-        reach = (self.kernel - 1) * self.dilation - 2 * self.padding
+        reaches = [
+            (k - 1) * self.dilation - 2 * p for k, p in zip(self.kernel, self.padding, strict=True)
+        ]
+        axes = zip(self.size, reaches, strict=True)
         if self.transposed:
-            return tuple((n - 1) * self.stride + reach + 1 for n in self.size)
-        return tuple((n - reach - 1) // self.stride + 1 for n in self.size)
+            return tuple((n - 1) * self.stride + reach + 1 for n, reach in axes)
+        return tuple((n - reach - 1) // self.stride + 1 for n, reach in axes)
 
     @property
     def weight_shape(self) -> tuple[int, ...]:
         whole, split = (self.inputs, self.outputs)[:: 1 if self.transposed else -1]
-        return whole, split // self.groups, *[self.kernel] * len(self.size)
+        return whole, split // self.groups, *self.kernel
+
+    @property
+    def function(self) -> str:
+        return f"conv{'_transpose' * self.transposed}{len(self.size)}d"
 
     @property
     def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("stride", "padding", "dilation", "groups")}
+        padding = self.padding[0] if len(set(self.padding)) == 1 else self.padding
+        return {
+            "stride": self.stride,
+            "padding": padding,
+            "dilation": self.dilation,
+            "groups": self.groups,
+        }
 
 
 def _spelling(value: Any) -> str:
@@ -77,12 +97,12 @@ def _scales(batch: int) -> np.ndarray:
 
 def _in_float64(shape: LayerShape, image: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """One matrix product for each tap, gathered from the image or scattered to the result."""
-    ndim, groups, pad = len(shape.size), shape.groups, shape.padding
+    groups = shape.groups
     image, weight = image.astype(np.float64), weight.astype(np.float64)
     weight = weight.reshape(groups, -1, *weight.shape[1:])
     counts = shape.size if shape.transposed else shape.result_size
     y = np.zeros((shape.outputs, *shape.result_size))
-    padded = np.pad(y if shape.transposed else image, [(0, 0)] + [(pad, pad)] * ndim)
+    padded = np.pad(y if shape.transposed else image, [(p, p) for p in (0, *shape.padding)])
     for tap in np.ndindex(weight.shape[3:]):
         starts = np.multiply(tap, shape.dilation)
         spans = zip(starts, counts, strict=True)
@@ -93,7 +113,8 @@ def _in_float64(shape: LayerShape, image: np.ndarray, weight: np.ndarray) -> np.
             reached += sums.reshape(reached.shape)
         else:
             y += (matrix @ reached.reshape(groups, -1, math.prod(counts))).reshape(y.shape)
-    return padded[:, *(slice(pad, pad + n) for n in y.shape[1:])] if shape.transposed else y
+    inside = map(slice, shape.padding, np.add(shape.padding, shape.result_size))
+    return padded[:, *inside] if shape.transposed else y
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,21 +155,23 @@ class CnnLayer(Operation):
             parse=_spelling,
         ),
         "batch": integer(1),
-        "layout": choice("nchw", "nhwc"),
+        "layout": choice("nchw", "nhwc", "strided", "cropped"),
         "dtype": FLOATS,
+        "padding": choice("half", "none"),
+        "call": choice("prepared", "function"),
     }
     axes = ("layer", "batch")
     family = "layer"
 
     def validate(self, case: Case) -> None:
-        shape = LayerShape.parse(case["layer"])
+        shape = LayerShape.of(case)
         if shape.inputs % shape.groups or shape.outputs % shape.groups:
             raise ValueError("the groups must divide both numbers of channels")
         if min(shape.result_size) < 1:
             raise ValueError("the kernel is larger than the image")
 
     def work(self, case: Case) -> Work:
-        shape, batch = LayerShape.parse(case["layer"]), case["batch"]
+        shape, batch = LayerShape.of(case), case["batch"]
         size, weights = np.dtype(case["dtype"]).itemsize, math.prod(shape.weight_shape)
         pixels, results = math.prod(shape.size), math.prod(shape.result_size)
         flops = 2.0 * weights * batch * (pixels if shape.transposed else results)
@@ -160,7 +183,7 @@ class CnnLayer(Operation):
         return 4 * (work.read + work.written)
 
     def inputs(self, case: Case) -> Inputs:
-        shape, dtype, rng = LayerShape.parse(case["layer"]), case["dtype"], np.random.default_rng(0)
+        shape, dtype, rng = LayerShape.of(case), case["dtype"], np.random.default_rng(0)
         image = rng.standard_normal((shape.inputs, *shape.size), dtype)
         if case["layout"] == "nhwc":
             image = np.moveaxis(image, 0, -1)
@@ -172,7 +195,7 @@ class CnnLayer(Operation):
         return {"x": x, "weight": weight, "bias": bias, "options": options}
 
     def check(self, case: Case, inputs: Inputs) -> Check:
-        shape = LayerShape.parse(case["layer"])
+        shape = LayerShape.of(case)
         image, weight = _nchw(case, inputs["x"])[0], inputs["weight"]
         return _LayerCheck(
             products=_in_float64(shape, image, weight),
@@ -184,6 +207,10 @@ class CnnLayer(Operation):
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
         x, weight, bias, options = inputs.values()
+        if case["call"] == "function":
+            shape, arrays = LayerShape.of(case), (_nchw(case, x), weight, bias)
+            function = partial(getattr(fastconv.nn, shape.function), **shape.options)
+            return Call(partial(function, *arrays, method=method, workers=case.workers))
         layer = fastconv.nn.Conv(weight, bias, **options, method=method, workers=case.workers)
         return Call(partial(layer, _nchw(case, x)))
 
@@ -211,54 +238,40 @@ def _tensors(case: Case, inputs: Inputs) -> tuple[Any, ...]:
     """PyTorch, then the input, weight and bias in its own aligned memory."""
     torch = _peers.torch(case.workers)
     x, weight, bias = (torch.from_numpy(inputs[name]).clone() for name in ("x", "weight", "bias"))
+    if not inputs["x"].flags.c_contiguous:  # which the copy would be
+        x = torch.from_numpy(inputs["x"])
     if case["layout"] == "nhwc":
         x, weight = x.movedim(-1, 1), weight.movedim(1, -1).contiguous().movedim(-1, 1)
     return torch, x, weight, bias
 
 
 def _torch_eager(case: Case, inputs: Inputs) -> Call:
-    shape, (torch, *tensors) = LayerShape.parse(case["layer"]), _tensors(case, inputs)
-    name = f"conv{'_transpose' * shape.transposed}{len(shape.size)}d"
-    convolve = partial(getattr(torch.nn.functional, name), *tensors, **shape.options)
-    if case["layout"] == "nhwc" and len(shape.size) == 1:  # which PyTorch has no format for
+    shape, (torch, *tensors) = LayerShape.of(case), _tensors(case, inputs)
+    convolve = partial(getattr(torch.nn.functional, shape.function), *tensors, **shape.options)
+    if case["layout"] == "nhwc" and len(shape.size) != 2:  # where PyTorch may not keep the layout
         return Call(lambda: convolve().movedim(1, -1).contiguous().movedim(-1, 1))
     return Call(convolve)
 
 
 def _torch_packed(case: Case, inputs: Inputs) -> Call:
-    shape, (torch, *tensors) = LayerShape.parse(case["layer"]), _tensors(case, inputs)
+    """What `torch.compile` emits for channels last, and `optimize_for_inference` otherwise."""
+    shape, (torch, x, weight, bias) = LayerShape.of(case), _tensors(case, inputs)
     if (
         not torch.backends.mkldnn.is_available()
         or case["dtype"] != "float32"
         or len(shape.size) == 1
     ):
         raise Unsupported("it packs only float32 weights in 2-D and 3-D, for oneDNN")
-    return packed_torch_call(
-        torch, tensors, shape.options, shape.transposed, case["layout"] == "nhwc"
-    )
-
-
-def _per_axis(options: dict[str, Any], ndim: int) -> list[list[int]]:
-    return [
-        np.broadcast_to(options[name], ndim).tolist() for name in ("padding", "stride", "dilation")
-    ]
-
-
-def packed_torch_call(
-    torch: Any, tensors: list, options: dict[str, Any], transposed: bool, nhwc: bool
-) -> Call:
-    """What `torch.compile` emits for channels last, and `optimize_for_inference` otherwise."""
-    x, weight, bias = tensors
-    ndim, mkldnn = x.ndim - 2, torch.ops.mkldnn
-    padding, stride, dilation = _per_axis(options, ndim)
-    if transposed:
-        settings = padding, [0] * ndim, stride, dilation, options["groups"]
+    ndim, nhwc, mkldnn = x.ndim - 2, case["layout"] == "nhwc", torch.ops.mkldnn
+    padding, stride, dilation = shape.padding, [shape.stride] * ndim, [shape.dilation] * ndim
+    if shape.transposed:
+        settings = padding, [0] * ndim, stride, dilation, shape.groups
         packed = mkldnn._reorder_convolution_transpose_weight(weight, *settings, x.shape)
         run = partial(
             mkldnn._convolution_transpose_pointwise, x, packed, bias, *settings, "none", [], ""
         )
         return Call(run if nhwc else lambda: run().contiguous())
-    steps = padding, stride, dilation, options["groups"]
+    steps = padding, stride, dilation, shape.groups
     if nhwc:
         packed = mkldnn._reorder_convolution_weight(weight, *steps, x.shape)
         return Call(partial(mkldnn._convolution_pointwise, x, packed, bias, *steps, "none", [], ""))
@@ -269,27 +282,18 @@ def packed_torch_call(
 def _onnxruntime(case: Case, inputs: Inputs) -> Call:
     if case["dtype"] != "float32":
         raise Unsupported("its CPU layers are float32 only")
-    shape, nhwc = LayerShape.parse(case["layer"]), case["layout"] == "nhwc"
-    run = onnx_call(inputs, shape.options, shape.transposed, nhwc, case.workers)
-    return Call(run, collect=lambda results: _nchw(case, results[0]))
-
-
-def onnx_call(
-    inputs: Inputs, options: dict[str, Any], transposed: bool, nhwc: bool, workers: int | None
-) -> partial:
-    """With `nhwc`, the channels are the last axis of `inputs["x"]` and of the result."""
+    shape, nhwc = LayerShape.of(case), case["layout"] == "nhwc"
     import onnxruntime
     from onnx import TensorProto, helper, numpy_helper
 
-    ndim = inputs["x"].ndim - 2
-    padding, stride, dilation = _per_axis(options, ndim)
+    ndim = len(shape.size)
     layer = partial(
         helper.make_node,
-        "ConvTranspose" if transposed else "Conv",
-        strides=stride,
-        pads=padding * 2,
-        dilations=dilation,
-        group=options["groups"],
+        "ConvTranspose" if shape.transposed else "Conv",
+        strides=[shape.stride] * ndim,
+        pads=shape.padding * 2,
+        dilations=[shape.dilation] * ndim,
+        group=shape.groups,
     )
     nodes = [layer(["x", "weight", "bias"], ["y"])]
     if nhwc:  # the optimiser folds these into its own reordering
@@ -307,11 +311,12 @@ def onnx_call(
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = workers or 0
+    settings.intra_op_num_threads = case.workers or 0
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), settings, ["CPUExecutionProvider"]
     )
-    return partial(session.run, ["y"], {"x": inputs["x"]})
+    run = partial(session.run, ["y"], {"x": inputs["x"]})
+    return Call(run, collect=lambda results: _nchw(case, results[0]))
 
 
 OPERATIONS = [CnnLayer()]

@@ -1,6 +1,7 @@
 """Each function of `fastconv.ndimage` beside its SciPy namesake, with the same arguments."""
 
 import dataclasses
+import math
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,13 @@ import scipy.ndimage
 import fastconv
 
 from .. import images
-from ..accuracy import Check, expect_correlation
-from ..case import Case, choice, integer, shape
-from ..operation import Backend, Call, Inputs, Operation, Work
-from ._grid import FLOATS
+from ..accuracy import Check, expect_correlation, widened
+from ..case import Case, any_shape, choice, integer
+from ..operation import Backend, Call, Inputs, Operation, Unsupported, Work
+from . import _peers
+from ._grid import LAYOUT, NUMBERS
 
-# For each function, the 1-D passes that define it; None is a dense square of weights.
+# For each function, the 1-D passes that define it on two axes; None is a dense square of weights.
 PASSES = {
     "gaussian_filter": 2,
     "gaussian_filter1d": 1,
@@ -31,9 +33,30 @@ PASSES = {
     "sobel": 2,
     "prewitt": 2,
 }
-TAPS = {"taps": integer(default=3, minimum=3)}
 THREE_TAPS = "laplace", "sobel", "prewitt"
+BATCHED = "gaussian_filter", "uniform_filter", "correlate", "convolve", "laplace"
+BOUNDARIES = {  # SciPy's name, then np.pad's and OpenCV's
+    "reflect": ("symmetric", "BORDER_REFLECT"),
+    "constant": ("constant", "BORDER_CONSTANT"),
+    "nearest": ("edge", "BORDER_REPLICATE"),
+    "mirror": ("reflect", "BORDER_REFLECT_101"),
+    "wrap": ("wrap", None),
+}
+SIGNED = {"uint8": "int16", "uint16": "float32"}  # for a derivative
+ROUGH = 0.03  # of the largest window sum: what a peer may lose by truncating integers
 TRUNCATE = 4  # SciPy's default: a Gaussian has 2·TRUNCATE·sigma + 1 taps
+
+
+def _filtered_axes(case: Case) -> tuple[int, ...]:
+    axes = tuple(range(len(case["size"])))
+    if case["function"].endswith("1d"):
+        return (axes[case["axis"]],)
+    return {"none": axes, "first": axes[1:], "last": axes[:-1]}[case["batch_axis"]]
+
+
+def _result_dtype(case: Case) -> str:
+    derives = case["function"].endswith((*THREE_TAPS, "magnitude"))
+    return SIGNED.get(case["dtype"], case["dtype"]) if derives else case["dtype"]
 
 
 def _arguments(case: Case) -> tuple:
@@ -44,60 +67,134 @@ def _arguments(case: Case) -> tuple:
         return ((taps - 1) / 2 / TRUNCATE,)
     if function.startswith("uniform"):
         return (taps,)
-    return (images.dense_kernel((taps,) * (1 if PASSES[function] else 2), case["dtype"]),)
+    kernel = images.dense_kernel((taps,) * len(_filtered_axes(case)), case["dtype"])
+    return (abs(kernel) if np.dtype(case["dtype"]).kind in "iu" else kernel,)  # SciPy would wrap
+
+
+def _peer_call(case: Case, run: Any) -> Call:
+    eps = float(np.finfo(np.result_type(case["dtype"], np.float32)).eps)
+    return Call(run, tolerance=ROUGH / eps if np.dtype(case["dtype"]).kind in "iu" else None)
 
 
 class Ndimage(Operation):
     name = "ndimage"
     title = "ndimage functions"
-    keys = {"function": choice(*PASSES), "size": shape(2), "dtype": FLOATS} | TAPS
+    keys = {  # noqa: RUF012
+        "function": choice(*PASSES),
+        "size": any_shape(),
+        "dtype": NUMBERS,
+        "taps": integer(default=3, minimum=3),
+        "axis": integer(default=-1, minimum=-1),
+        "batch_axis": choice("none", "first", "last"),
+        "boundary": choice(*BOUNDARIES),
+        **LAYOUT,
+    }
     axes = ("size", "function")
 
     def validate(self, case: Case) -> None:
-        if case["taps"] % 2 == 0:
-            raise ValueError("taps must be odd")
-        if case["function"] in THREE_TAPS and case["taps"] != 3:
-            raise ValueError(f"{case['function']} has 3 taps")
+        function, ndim = case["function"], len(case["size"])
+        if function.startswith("gaussian") and case["taps"] % 2 == 0:
+            raise ValueError("a Gaussian's taps must be odd")
+        if function in THREE_TAPS and case["taps"] != 3:
+            raise ValueError(f"{function} has 3 taps")
+        if case["axis"] >= (ndim if function.endswith(("1d", "sobel", "prewitt")) else 0):
+            raise ValueError(f"{function} has no axis {case['axis']} here")
+        if case["batch_axis"] != "none" and (function not in BATCHED or ndim == 1):
+            raise ValueError(f"{function} has no batch axis here")
+        if function.endswith("magnitude") and np.dtype(case["dtype"]).kind == "c":
+            raise ValueError("a magnitude needs real samples")
 
     def footprint(self, case: Case) -> int:
-        return 8 * 8 * int(np.prod(np.add(case["size"], case["taps"])))  # the check's arrays
+        padded = list(case["size"])
+        for axis in _filtered_axes(case):
+            padded[axis] += case["taps"]
+        return 8 * 8 * math.prod(padded)  # the check's arrays
 
     def work(self, case: Case) -> Work:
-        pixels, taps = int(np.prod(case["size"])), case["taps"]
+        pixels, taps, ndim = math.prod(case["size"]), case["taps"], len(_filtered_axes(case))
         nbytes = pixels * np.dtype(case["dtype"]).itemsize
         flops = 3 if case["function"].startswith("uniform") else 2 * taps  # an output, in a pass
-        return Work(
-            flops=pixels * flops * (PASSES[case["function"]] or taps), read=nbytes, written=nbytes
-        )
+        passes = PASSES[case["function"]]
+        passes = ndim ** (passes // 2) if passes else taps ** (ndim - 1)
+        return Work(flops=pixels * flops * passes, read=nbytes, written=nbytes)
 
     def inputs(self, case: Case) -> Inputs:
         x = images.picture(case.image, case["size"], case["dtype"])
         return {"function": case["function"], "x": x, "arguments": _arguments(case)}
 
+    def keywords(self, case: Case) -> dict[str, Any]:
+        keywords: dict[str, Any] = {}
+        if case["axis"] != -1:
+            keywords["axis"] = case["axis"]
+        if case["batch_axis"] != "none":
+            keywords["axes"] = _filtered_axes(case)
+        if case["boundary"] != "reflect":
+            keywords["mode"] = case["boundary"]
+        if _result_dtype(case) != case["dtype"]:
+            keywords["output"] = _result_dtype(case)
+        return keywords
+
     def check(self, case: Case, inputs: Inputs) -> Check:
+        """The kernel is SciPy's response to an impulse."""
         name, x, arguments = inputs.values()
-        function, radius = getattr(scipy.ndimage, name), case["taps"] // 2
-        impulse = np.pad([[1.0]], radius)
+        keywords = self.keywords(case) | {"output": None}
+        function, radius = partial(getattr(scipy.ndimage, name), **keywords), case["taps"] // 2
+        padding = [(radius * (axis in _filtered_axes(case)),) * 2 for axis in range(x.ndim)]
+        impulse = np.pad(np.ones((1,) * x.ndim), padding)
         kernel = np.flip(function(impulse, *arguments, mode="constant"))
-        linear = expect_correlation(x, kernel, [(radius, radius)] * 2, "symmetric")
+        pad_mode, _ = BOUNDARIES[case["boundary"]]
+        linear = expect_correlation(x, kernel, padding, pad_mode, dtype=_result_dtype(case))
         if name != "gaussian_gradient_magnitude":
             return linear
-        return dataclasses.replace(linear.whole, values=function(x, *arguments, output=np.float64))
+        return dataclasses.replace(linear.whole, values=function(widened(x), *arguments))
+
+    def bound(self, module: Any, case: Case, inputs: Inputs, **options: Any) -> partial:
+        name, x, arguments = inputs.values()
+        return partial(getattr(module, name), x, *arguments, **self.keywords(case), **options)
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
-        return _call(fastconv.ndimage, inputs, method=method, workers=case.workers)
+        return Call(self.bound(fastconv.ndimage, case, inputs, method=method, workers=case.workers))
 
     def peers(self) -> list[Backend]:
         note = (
             "One thread, and sums in float64. Its uniform filters keep a running sum, which is "
-            "less work and spreads a NaN."
+            "less work and spreads a NaN. It truncates integers after each pass."
         )
-        return [Backend("scipy.ndimage", lambda _, inputs: _call(scipy.ndimage, inputs), note=note)]
+        return [
+            Backend("scipy.ndimage", self.scipy, note=note),
+            Backend("opencv", self.opencv, note="Its namesake; in fixed point for uint8."),
+        ]
 
+    def scipy(self, case: Case, inputs: Inputs) -> Call:
+        return _peer_call(case, self.bound(scipy.ndimage, case, inputs))
 
-def _call(module: Any, inputs: Inputs, **options: Any) -> Call:
-    name, x, arguments = inputs.values()
-    return Call(partial(getattr(module, name), x, *arguments, **options))
+    def opencv(self, case: Case, inputs: Inputs) -> Call:
+        cv2, (name, x, arguments) = _peers.opencv(case.workers), inputs.values()
+        (_, border), size = BOUNDARIES[case["boundary"]], (case["taps"],) * 2
+        if _filtered_axes(case) != (0, 1) or x.dtype.name not in _peers.OPENCV_DTYPES or not border:
+            raise Unsupported("it filters the two axes of a real image, and does not wrap")
+        depth = {"int16": cv2.CV_16S, "float32": cv2.CV_32F}.get(_result_dtype(case), -1)
+        across = int(case["axis"] != 0)
+        match name:
+            case "gaussian_filter":
+                run = partial(cv2.GaussianBlur, x, size, *arguments)
+            case "uniform_filter":
+                run = partial(cv2.blur, x, size)
+            case "correlate":
+                run = partial(cv2.filter2D, x, -1, *arguments)
+            case "convolve":
+                anchor = ((case["taps"] - 1) // 2,) * 2
+                run = partial(cv2.filter2D, x, -1, np.flip(*arguments).copy(), anchor=anchor)
+            case "laplace":
+                run = partial(cv2.Laplacian, x, depth)
+            case "sobel":
+                run = partial(cv2.Sobel, x, depth, across, 1 - across)
+            case "prewitt":
+                factors = [(1, 1, 1), (-1, 0, 1)]
+                run = partial(cv2.sepFilter2D, x, depth, factors[across], factors[1 - across])
+            case _:
+                raise Unsupported(f"it has no {name}")
+        return _peer_call(case, partial(run, borderType=getattr(cv2, border)))
 
 
 OPERATIONS = [Ndimage()]

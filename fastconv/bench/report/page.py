@@ -122,7 +122,12 @@ def _pictures(
 
     # Like operations of different runs go next to each other.
     order = list(dict.fromkeys(group.title for its in groups.values() for group in its))
-    drawable = [(run, group) for run, its in groups.items() for group in its if group.has_times]
+    drawable = [
+        (run, group)
+        for run, its in groups.items()
+        for group in its
+        if group.has_times and not group.is_random
+    ]
     drawable.sort(key=lambda entry: order.index(entry[1].title))
     with matplotlib.style.context(["default", style.SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's text has the name whole

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import geometric_mean
 
+from ..case import RANDOM
 from ..results import Row, Status
 from ..units import magnitude, phrase
 
@@ -121,6 +122,11 @@ class Group:
     def wins(self) -> Counter[str]:
         """Of the cases in which there was a rival to beat."""
         return Counter(c.winner.backend for c in self.contests if c.winner and c.lead)
+
+    @property
+    def is_random(self) -> bool:
+        """Random cases share no values, so they have no grid to print or to draw."""
+        return self.rows[0].suite.startswith(RANDOM)
 
     @property
     def has_times(self) -> bool:

@@ -1,7 +1,8 @@
 """The results as text in a terminal."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from statistics import geometric_mean
 from typing import Any
 
 from rich import box
@@ -10,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from .. import units
-from ..results import Row
+from ..results import Row, Status
 from .columns import columns
 from .summary import DEFAULT, Group, groups, pooled
 
@@ -20,6 +21,8 @@ STYLE: dict[str, Any] = {
     "collapse_padding": True,
     "show_edge": False,
 }
+WORST_SHOWN = 5
+TINY_BYTES = 32 << 10  # read and written; below this, a call's fixed cost is most of its time
 LEGEND = """
 of limit: the least time that the machine's limits allow, over the time
 vs peer:  the best peer's time over this one's
@@ -28,6 +31,46 @@ error:    the worst output's, in eps of its window's Σ|x||k|"""
 
 def print_results(console: Console, rows: list[Row]) -> None:
     every = groups(rows)
+    if listed := [group for group in every if not group.is_random]:
+        _print_cases(console, listed)
+    if drawn := [row for group in every if group.is_random for row in group.rows]:
+        _print_families(console, drawn)
+
+
+def _print_families(console: Console, rows: list[Row]) -> None:
+    """Random cases are too many to list: for each family the worst, and then all in one line."""
+    numbers = (
+        Column(name, justify="right") for name in ("cases", "geometric mean", "slower", "worst")
+    )
+    table = Table("family", *numbers, **STYLE)
+    for suite in dict.fromkeys(row.suite for row in rows):
+        own = [row for row in rows if row.suite == suite]
+        counts = Counter("right" if row.seconds else row.status for row in own if row.ours)
+        counts.update(
+            f"{row.status} by {row.backend}"
+            for row in own
+            if not row.ours and row.status not in (Status.OK, Status.UNSUPPORTED)
+        )
+        console.print(
+            _text(f"\n{suite}: " + ", ".join(f"{n} {what}" for what, n in counts.items()), "bold")
+        )
+        rated = [(row.ratio, row) for row in own if row.backend == DEFAULT and row.ratio]
+        for ratio, row in sorted(rated, key=lambda pair: pair[0])[:WORST_SHOWN]:
+            line = (
+                f"{units.times(ratio):>6} {units.seconds(row.time):>8}  {row.operation} {row.case}"
+            )
+            console.print(_text(line), soft_wrap=True)
+        for name, tiny in (suite, False), (f"{suite}, tiny", True):
+            if ratios := [ratio for ratio, row in rated if (row.traffic < TINY_BYTES) == tiny]:
+                mean, worst = units.times(geometric_mean(ratios)), units.times(min(ratios))
+                slower = f"{sum(ratio < 1 for ratio in ratios) / len(ratios):.0%}"
+                table.add_row(_text(name), str(len(ratios)), mean, slower, worst)
+    if table.rows:
+        console.print("\nSpeed as a multiple of the best peer's", style="bold")
+        console.print(table)
+
+
+def _print_cases(console: Console, every: list[Group]) -> None:
     for group in every:
         console.print(Text.assemble("\n", _text(group.title, "bold"), _text(f": {group.setting}")))
         if len(group.absent()) < len({row.backend for row in group.rows}):
@@ -35,7 +78,7 @@ def print_results(console: Console, rows: list[Row]) -> None:
         for cause in _causes(group):
             console.print(_text(cause, "dim"))
     console.print(
-        LEGEND if any(row.seconds for row in rows) else "\nNothing was timed.", style="dim"
+        LEGEND if any(group.has_times for group in every) else "\nNothing was timed.", style="dim"
     )
     for group in every:
         if group.wins() and len(group.series()) > 1 and len(group.options(group.varying[0])) <= 6:

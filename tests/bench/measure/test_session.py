@@ -134,3 +134,18 @@ def test_an_installed_package_can_add_a_backend(tmp_path, monkeypatch):
 def test_a_file_cannot_take_another_backends_name(tmp_path):
     (backend,) = supplied(write_backends(tmp_path, {"fastconv": "pass"}))
     assert backend == BackendName("fastconv′", ours=False, source=tmp_path / "fastconv.py")
+
+
+def test_a_users_backend_gets_the_cases_layout_and_its_keywords(tmp_path):
+    (tmp_path / "s.toml").write_text(
+        '[[cases]]\noperation = "ndimage"\nfunction = "sobel"\n'
+        'size = 9\naxis = 0\nlayout = "strided"'
+    )
+    (tmp_path / "mine.py").write_text("""
+from scipy.ndimage import sobel
+def ndimage(function, x, arguments, *, axis):
+    assert x.strides[1] == 8
+    return sobel(x, axis)
+""")
+    (row,) = bench.run(tmp_path / "s.toml", backend=tmp_path / "mine.py", only="mine")
+    assert (row.status, row.detail) == ("ok", "")

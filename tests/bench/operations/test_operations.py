@@ -3,17 +3,26 @@
 import numpy as np
 import pytest
 
-from fastconv.bench.operation import Unsupported
+from fastconv.bench.operation import Unsupported, laid_out
 from fastconv.bench.operations import operations
 from fastconv.bench.suites import load_suite
 
 MODES = 'mode = ["same", "valid", "full"]'
 PIXELS = 'channels = [1, 3]\ndtype = ["float32", "uint8"]'
 GRAPHS = 'graph = ["grid", "uniform", "power-law"]\nnodes = 70'
+WINDOWS = (
+    'size = "9x12"\nkernel = "3x3"\nmode = "same"\nboundary = ["fill", "symm"]\nstride = [1, 2]'
+)
 TABLES = {
+    "signal": f'function = ["convolve", "correlate2d"]\nsize = "19x30"\nkernel = "4x5"\n{MODES}',
+    "ndimage": 'function = ["sobel", "convolve"]\nsize = "19x30"\nboundary = ["reflect", "mirror"]',
+    "col2im": f'{WINDOWS}\nlayout = ["c", "cropped"]',
+    "operator": f'{WINDOWS}\nform = ["forward", "adjoint", "blocks"]',
+    "graph_gcn": f"{GRAPHS}\nfeatures = 8\nhops = 2",
+    "graph_adjacency": f'{GRAPHS}\nedges = ["directed", "undirected"]',
     "graph_conv": f"{GRAPHS}\nfeatures = 8\noutputs = [8, 16]",
     "graph_normalize": GRAPHS,
-    "graph_attention": f"{GRAPHS}\nfeatures = 64",
+    "graph_attention": f'{GRAPHS}\nfeatures = 64\nformat = ["csr", "bsr"]',
     "correlate2d": f'size = "19x30"\nkernel = [3, "4x6", "1x5"]\n{MODES}',
     "im2col": f'size = "9x12"\nkernel = [3, "2x5"]\n{MODES}',
     "toeplitz": f'size = "9x12"\nkernel = [3, "2x5", 1]\n{MODES}',
@@ -25,12 +34,13 @@ TABLES = {
     "layer": 'layer = ["9x7:6-4:k3s2g2", "5x4:4-6:k2s2t", "9:2-3:k3d2", "3x4x5:2-2:k3s2t"]\n'
     'batch = 3\nlayout = ["nchw", "nhwc"]',
 }
+DECLINED = {("correlate_volume", "opencv"), ("signal", "numpy"), ("operator", "numpy")}
 # The textbook loops start OpenMP, which a later fork would not survive; test_session runs them.
 BACKENDS = [
     pytest.param(name, backend, id=f"{name}-{backend.name}")
     for name in TABLES
     for backend in [operations()[name].ours(), *operations()[name].peers()]
-    if backend.name != "textbook" and (name, backend.name) != ("correlate_volume", "opencv")
+    if backend.name != "textbook" and (name, backend.name) not in DECLINED
 ]
 
 
@@ -47,13 +57,23 @@ def test_backend_is_right(tmp_path, name, backend):
     for case in cases(tmp_path, name):
         inputs = operations()[name].inputs(case)
         try:
-            call = backend.prepare(case, inputs)
+            call = backend.prepare(case, laid_out(case, inputs))
         except Unsupported:
             continue
         accuracy = operations()[name].check(case, inputs)(call.collect(call.run()))
         tolerance = call.tolerance or backend.tolerance
         complaints[case.name] = accuracy.complaint(backend.method is not None, tolerance)
     assert set(complaints.values()) == {""}, complaints
+
+
+@pytest.mark.parametrize("name", ["signal", "ndimage", "col2im", "operator", "graph_gcn"])
+def test_one_wrong_output_fails_the_check(tmp_path, name):
+    operation, case = operations()[name], cases(tmp_path, name)[-1]
+    inputs = operation.inputs(case)
+    call = operation.call(case, inputs, "auto")
+    result = call.collect(call.run())
+    result.flat[result.size // 3] += 0.01 * abs(result).max()
+    assert operation.check(case, inputs)(result).complaint()
 
 
 @pytest.mark.parametrize("name", ["im2col", "toeplitz"])

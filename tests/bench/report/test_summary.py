@@ -59,3 +59,16 @@ def test_causes_that_differ_in_their_numbers_share_a_line(make_results):
     for row in results.rows:
         row.detail = f"off by {row.flops:.3g}"
     assert "mine, 8×8 and 2 more: wrong: off by 1.15e+03\n" in printed(results)
+
+
+def test_a_random_family_gets_its_worst_calls_and_then_one_line(make_results):
+    ratios = {8: 3.0, 128: 0.5, 256: 2.0, 512: 8.0, 1024: 2.0}
+    results = make_results({size: {"fastconv": 1.0, "opencv": "wrong"} for size in ratios})
+    for row in results.rows:
+        row.suite = "random.filters"
+        row.ratio = row.seconds and ratios[int(row.params["size"].split("x")[0])]
+    _, counts, worst, *_, ordinary, tiny = printed(results).splitlines()
+    assert counts == "random.filters: 5 right, 5 wrong by opencv"
+    assert worst.split()[:5] == ["0.50×", "1", "s", "correlate2d", "size=128x128"]
+    assert ordinary.split() == ["random.filters", "4", "2.00×", "25%", "0.50×"]
+    assert tiny.split() == ["random.filters,", "tiny", "1", "3.00×", "0%", "3.00×"]
