@@ -1,8 +1,8 @@
 """Fast convolution whose answer never depends on the method."""
 
-import importlib
 from types import ModuleType
 
+from fastconv.core import first_use as _first_use
 from fastconv.core.workers import set_workers
 from fastconv.matrices import col2im, im2col, linear_operator, toeplitz
 from fastconv.prepared import Plan
@@ -28,7 +28,7 @@ _SUBMODULES = ("graph", "kernels", "ndimage", "nn", "reference")
 
 def __getattr__(name: str) -> ModuleType:
     if name in _SUBMODULES:
-        return importlib.import_module(f"{__name__}.{name}")
+        return _first_use.load(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

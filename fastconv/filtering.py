@@ -1,7 +1,6 @@
 """Turns the arguments of `fastconv.signal` into a `Correlation`, once for each kind of call."""
 
 import functools
-import importlib
 import math
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from fastconv.core.arrays import all_finite, as_operand, checked_dtype, is_lazy,
 from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached_by_options
 from fastconv.core.devices import involves_gpu
+from fastconv.core.first_use import load
 from fastconv.core.geometry import Geometry, checked_axes, flag, make_geometry
 from fastconv.core.regions import in_pieces
 from fastconv.core.workers import checked_workers
@@ -141,8 +141,7 @@ class Filter:
 
     def lazily(self, x: Any, kernel: Any, out: Any, workers: int | None) -> Any:
         """The same as a Dask array, where either array is one."""
-        from fastconv.chunked import filter_chunks
-
+        filter_chunks = load("fastconv.chunked").filter_chunks
         refuse_lazy_out(out)
         self.check_kernel(kernel)
         if self._order is not None:
@@ -223,8 +222,8 @@ find_filter = cached_by_options(Filter, first_option=4)
 @functools.cache
 def load_gpu(package: str = "fastconv") -> Any:
     """The package's module `on_gpu`, or one line that says why there is no GPU to use."""
-    importlib.import_module("fastconv.cuda").require()
-    return importlib.import_module(f"{package}.on_gpu")
+    load("fastconv.cuda").require()
+    return load(f"{package}.on_gpu")
 
 
 def result_dtype_for(out: Any, dtype: Any) -> Any:

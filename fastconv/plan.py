@@ -1,11 +1,9 @@
 """The one table of methods, and the rule for "auto"."""
 
-import functools
-import importlib
 from types import ModuleType
 from typing import Any, NamedTuple
 
-_import = functools.cache(importlib.import_module)
+from fastconv.core.first_use import load
 
 
 class Declined(ValueError, NotImplementedError):
@@ -27,7 +25,7 @@ class Method(NamedTuple):
 
     @property
     def code(self) -> ModuleType:
-        return _import(f"fastconv.{self.device}.{self.module}")
+        return load(f"fastconv.{self.device}.{self.module}")
 
     def supports(self, problem: Any) -> bool:
         return self.code.supports(problem)

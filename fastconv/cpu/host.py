@@ -51,5 +51,6 @@ TARGET = Target(
     get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES,
 )
 VECTORS = _vectors_of(TARGET)
+IS_X86, IS_ARM = TARGET.triple.startswith("x86"), TARGET.triple.startswith(("aarch64", "arm64"))
 CACHE_LINE = 64
 BOUNDS_CHECKED = bool(config.BOUNDSCHECK)

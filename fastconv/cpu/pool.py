@@ -4,7 +4,7 @@ Workers are native threads that the interpreter never sees, so nothing can wait 
 turn them into greenlets. Each spins on its mailbox for about 0.1 ms after a job, so that a run of
 short calls pays under a microsecond for each hand-off, and then sleeps on a lock. A caller hires
 whichever workers are free, takes a share itself, and withdraws the offers that nobody picked up:
-it never waits for a thread that has not started.
+it never waits for a thread that has not started. Workers take on its floating-point mode.
 """
 
 import ctypes
@@ -19,6 +19,7 @@ import numpy as np
 from fastconv.cpu.host import BOUNDS_CHECKED, CACHE_LINE
 from fastconv.cpu.native import advance, call, inline, routine
 from fastconv.cpu.native.atomics import atomic_load, fetch_add, pause, replace_if
+from fastconv.cpu.native.float_state import read_mode, write_mode
 from fastconv.cpu.native.pointer import POINTER_WORDS, address_of, words_at
 from fastconv.cpu.native.record import OWN_AREA, Layout, whole_lines
 
@@ -30,7 +31,7 @@ LINE = CACHE_LINE // 8
 # The words of a job's header; the record and then its patches follow.
 POOL, WORK, TASK, RECORD_WORDS, PATCHES, AREA_BYTES, HEADER_WORDS = range(7)
 # The words of a post, which opens each thread's part of the scratch memory.
-NEXT, STOP, FINISHED, STATUS, SEAT, SEATS, JOB, OPERANDS, HIRED = range(9)
+NEXT, STOP, FINISHED, STATUS, SEAT, SEATS, JOB, OPERANDS, HIRED, MODE = range(10)
 POST_BYTES = 2 * CACHE_LINE
 # The pool's own words, and those of each worker's line after them.
 THREADS, ALWAYS_LOCKED, ACQUIRE, RELEASE, DETACH, ATTACH, FROM_PYTHON, TO_PYTHON = range(LINE)
@@ -123,7 +124,7 @@ def _lead(_: int, arguments: int, __: int) -> int:
     hired, worker = 0, 1
     while hired + 1 < seats and worker <= pool[THREADS]:
         mailbox, post = pool + worker * LINE, advance(posts, (hired + 1) * spacing)
-        state = atomic_load(mailbox)
+        post[MODE], state = read_mode(), atomic_load(mailbox)
         if state < BUSY and replace_if(mailbox, state, address_of(post)):
             post[HIRED] = worker
             hired += 1
@@ -151,6 +152,7 @@ def _serve(line: int) -> int:
         state = atomic_load(mailbox)
         if state > BUSY and replace_if(mailbox, state, BUSY):
             post = words_at(state)
+            write_mode(post[MODE])
             post[STATUS] = call(work, state)
             replace_if(mailbox, BUSY, IDLE)
             fetch_add(post + FINISHED, 1)

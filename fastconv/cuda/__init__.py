@@ -6,6 +6,7 @@ import importlib.util
 from numba import config
 
 from fastconv.core.arrays import describe_bytes
+from fastconv.core.first_use import load
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 
@@ -17,8 +18,7 @@ def missing() -> str:
         return ""
     if importlib.util.find_spec("numba_cuda") is None:
         return "the cuda extra is not installed (pip install '.[cuda]' in fastconv's clone)"
-    from cuda.bindings import driver
-
+    driver = load("cuda.bindings.driver")
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
@@ -47,9 +47,7 @@ def describe() -> str:
         return f"none: {cause}"
     if SIMULATED:
         return "Numba's simulator (NUMBA_ENABLE_CUDASIM)"
-    from fastconv.cuda.driver import devices
-
     return "; ".join(
         f"{device.name}, {device.multiprocessors} multiprocessors, {describe_bytes(device.memory)}"
-        for device in devices()
+        for device in load("fastconv.cuda.driver").devices()
     )

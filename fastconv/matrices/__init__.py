@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastconv.core.arrays import as_array
 from fastconv.core.devices import involves_gpu
+from fastconv.core.first_use import load
 from fastconv.core.geometry import Mode, PerAxis
 from fastconv.core.workers import checked_workers
 from fastconv.filtering import load_gpu, result_dtype_for
@@ -18,6 +19,7 @@ from fastconv.matrices.arguments import find_kernel_form
 from fastconv.matrices.columns import find_col2im, find_im2col
 from fastconv.matrices.stored import build_csr, build_dense
 
+OPERATORS = "fastconv.matrices.operators"  # imported on first use, since it loads SciPy's solvers
 FORMATS = "csr", "dense", "blocks"
 
 
@@ -145,9 +147,7 @@ def toeplitz(
     if gpu:
         return gpu.toeplitz(form, kernel, format, workers, device)
     if format == "blocks":
-        from fastconv.matrices.operators import BlockToeplitz
-
-        return BlockToeplitz(form.geometry, form.weights(kernel), workers)
+        return load(OPERATORS).BlockToeplitz(form.geometry, form.weights(kernel), workers)
     build = build_csr if format == "csr" else build_dense
     return build(form.geometry, form.weights(kernel), workers)
 
@@ -171,11 +171,9 @@ def linear_operator(
     and `.H` and `.T` are exact for every boundary, stride and dilation, which a flipped kernel is
     not. Its `output_shape` and `input_shape` give flat vectors their shape back.
     """
-    from fastconv.matrices.operators import CorrelationOperator
-
     if involves_gpu(device, kernel):
         raise ValueError("a LinearOperator runs on the CPU; on a GPU, use toeplitz or correlate")
     kernel, workers = as_array("kernel", kernel), checked_workers(workers)
     options = mode, boundary, fillvalue, stride, dilation, flip
     form = find_kernel_form(kernel.shape, kernel.dtype, input_shape, *options)
-    return CorrelationOperator(form.geometry, form.weights(kernel), workers)
+    return load(OPERATORS).CorrelationOperator(form.geometry, form.weights(kernel), workers)

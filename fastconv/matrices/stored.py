@@ -8,6 +8,7 @@ import numpy as np
 from fastconv.core.arrays import allocate, empty_on_huge_pages, memory_bytes, too_large
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import magnitude_sum
+from fastconv.core.first_use import load
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.pattern import folds, index_dtype
 from fastconv.cpu.builders.csr import CsrBuilder
@@ -89,9 +90,7 @@ class CsrMaker:
     def matrix(self, weights: np.ndarray, workers: int | None) -> Any:
         arrays = self.arrays(weights, workers)
         if self._type is None:
-            from scipy.sparse import csr_array
-
-            matrix = csr_array(arrays, self.shape)
+            matrix = load("scipy.sparse").csr_array(arrays, self.shape)
             matrix.has_canonical_format = True
             self._attributes = vars(matrix) | dict.fromkeys(("data", "indices", "indptr"))
             self._type = type(matrix)

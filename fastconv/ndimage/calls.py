@@ -9,6 +9,7 @@ import numpy as np
 from fastconv.core import dtypes
 from fastconv.core.arrays import as_operand, checked_dtype, is_lazy, refuse_lazy_out
 from fastconv.core.caching import Memo, cached_by_options
+from fastconv.core.first_use import load
 from fastconv.core.geometry import flag
 from fastconv.core.workers import checked_workers
 from fastconv.ndimage import designs
@@ -86,8 +87,7 @@ def run(
 
 
 def _lazily(operation: Any, x: Any, weights: Any, workers: int | None) -> Any:
-    from fastconv.chunked import filter_chunks
-
+    filter_chunks = load("fastconv.chunked").filter_chunks
     if not isinstance(operation, Combination) or operation.shares_geometry:
         return filter_chunks(operation, x, weights, workers)
     first, *others = (

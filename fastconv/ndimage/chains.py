@@ -8,6 +8,7 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.boundary import FILL, MIRROR, SYMM, WRAP
+from fastconv.core.first_use import load
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.regions import Region
 from fastconv.correlation import Correlation
@@ -243,8 +244,7 @@ class Combination(Stepwise):
         return out
 
     def _combine(self, values: np.ndarray, out: np.ndarray, workers: int | None) -> None:
-        from fastconv.cpu.magnitude import magnitude
-
+        magnitude = load("fastconv.cpu.magnitude").magnitude
         if self._magnitude and values.dtype.kind == "c":  # as in SciPy, of squares and not moduli
             with np.errstate(all="ignore"):
                 values = np.sqrt(np.square(values).sum(0, keepdims=True))

@@ -11,6 +11,7 @@ import math
 
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import INT64
+from fastconv.core.first_use import load
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import direct
 from fastconv.cpu.fft import rims
@@ -49,9 +50,8 @@ def cost(problem: Problem) -> float:
 
 
 def prepare(problem: Problem) -> Runner:
-    from fastconv.cpu.fft.rounds import Rounds  # "auto" imports this module for `cost` alone
-
     tiling, _ = _first_round(problem)
     if tiling is None:
         return direct.prepare(problem)
-    return Runner(Rounds(problem, tiling), lambda weights: (weights, {}))
+    rounds = load("fastconv.cpu.fft.rounds")  # "auto" imports this module for `cost` alone
+    return Runner(rounds.Rounds(problem, tiling), lambda weights: (weights, {}))

@@ -5,14 +5,13 @@ for the precise one, which has 10 to 29 more bits and sums directly whatever is 
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from fastconv.core.caching import once
+from fastconv.core.first_use import uninterrupted
 from fastconv.core.problem import Problem
-from fastconv.core.workers import default_workers
 from fastconv.cpu import direct
 from fastconv.cpu.fft import convolution
 from fastconv.cpu.fft.convolution import PATIENT_SECONDS
@@ -66,13 +65,11 @@ class Round:
         operands = (*operands, control, *self._workspace.operands())
         if not (patient or self._is_long):
             return self._job(workers, *operands)
-        # A task may now take long, so this thread only waits, and stays able to hear Ctrl-C.
+        # A task may now take long, and Ctrl-C cannot wait for it.
         control[PATIENT] = 1
-        with ThreadPoolExecutor(1) as thread:
-            try:
-                return thread.submit(self._job, workers or default_workers(), *operands).result()
-            finally:
-                control[STOP] = 1
+        return uninterrupted(
+            lambda: self._job(workers, *operands), stop=lambda: control.put(STOP, 1)
+        )
 
 
 class Rounds:

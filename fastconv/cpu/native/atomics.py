@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastconv.cpu.host import TARGET
+from fastconv.cpu.host import IS_ARM, IS_X86
 from fastconv.cpu.native.pointer import WORD, Intrinsic, PointerType, emit_access, emit_call
 
 ORDER = "seq_cst"
@@ -44,9 +44,9 @@ def pause(_: Any) -> Intrinsic:
     """Idle for some tens of nanoseconds in a spin loop."""
 
     def emit(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
-        if TARGET.triple.startswith("x86"):
+        if IS_X86:
             emit_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
-        elif TARGET.triple.startswith(("aarch64", "arm64")):
+        elif IS_ARM:
             emit_call(builder, "llvm.aarch64.isb", ir.VoidType(), ir.IntType(32)(15))
         return context.get_dummy_value()
 

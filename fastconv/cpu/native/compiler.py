@@ -9,7 +9,6 @@ import contextlib
 import copy
 import functools
 import gc
-import os
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Annotated, Any, TypeVar, get_args, get_origin
@@ -25,6 +24,7 @@ from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 
 from fastconv.core.code_cache import CodeCache
+from fastconv.core.first_use import lasting, locks_for_fork, uninterrupted
 from fastconv.cpu.host import BOUNDS_CHECKED, TARGET, VECTORS, Target
 from fastconv.cpu.native.pointer import WORD, PointerTo, PointerType, register_function
 from fastconv.cpu.native.record import field_types
@@ -32,14 +32,8 @@ from fastconv.cpu.native.record import field_types
 Function = TypeVar("Function", bound=Callable[..., Any])
 ENTRY = "entry"
 _cache = CodeCache("cpu")
-
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of another thread's compile would find the lock held for good.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+# The collector takes the second lock too, whenever it frees one of LLVM's objects.
+locks_for_fork += global_compiler_lock, llvm.ffi.lib._lock
 
 
 class _Fragments(JITCodeLibrary):
@@ -137,6 +131,7 @@ def _numba_type(annotation: Any, dtypes: dict[str, np.dtype]) -> types.Type:
 def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
     return _new_machine(target)
 
 
@@ -174,9 +169,16 @@ class Routine:
         """The address of the machine code, given a dtype for Real and its like."""
         choice = tuple(dtypes.items())
         if choice not in self._addresses:
-            with global_compiler_lock:
-                self._addresses[choice] = _load(self._object_code(dtypes))
+            if global_compiler_lock.is_locked():  # by this thread, so a helper would wait for ever
+                self._add(choice)
+            else:
+                uninterrupted(lambda: self._add(choice))
         return self._addresses[choice]
+
+    def _add(self, choice: tuple) -> None:
+        with global_compiler_lock:
+            if choice not in self._addresses:
+                self._addresses[choice] = _load(lasting(lambda: self._object_code(dict(choice))))
 
     def assembly(self, target: Target = TARGET, **dtypes: Any) -> str:
         with global_compiler_lock:

@@ -1,0 +1,119 @@
+"""Imports and compiles that wait for a first call, and must never be left half done.
+
+Ctrl-C would leave them so, and Python raises it in the main thread alone. That thread therefore
+hands such work to another, and only waits. A fork would too, so it waits until they are over.
+"""
+
+import contextlib
+import contextvars
+import functools
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastconv.core.float_mode import current_mode, float_mode
+
+Result = TypeVar("Result")
+POLL_SECONDS = 0.05  # not every system's signals end a wait
+
+locks_for_fork: list[Any] = []  # a fork takes these in turn, so that the child finds them free
+_importers: list[int] = []  # the threads that are inside `load`
+_importers_changed = threading.Condition()
+
+
+def _started(thread: threading.Thread) -> bool:
+    try:
+        thread.start()
+    except RuntimeError:  # the system has no thread to spare, or Python is shutting down
+        return False
+    return True
+
+
+def uninterrupted(work: Callable[[], Result], stop: Callable[[], None] | None = None) -> Result:
+    """`work()`. Ctrl-C reaches the caller at once, while the work goes on to its end.
+
+    Given a way to `stop` the work early, the caller uses that and waits for it first.
+    """
+    if threading.get_ident() != threading.main_thread().ident or sys.is_finalizing():
+        return work()
+    mode, context, running = current_mode(), contextvars.copy_context(), threading.Lock()
+    results: list[Result] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            with float_mode(mode):
+                results.append(context.run(work))
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            running.release()
+
+    running.acquire()
+    thread = threading.Thread(target=run, name="fastconv")
+    try:
+        if not _started(thread):
+            return work()
+        while not running.acquire(timeout=POLL_SECONDS):  # an interrupted `join` disowns the thread
+            pass
+    except BaseException:
+        if stop:
+            stop()
+            if thread.is_alive():
+                thread.join()
+        raise
+    thread.join()
+    if errors:
+        raise errors.pop()
+    return results.pop()
+
+
+def lasting(make: Callable[[], Result]) -> Result:
+    """`make()`, for a result that the caller's floating-point settings must not shape."""
+    with float_mode(), np.errstate(all="ignore"):
+        return make()
+
+
+def _import(name: str) -> Any:
+    with _importers_changed:
+        _importers.append(threading.get_ident())
+    try:
+        return lasting(lambda: importlib.import_module(name))
+    finally:
+        with _importers_changed:
+            _importers.remove(threading.get_ident())
+            _importers_changed.notify_all()
+
+
+@functools.cache
+def load(name: str) -> Any:
+    """The module of this name. Every import that happens during a call goes through here."""
+    if name in sys.modules:  # perhaps still being imported, by this very thread
+        return importlib.import_module(name)
+    return uninterrupted(lambda: _import(name))
+
+
+_held = contextlib.ExitStack()
+
+
+def _before_fork() -> None:
+    _importers_changed.acquire()
+    _importers_changed.wait_for(lambda: set(_importers) <= {threading.get_ident()})
+    for lock in locks_for_fork:
+        _held.enter_context(lock)
+
+
+def _after_fork() -> None:
+    _held.close()
+    _importers_changed.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

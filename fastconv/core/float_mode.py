@@ -1,0 +1,33 @@
+"""A thread's floating-point mode: how it rounds, and whether it flushes subnormal numbers to 0.
+
+A call computes in its caller's mode. What outlives the call is made in the standard one.
+"""
+
+import contextlib
+import ctypes
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+_libm = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)
+_Environment = ctypes.c_int64 * 8  # room for any system's fenv_t
+
+
+def current_mode() -> Any:
+    mode = _Environment()
+    _libm.fegetenv(mode)
+    return mode
+
+
+# FE_DFL_ENV is a macro, and only on Linux a known number.
+STANDARD_MODE = ctypes.c_void_p(-1) if sys.platform == "linux" else current_mode()
+
+
+@contextlib.contextmanager
+def float_mode(mode: Any = STANDARD_MODE) -> Iterator[None]:
+    before = current_mode()
+    try:
+        _libm.fesetenv(mode)
+        yield
+    finally:
+        _libm.fesetenv(before)
