@@ -8,6 +8,7 @@ import contextlib
 import contextvars
 import functools
 import importlib
+import logging  # noqa: F401  (its fork hook must run after ours, as imports need its lock)
 import os
 import sys
 import threading

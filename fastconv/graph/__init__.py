@@ -4,10 +4,12 @@ A is a `scipy.sparse` matrix of any format, or a dense one. A[i, j] carries node
 node i. A sparse matrix's stored entries are its edges, and a dense one's non-zeros. A CSR matrix
 is the fastest: convert any other once if it serves many calls.
 
-X has a row of features for each node. Results have the dtype of X and W, at least float32, and A
-is cast to it. `workers` is the number of threads, which never changes a result.
+X has a row of features for each node. Results have the dtype of X and W, at least float32. Sums
+are kept in that dtype, or in float64 if an entry of A needs its range. `workers` is the number of
+threads, which never changes a result.
 """
 
+import functools
 import math
 import numbers
 from typing import Any
@@ -20,6 +22,7 @@ from fastconv.core.dtypes import FLOAT64, real_part
 from fastconv.core.geometry import integer
 from fastconv.core.workers import checked_workers
 from fastconv.cpu.graph import attention, normalization, sorting
+from fastconv.cpu.graph.tasks import NeedsFloat64
 from fastconv.graph import formats, inputs, routes
 
 __all__ = ["adjacency", "conv", "gat", "gcn", "normalize"]
@@ -33,11 +36,12 @@ def conv(A: Any, X: ArrayLike, W: ArrayLike, *, workers: int | None = None) -> n
     """
     workers, (x, w) = checked_workers(workers), inputs.features_and_weights(X, W, "outputs")
     if scipy.sparse.issparse(A):
-        return routes.propagate(formats.as_sparse("A", A), x, w, 1, workers)
+        return routes.in_range(routes.propagate, formats.as_sparse("A", A), x, w, workers)
     if formats.is_list_of_matrices(A):
         matrices = [formats.as_sparse(f"A[{h}]", matrix) for h, matrix in enumerate(A)]
-        return routes.propagate_each(matrices, x, w, workers)
-    return routes.propagate_dense(inputs.dense("A", A, "targets", "sources"), x, w, workers)
+        return routes.in_range(routes.propagate_each, matrices, x, w, workers)
+    matrix = inputs.dense("A", A, "targets", "sources")
+    return routes.in_range(routes.propagate_dense, matrix, x, w, workers)
 
 
 def adjacency(
@@ -51,14 +55,16 @@ def adjacency(
     """The float64 matrix of a graph: A[target, source] is the weight of that edge, by default 1.
 
     `edges` has shape (2, E), sources first, like PyTorch Geometric's `edge_index`. Repeated edges
-    add up. `undirected` adds the reverse of each edge that is not a loop.
+    add up. `undirected` adds the reverse of each edge that is not a loop. Without `weights`, an
+    edge that is listed in both directions counts once.
     """
     workers, num_nodes = checked_workers(workers), integer("num_nodes", num_nodes, 0)
     sources, targets = inputs.edge_list(edges, num_nodes)
     values, shape = inputs.edge_weights(weights, len(sources)), (num_nodes, num_nodes)
-    format = formats.EDGES if undirected else formats.COO
+    format = formats.EDGES if undirected and weights is not None else formats.COO
     entries = formats.from_coordinates("edges", format, targets, sources, values, shape)
-    return sorting.canonical(entries, FLOAT64, workers)
+    matrix = sorting.canonical(entries, FLOAT64, workers)
+    return matrix.maximum(matrix.T) if undirected and weights is None else matrix
 
 
 def normalize(
@@ -71,7 +77,9 @@ def normalize(
     """
     workers = checked_workers(workers)
     matrix, dtype = formats.as_square_csr(A, workers)
-    return sorting.to_scipy(normalization.normalized(matrix, bool(self_loops), dtype, workers))
+    result = sorting.to_scipy(normalization.normalized(matrix, bool(self_loops), dtype, workers))
+    result.data = routes.rounded(result.data, dtype)
+    return result
 
 
 def gcn(
@@ -84,7 +92,8 @@ def gcn(
     workers, (x, w) = checked_workers(workers), inputs.features_and_weights(X, W, "outputs")
     hops, (matrix, _) = integer("hops", hops, 0), formats.as_square_csr(A, workers)
     normalized = normalization.normalized(matrix, True, real_part(w.dtype), workers)
-    return routes.propagate(normalized, x, w, hops, workers)
+    propagate = functools.partial(routes.propagate, hops=hops)
+    return routes.in_range(propagate, normalized, x, w, workers)
 
 
 def gat(
@@ -121,7 +130,11 @@ def gat(
     routes.check_sparse(matrix, x, w)
     edges = normalization.neighbourhoods(matrix, bool(self_loops), workers)
     options = attention.Options(float(negative_slope), bool(concat), bool(return_attention))
-    result, weights = attention.attend(edges, x, w, vectors, options, workers)
+    try:
+        result, weights = attention.attend(edges, x, w, vectors, options, workers)
+    except NeedsFloat64:
+        wide = attention.attend(edges, x, w.astype(FLOAT64), vectors, options, workers)
+        result, weights = (routes.rounded(part, w.dtype) for part in wide)
     if not return_attention:
         return result
     return result, [sorting.to_scipy(edges.with_values(head)).copy() for head in weights]

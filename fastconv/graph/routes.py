@@ -1,5 +1,8 @@
 """Brings each kind of A X W down to the real products: dense, complex, empty, or a list."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from fastconv.core.arrays import all_finite, allocate
@@ -8,11 +11,30 @@ from fastconv.core.dtypes import FLOAT64, real_part
 from fastconv.cpu.graph import products
 from fastconv.cpu.graph.features import SMALLER, readable
 from fastconv.cpu.graph.mix import row_seconds
+from fastconv.cpu.graph.tasks import NeedsFloat64
 from fastconv.graph.formats import Sparse, from_dense
 
 # To list the non-zeros of a dense matrix: once, for each element, and for each that is found.
 LISTING_SECONDS, SCANNED_SECONDS, FOUND_SECONDS = 40e-6, 0.3e-9, 25e-9
 DENSITY_SAMPLES = 1021
+
+
+def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if values.dtype == dtype:
+        return values
+    with np.errstate(all="ignore"):
+        return values.astype(dtype)
+
+
+def in_range(
+    product: Callable, matrix: Any, x: np.ndarray, w: np.ndarray, workers: int | None
+) -> np.ndarray:
+    """The product, summed in float64 if the matrix has entries beyond the range of w's dtype."""
+    try:
+        return product(matrix, x, w, workers)
+    except NeedsFloat64:
+        wide = w.astype(np.promote_types(w.dtype, FLOAT64))
+    return rounded(product(matrix, x, wide, workers), w.dtype)
 
 
 def check_sources(name: str, shape: tuple, dtype: np.dtype, x: np.ndarray, w: np.ndarray) -> None:
@@ -48,7 +70,7 @@ def _multiply(x: np.ndarray, w: np.ndarray, workers: int | None) -> np.ndarray:
 
 
 def propagate(
-    matrix: Sparse, x: np.ndarray, w: np.ndarray, hops: int, workers: int | None
+    matrix: Sparse, x: np.ndarray, w: np.ndarray, workers: int | None, hops: int = 1
 ) -> np.ndarray:
     """matrix^hops · x · w. A complex matrix takes one hop."""
     check_sparse(matrix, x, w)
@@ -66,7 +88,7 @@ def propagate(
         products.convolve(matrix.with_values(part.copy()), *reals, 1, workers).view(w.dtype)
         for part in (matrix.values.real, matrix.values.imag)
     )
-    with np.errstate(invalid="ignore"):
+    with np.errstate(all="ignore"):
         result += 1j * turned
     return result
 
@@ -87,7 +109,7 @@ def propagate_each(
                 f"{matrix.name} has {matrix.rows} rows, but A[0] has {matrices[0].rows}"
             )
     if w.dtype.kind == "c" or not (x.size and all(matrix.values.size for matrix in matrices)):
-        columns = [propagate(a, x, w[:, h : h + 1], 1, workers) for h, a in enumerate(matrices)]
+        columns = [propagate(a, x, w[:, h : h + 1], workers) for h, a in enumerate(matrices)]
         return np.hstack(columns)
     return products.convolve_each(matrices, x, w, workers)
 
@@ -120,4 +142,4 @@ def propagate_dense(
         # A zero that met a NaN or an Inf has spoilt a whole column, so any row would show it.
         if all_finite(result[0]):
             return result
-    return propagate(from_dense("A", matrix), x, w, 1, workers)
+    return propagate(from_dense("A", matrix), x, w, workers)

@@ -17,6 +17,21 @@ def test_adjacency_carries_sources_to_targets():
 
 
 @pytest.mark.parametrize(
+    ("edges", "weights", "expected"),
+    [
+        ([[0, 1], [1, 0]], None, [[0, 1], [1, 0]]),
+        ([[0, 1, 0, 1], [1, 0, 1, 1]], None, [[0, 2], [2, 1]]),
+        ([[0, 1], [1, 0]], [2, 3], [[0, 5], [5, 0]]),
+    ],
+    ids=["once", "repeats", "weights"],
+)
+def test_an_edge_listed_both_ways(edges, weights, expected):
+    A = graph.adjacency(edges, 2, weights, undirected=True)
+    assert (A.format, A.dtype, A.has_canonical_format) == ("csr", np.float64, True)
+    assert A.toarray().tolist() == expected
+
+
+@pytest.mark.parametrize(
     ("edges", "expected"),
     [([[0, 0], [1, 1]], [7 / 3, 5 / 3]), ([[0, 0], [1, 0]], [2, 2]), ([], [1, 3])],
     ids=["a repeated edge", "no second loop", "no edges"],

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastconv.core.arrays import allocate
 from fastconv.core.caching import cached
+from fastconv.core.dtypes import FLOAT32
 from fastconv.cpu.gemm import padded_columns
 from fastconv.cpu.graph import products
 from fastconv.cpu.graph.csr import Csr
@@ -20,7 +21,16 @@ from fastconv.cpu.graph.features import new_rows, padded_rows
 from fastconv.cpu.graph.gather import entry_seconds
 from fastconv.cpu.graph.mix import mix
 from fastconv.cpu.graph.softmax import larger, leaky_relu, softmax
-from fastconv.cpu.graph.tasks import Form, Split, first_row, roughly, split_rows
+from fastconv.cpu.graph.tasks import (
+    TOO_NARROW,
+    Form,
+    NeedsFloat64,
+    Split,
+    first_row,
+    roughly,
+    split_rows,
+)
+from fastconv.cpu.indices import clamp
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, element, inline, routine
 from fastconv.cpu.simd import lanes, lanes_of, load, prefetch, splat, store
 from fastconv.cpu.sparse import VECTORS_A_PASS, row_product
@@ -30,6 +40,7 @@ BLOCK_ROWS, BLOCK_ENTRIES = 64, 256  # a longer row is a block by itself
 LOOKAHEAD = 24
 SOFTMAX_SECONDS = 4e-9  # for an entry and a vector of heads
 ROW_WEIGHT = 5
+FLOAT32_SCORE = 128  # the largest; a weight is off by about eps times the size of its score
 WIDE_HEAD_BYTES = 256  # from here on, not storing X W repays a second pass over the graph
 
 
@@ -47,6 +58,8 @@ class _Attention(NamedTuple):
     heads: int
     width: int  # of a head
     slope: float
+    most_squared: float  # of a score
+    squares: Pointer[Real]  # a vector
     weights: Pointer[Real]  # a block's, entry by entry
     weights_pitch: int
     multiply: int
@@ -66,6 +79,7 @@ def _weigh(job: Pointer[_Attention], first_row: int, stop_row: int) -> int:
     prefetched, lowest = sizes[0].entries - LOOKAHEAD, splat(a.table, -math.inf)
     for head in range(0, a.heads, lanes(a.table)):
         sources, weights = a.table + (a.heads * a.width + head), a.weights + head
+        squares = splat(a.table, 0)
         for row in range(first_row, stop_row):
             first, stop = indptr[row], indptr[row + 1]
             own, highest = load(sources + (row * a.table_pitch + a.heads)), lowest
@@ -77,6 +91,12 @@ def _weigh(job: Pointer[_Attention], first_row: int, stop_row: int) -> int:
                 highest = larger(score, highest)
             softmax(weights, pitch, stop - first, highest)
             weights += (stop - first) * pitch
+            if stop > first:  # the scores that count lie near the highest
+                squares = larger(own * own, larger(highest * highest, squares))
+        store(a.squares, squares)
+        for lane in range(clamp(a.heads - head, 0, lanes(a.table))):
+            if a.squares[lane] > a.most_squared:
+                return TOO_NARROW
     return 0
 
 
@@ -104,7 +124,8 @@ def _attend(job: Pointer[_Attention], task: int) -> int:
         first, end = indptr[row], row + 1
         while end < stop and end - row < BLOCK_ROWS and indptr[end + 1] - first <= BLOCK_ENTRIES:
             end += 1
-        call(a.weigh, job, row, end)
+        if call(a.weigh, job, row, end):
+            return TOO_NARROW
         weights = a.weights - first * a.weights_pitch
         for head in range(a.heads if a.keeps else 0):
             for entry in range(first, indptr[end]):
@@ -157,6 +178,8 @@ def _job(
         heads,
         width,
         options.slope,
+        (FLOAT32_SCORE / max(1, abs(options.slope))) ** 2 if dtype == FLOAT32 else math.inf,
+        Scratch(size * dtype.itemsize),
         Scratch(max(most_entries * weights_pitch, width + size) * dtype.itemsize),
         weights_pitch,
         width and row_product(width, dtype, form.index_dtype, heads=heads_a_pass, far=far),
@@ -180,7 +203,7 @@ def _run(
 ) -> tuple[np.ndarray, np.ndarray]:
     dtype, (depth, heads, width) = weights.dtype, weights.shape
     parts = weights.reshape(depth, heads * width), scoring.reshape(depth, -1)
-    widened = np.concatenate(parts, axis=1, dtype=dtype)
+    widened = np.concatenate(parts, axis=1)
     result = new_rows(edges.rows, heads * width if options.concat else width, dtype)
     kept_shape = heads, options.keeps * len(edges.indices)
     kept = allocate(kept_shape, dtype, "leave return_attention off")
@@ -190,7 +213,8 @@ def _run(
     longest = int((edges.indptr[1:] - edges.indptr[:-1]).max(initial=BLOCK_ENTRIES))
     far, shape = edges.is_far(table.strides[0]), (heads, width, table.shape[1])
     job = _job(edges.form, far, roughly(longest), shape, dtype, options)
-    job(workers, *edges.operands[:3], table, result, kept)
+    if job(workers, *edges.operands[:3], table, result, kept):
+        raise NeedsFloat64
     return result, kept
 
 
@@ -208,6 +232,12 @@ def attend(
     """
     depth, heads, width = weights.shape
     scoring = np.einsum("chf,vhf->cvh", weights, vectors, dtype=np.float64)
+    try:
+        with np.errstate(over="raise", under="raise"):
+            scoring = scoring.astype(weights.dtype, copy=False)
+            np.array(options.slope).astype(weights.dtype)
+    except FloatingPointError:
+        raise NeedsFloat64 from None
     if heads > 1 or depth > width or width * weights.itemsize < WIDE_HEAD_BYTES:
         return _run(edges, x, weights, scoring, options, workers)
     _, kept = _run(edges, x, weights[..., :0], scoring, options._replace(keeps=True), workers)

@@ -1,10 +1,10 @@
 """A CSR matrix as the loops take it."""
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from fastconv.cpu.graph.tasks import measure
+from fastconv.cpu.graph.tasks import NeedsFloat64, measure, narrows
 
 CACHED_BYTES = 4 << 20  # prefetching gains nothing on a source of this size
 NEAR_BYTES = 256 << 10
@@ -29,8 +29,12 @@ def check_indices(name: str, part: str, indices: np.ndarray, length: int) -> Non
         raise broken(name, f"{found}, which is out of range for an axis of length {length}")
 
 
-def changed(name: str) -> RuntimeError:
-    return RuntimeError(f"{name} was changed during the call")
+def refuse(matrix: Any, dtype: np.dtype) -> NoReturn:
+    """Say why a loop that took the entries of a `Csr` or `Entries` as `dtype` gave up."""
+    matrix.check()
+    if narrows(matrix.values.dtype, dtype):
+        raise NeedsFloat64
+    raise RuntimeError(f"{matrix.name} was changed during the call")
 
 
 class Csr:
@@ -66,8 +70,3 @@ class Csr:
         """Raise an error that says what is wrong with the structure, if anything is."""
         check_indptr(self.name, self.indptr)
         check_indices(self.name, "indices", self.indices, self.sources)
-
-    def refuse(self) -> NoReturn:
-        """For when a loop has found it BROKEN."""
-        self.check()
-        raise changed(self.name)

@@ -4,12 +4,12 @@ A reader turns a run of its format's units (entries, edges or blocks) into lists
 and values that stay in L1. Formats, casts and range checks end here, so the loops see none of them.
 """
 
-from typing import Annotated, Any, NamedTuple, NoReturn
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.graph.csr import changed, check_indices, check_indptr
-from fastconv.cpu.graph.tasks import Form, measure
+from fastconv.cpu.graph.csr import check_indices, check_indptr
+from fastconv.cpu.graph.tasks import Form, measure, narrows
 from fastconv.cpu.host import VECTORS
 from fastconv.cpu.indices import clamp
 from fastconv.cpu.native import (
@@ -23,6 +23,7 @@ from fastconv.cpu.native import (
     itemsize,
     routine,
 )
+from fastconv.cpu.native.float_state import left_range, watch_range
 from fastconv.cpu.simd import lanes, splat, store
 from fastconv.cpu.sparse import Index, Sizes, Value, is_broken, outside
 
@@ -86,11 +87,6 @@ class Entries:
             check_indices(self.name, "row", one, self.rows)
             check_indices(self.name, "col", two, self.sources)
 
-    def refuse(self) -> NoReturn:
-        """For when a loop has found it BROKEN."""
-        self.check()
-        raise changed(self.name)
-
 
 class _Stored(NamedTuple):
     one: Pointer[Given]
@@ -109,6 +105,7 @@ class Reader(NamedTuple):
     sizes: Pointer[Sizes]  # `entries` counts the units
     units_a_chunk: int
     parts: int
+    narrows: int
     rows: Pointer[Index]
     sources: Pointer[Index]
     values: Pointer[Real]
@@ -124,7 +121,10 @@ def units_of(reader: Reader, part: int) -> tuple[int, int]:
 def read_chunk(reader: Pointer, first: int, stop: int) -> int:
     """List the entries of the chunk at unit `first`. Returns their number, or UNREADABLE."""
     count = clamp(stop - first, 0, reader[0].units_a_chunk)
-    return call(reader[0].read, reader, reader[0].stored, first, count)
+    if reader[0].narrows:
+        watch_range()
+    listed = call(reader[0].read, reader, reader[0].stored, first, count)
+    return UNREADABLE if reader[0].narrows and left_range() else listed
 
 
 @inline
@@ -285,6 +285,7 @@ def make_reader(
         Operand(0),
         units,
         1 << max(1, parts).bit_length() - 1,
+        narrows(form.value_dtype, dtype),
         rows,
         sources,
         Scratch(room * dtype.itemsize),

@@ -12,12 +12,13 @@ import numpy as np
 from fastconv.core.caching import cached
 from fastconv.cpu import gemm
 from fastconv.cpu.graph import mix
-from fastconv.cpu.graph.csr import Csr
+from fastconv.cpu.graph.csr import Csr, refuse
 from fastconv.cpu.graph.features import Layout, aligned_rows, layout_of
 from fastconv.cpu.graph.mix import GRANULE, STORED_BYTE_SECONDS, Mix, block_end, mix_rows
-from fastconv.cpu.graph.tasks import Form, Split, first_row, split_rows
+from fastconv.cpu.graph.tasks import Form, Split, first_row, narrows, split_rows
 from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, inline, routine
+from fastconv.cpu.native.float_state import left_range, watch_range
 from fastconv.cpu.sparse import BROKEN, row_product
 from fastconv.cpu.threads import Job
 from fastconv.cpu.tiles import FMA_SECONDS
@@ -32,6 +33,7 @@ MOST_HUBS, HUB_PIECES = 16, 64
 class _Gather(NamedTuple):
     split: Split
     multiply: int
+    narrows: int
     values: Pointer[Any]
     source: Pointer[Real]
     pitch: int
@@ -47,10 +49,13 @@ class _Fused(NamedTuple):
 
 @inline
 def _gather_rows(gather: _Gather, sums: Pointer, first: int, stop: int) -> int:
-    split, multiply, values, source, pitch, columns, _, sums_pitch = gather
-    return call(
+    split, multiply, narrows, values, source, pitch, columns, _, sums_pitch = gather
+    if narrows:
+        watch_range()
+    status = call(
         multiply, split.pattern, values, 1, source, pitch, sums, sums_pitch, first, stop, columns
     )
+    return BROKEN if narrows and left_range() else status
 
 
 @routine
@@ -110,7 +115,8 @@ def _job(form: Form, far: bool, *layouts: tuple) -> tuple[Job, int]:
         split = split_rows(seconds, form.rows, row / entry)
 
     multiply = row_product(depth, dtype, form.index_dtype, form.value_dtype, far=far)
-    common = split, multiply, Operand(3), Operand(4), source.pitch, depth
+    casting = narrows(form.value_dtype, dtype)
+    common = split, multiply, casting, Operand(3), Operand(4), source.pitch, depth
     record: tuple
     if weights:
         pitch = gemm.padded_columns(depth, dtype)
@@ -173,5 +179,5 @@ def gather(matrix: Csr, far: bool, workers: int | None, *arrays: np.ndarray) -> 
     else:
         status = job(workers, *matrix.operands, *arrays)
     if status:
-        matrix.refuse()
+        refuse(matrix, arrays[0].dtype)
     return arrays[-1]

@@ -11,8 +11,16 @@ import numpy as np
 from fastconv.core.caching import cached
 from fastconv.cpu import gemm
 from fastconv.cpu.graph.features import Copy, Layout, copy_from, copy_rows, layout_of
-from fastconv.cpu.graph.tasks import even_start, measure_rows, task_count
+from fastconv.cpu.graph.tasks import (
+    TOO_NARROW,
+    NeedsFloat64,
+    even_start,
+    measure_rows,
+    narrows,
+    task_count,
+)
 from fastconv.cpu.native import Operand, Pointer, Real, Scratch, advance, call, inline, routine
+from fastconv.cpu.native.float_state import left_range, watch_range
 from fastconv.cpu.simd import (
     add,
     lanes,
@@ -182,6 +190,7 @@ class _Mixing(NamedTuple):
     source: Pointer[Any]
     depth: int
     copy: Copy  # without a loop if the rows are read in place
+    narrows: int
     block: Pointer[Real]
     pitch: int
     mix: Mix
@@ -190,13 +199,16 @@ class _Mixing(NamedTuple):
 
 @routine
 def _mix_task(job: Pointer[_Mixing], task: int) -> int:
-    rows, source, depth, copy, block, pitch, mix, tasks = job[0]
+    rows, source, depth, copy, narrows, block, pitch, mix, tasks = job[0]
     row = even_start(rows[0], GRANULE, tasks, task)
     stop = even_start(rows[0], GRANULE, tasks, task + 1)
     while row < stop:
         end, samples = block_end(row, stop), advance(source, row * copy.row_stride)
         if copy.loop:
+            watch_range()
             copy_rows(copy, samples, block, pitch, end - row, depth)
+            if narrows and left_range():
+                return TOO_NARROW
             mix_rows(mix, block, row, end)
         else:
             mix_rows(mix, samples, row, end)
@@ -216,7 +228,8 @@ def _mix_job(rows: int, *layouts: tuple) -> Job:
     tasks = task_count(seconds, most_tasks(rows, depth * target.columns * dtype.itemsize))
     block = Scratch(staged * depth * dtype.itemsize)
     mix = mix_record(depth, pitch, weights, target, 2)
-    record = _Mixing(Operand(0), Operand(1), depth, copy, block, pitch, mix, tasks)
+    casting = narrows(source.dtype, dtype)
+    record = _Mixing(Operand(0), Operand(1), depth, copy, casting, block, pitch, mix, tasks)
     return Job(_mix_task.compile(Real=dtype), record, tasks, seconds)
 
 
@@ -224,5 +237,6 @@ def mix(x: np.ndarray, weights: np.ndarray, target: np.ndarray, workers: int | N
     """target = x · weights, in the dtype of the last two. It may have `padded_rows`."""
     count, rows = measure_rows(len(x))
     job = _mix_job(rows, layout_of(x), layout_of(weights), layout_of(target))
-    job(workers, count, x, weights, target)
+    if job(workers, count, x, weights, target):
+        raise NeedsFloat64
     return target

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
-from fastconv.core.dtypes import FLOAT32, INT64
-from fastconv.cpu.graph.csr import Csr
+from fastconv.core.dtypes import FLOAT32, FLOAT64, INT64
+from fastconv.cpu.graph.csr import Csr, refuse
 from fastconv.cpu.graph.sorting import to_scipy, transposed
-from fastconv.cpu.graph.tasks import Form, Split, first_row, split_rows
-from fastconv.cpu.native import Operand, Pointer, Real, Routine, routine
+from fastconv.cpu.graph.tasks import TOO_NARROW, Form, Split, first_row, split_rows
+from fastconv.cpu.native import Operand, Pointer, Real, Routine, itemsize, routine
+from fastconv.cpu.native.float_state import left_range, watch_range
 from fastconv.cpu.simd import prefetch
 from fastconv.cpu.sparse import BROKEN, Index, Value, is_broken, outside
 from fastconv.cpu.threads import Job
@@ -88,6 +89,7 @@ def _passes(weighted: bool) -> tuple[Routine, Routine]:
         sizes, indptr, indices = split.pattern[0]
         _, new_indptr, new_indices, new_values = job[0]
         shift, prefetched = added[task], sizes[0].entries - LOOKAHEAD
+        watch_range()
         for row in range(first_row(split, task), first_row(split, task + 1)):
             first, stop = indptr[row], indptr[row + 1]
             lacking = places[row] != NO_LOOP
@@ -107,7 +109,7 @@ def _passes(weighted: bool) -> tuple[Routine, Routine]:
                     new_values[loop + shift] = scale * scale
                 shift += 1
             new_indptr[row + 1] = stop + shift
-        return 0
+        return TOO_NARROW if weighted and itemsize(new_values) < 8 and left_range() else 0
 
     return survey, copy
 
@@ -143,7 +145,7 @@ def _rebuild(matrix: Csr, self_loops: bool, dtype: np.dtype | None, workers: int
     starts = np.zeros(tasks + 1, INT64)
     status = survey(workers, *matrix.operands, scales, places, starts[1:])
     if status & BROKEN:
-        matrix.refuse()
+        refuse(matrix, FLOAT64)
     if status & UNSORTED:
         return _rebuild(_without_repeats(matrix, workers), self_loops, dtype, workers)
     if status & NEGATIVE:
@@ -158,18 +160,23 @@ def _rebuild(matrix: Csr, self_loops: bool, dtype: np.dtype | None, workers: int
     indptr, indices = np.empty(rows + 1, index), np.empty(entries, index)
     values = np.empty(0 if dtype is None else entries, dtype)
     indptr[0] = 0
-    copy(workers, *matrix.operands, scales, places, starts, indptr, indices, values)
+    if copy(workers, *matrix.operands, scales, places, starts, indptr, indices, values):
+        return _rebuild(matrix, self_loops, FLOAT64, workers)
     return Csr(indptr, indices, values, rows, matrix.name)
 
 
 def _without_repeats(matrix: Csr, workers: int | None) -> Csr:
-    tidy = to_scipy(transposed(transposed(matrix, FLOAT32, workers), FLOAT32, workers))
+    pattern = matrix.with_values(np.zeros(len(matrix.indices), FLOAT32))
+    tidy = to_scipy(transposed(transposed(pattern, FLOAT32, workers), FLOAT32, workers))
     tidy.sum_duplicates()
     return Csr(tidy.indptr, tidy.indices, tidy.data, matrix.sources, matrix.name)
 
 
 def normalized(matrix: Csr, self_loops: bool, dtype: np.dtype, workers: int | None) -> Csr:
-    """D^-1/2 A D^-1/2 in new arrays. Entries keep their order and their repeats."""
+    """D^-1/2 A D^-1/2 in new arrays, in `dtype` unless an entry needs the range of float64.
+
+    Entries keep their order and their repeats.
+    """
     return _rebuild(matrix, self_loops, dtype, workers)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
+from fastconv.cpu.graph.csr import refuse
 from fastconv.cpu.graph.entries import (
     MOST_PARTS,
     UNREADABLE,
@@ -133,6 +134,6 @@ def scatter(
     sums = padded_rows(2 * parts * matrix.rows, width, source.dtype)
     operands = *matrix.operands, source, sums, np.empty(parts * matrix.rows, np.uint16), target
     if spread(workers, *operands):
-        matrix.refuse()
+        refuse(matrix, source.dtype)
     add_parts(workers, *operands)
     return target

@@ -7,7 +7,7 @@ import scipy.sparse
 
 from fastconv.core.arrays import allocate
 from fastconv.core.caching import cached
-from fastconv.cpu.graph.csr import Csr
+from fastconv.cpu.graph.csr import Csr, refuse
 from fastconv.cpu.graph.entries import (
     UNREADABLE,
     Entries,
@@ -118,12 +118,12 @@ def by_rows(matrix: Csr | Entries, dtype: np.dtype, workers: int | None) -> Csr:
     indptr = allocate((matrix.rows + 1,), index, SMALLER)
     operands = *matrix.operands, allocate((parts, matrix.rows), index, SMALLER), indptr
     if count(workers, *operands):
-        matrix.refuse()
+        refuse(matrix, dtype)
     accumulate(workers, *operands)
     entries = indptr.item(-1)
     indices, values = np.empty(entries, index), np.empty(entries, dtype)
     if place(workers, *operands, indices, values):
-        matrix.refuse()
+        refuse(matrix, dtype)
     return Csr(indptr, indices, values, matrix.sources, matrix.name)
 
 

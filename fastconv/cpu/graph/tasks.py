@@ -15,6 +15,20 @@ from fastconv.cpu.sparse import Pattern
 
 CLAIM_SECONDS = 0.2e-6  # to take a task and find its rows
 ROUGH_BITS = 3
+TOO_NARROW = 8  # a task's status, beside BROKEN
+
+
+class NeedsFloat64(ArithmeticError):
+    """float32 cannot hold a value on the way to the result.
+
+    A scan of the entries would take a tenth of a product's time. So the loops that cast them ask
+    the processor afterwards whether anything overflowed or underflowed.
+    """
+
+
+def narrows(given: np.dtype, dtype: np.dtype) -> bool:
+    """Whether a cast between these real dtypes can turn a value into 0 or Inf."""
+    return given.kind == "f" and given.itemsize > dtype.itemsize
 
 
 class Form(NamedTuple):
