@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core import dtypes
+from fastconv.core.first_use import load
 from fastconv.core.regions import Region
 from fastconv.correlation import Correlation
 from fastconv.stepwise import Stepwise, add_into, working_dtype
@@ -85,10 +86,10 @@ class Omission(Stepwise):
             step = self._steps[name].on(geometry)
             return step(samples, region.weights(weights), out, workers, kept)
 
-        samples = region.samples(x)
-        absent, samples = np.ma.getmask(samples), np.asarray(samples)
+        samples, ma = region.samples(x), load("numpy.ma")
+        absent, samples = ma.getmask(samples), np.asarray(samples)
         if samples.dtype.kind in "fc":
-            absent = np.isnan(samples) if absent is np.ma.nomask else np.isnan(samples) | absent
+            absent = np.isnan(samples) if absent is ma.nomask else np.isnan(samples) | absent
         if not absent.any():
             run("plain", samples, kernel, out)
             return

@@ -17,7 +17,8 @@ from tests.test_embedding import CALL, SMALL_COMPILE, succeeds
 DURING_IMPORT = """
 import os, signal, sys, threading, time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-def during_import(name, action, done=[]):
+def during_import(name, action):
+    done = []
     def audit(event, arguments):
         if event == "import" and arguments[0] == name and not done:
             done.append(name)
@@ -27,24 +28,24 @@ def during_import(name, action, done=[]):
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
-@pytest.mark.parametrize("module", ["fastconv.cpu.tiles", "numba.np.arraymath"])
-def test_ctrl_c_is_heard_at_once_and_spoils_nothing(module, tmp_path):
+def test_ctrl_c_is_heard_at_once_and_spoils_nothing(tmp_path):
     script = f"""
-heard, waited = threading.Event(), []
+heard, waited = threading.Semaphore(0), []
 def interrupt():
     signal.raise_signal(signal.SIGINT)
-    waited.append(heard.wait(60))
+    waited.append(heard.acquire(timeout=60))
 def call():
     fastconv.plan.METHODS[0].code
     {SMALL_COMPILE}
 import fastconv
-during_import({module!r}, interrupt)
-try:
-    call()
-except KeyboardInterrupt:
-    heard.set()
+for module in "fastconv.cpu.tiles", "numba.np.arraymath":  # ours, and one of Numba's registries
+    during_import(module, interrupt)
+    try:
+        call()
+    except KeyboardInterrupt:
+        heard.release()
 call()
-assert waited == [True]
+assert waited == [True, True]
 """
     assert succeeds(DURING_IMPORT + script, NUMBA_CACHE_DIR=str(tmp_path)) == "True\n"
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fastconv.core.first_use import load
+
 FLOAT32, FLOAT64, INT16, INT64 = map(np.dtype, ("float32", "float64", "int16", "int64"))
 # Every integer below the bound, and so every partial sum, is exact in the dtype.
 EXACT_SUMS = ((2**24, FLOAT32), (2**53, FLOAT64), (2**63, INT64))
@@ -108,7 +110,7 @@ def checked_fill(
     number = array.item()
     if isinstance(number, np.generic | np.ndarray):
         number = complex(number) if number.dtype.kind in "fc" else number.item()
-    if np.ma.is_masked(array) or not isinstance(number, int | float | complex):
+    if load("numpy.ma").is_masked(array) or not isinstance(number, int | float | complex):
         raise ValueError(f"`{name}` must be a number, not {value!r}")
     refusal = f"could not cast `{name}` directly to the output type: {result} cannot hold {value!r}"
     if number.imag:

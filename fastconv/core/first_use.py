@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastconv.core.float_mode import current_mode, float_mode
+from fastconv.core.float_mode import current_mode, float_mode, lasting
 
 Result = TypeVar("Result")
 POLL_SECONDS = 0.05  # not every system's signals end a wait
@@ -74,17 +74,12 @@ def uninterrupted(work: Callable[[], Result], stop: Callable[[], None] | None = 
     return results.pop()
 
 
-def lasting(make: Callable[[], Result]) -> Result:
-    """`make()`, for a result that the caller's floating-point settings must not shape."""
-    with float_mode(), np.errstate(all="ignore"):
-        return make()
-
-
 def _import(name: str) -> Any:
     with _importers_changed:
         _importers.append(threading.get_ident())
     try:
-        return lasting(lambda: importlib.import_module(name))
+        with np.errstate(all="ignore"):
+            return lasting(importlib.import_module, name)
     finally:
         with _importers_changed:
             _importers.remove(threading.get_ident())

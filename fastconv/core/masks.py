@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fastconv.core.first_use import load
+
 _MASKLESS = frozenset({np.ndarray, bool, complex, *np.ScalarType}) - {memoryview}
 _MOST_DIMENSIONS = 64  # NumPy refuses a deeper list, such as one that holds itself
 
@@ -43,8 +45,8 @@ def with_mask(value: Any) -> np.ndarray:
     if kind is list or (isinstance(value, Sequence) and not isinstance(value, str | memoryview)):
         if _is_maskless(value):
             return np.asarray(value)
-        rows = [with_mask(row) for row in value]
-        return np.ma.stack(rows) if any(map(np.ma.isMA, rows)) else np.asarray(rows)
+        rows, ma = [with_mask(row) for row in value], load("numpy.ma")
+        return ma.stack(rows) if any(map(ma.isMA, rows)) else np.asarray(rows)
     if hasattr(kind, "dims") and hasattr(kind, "to_masked_array"):  # xarray labels another array
         return with_mask(value.data)
     if hasattr(kind, "__dask_graph__") and is_lazy(value):
@@ -56,7 +58,8 @@ def with_mask(value: Any) -> np.ndarray:
     samples = np.asarray(array)
     if mask is None or samples.dtype.names:
         return samples
-    return np.ma.MaskedArray(samples, np.broadcast_to(mask.astype(bool, copy=False), samples.shape))
+    mask = np.broadcast_to(mask.astype(bool, copy=False), samples.shape)
+    return load("numpy.ma").MaskedArray(samples, mask)
 
 
 def has_masked_samples(value: Any) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastconv.core.boundary import MIRROR, SYMM, WRAP
 from fastconv.core.caching import cached
+from fastconv.core.first_use import load
 from fastconv.core.geometry import Axis, Geometry
 
 SLAB_SAMPLES = 1 << 20  # a slab's temporaries stay in L3, and Python's time for it is small
@@ -89,7 +90,8 @@ def join(pieces: Sequence[np.ndarray], lengths: Iterable[Sequence[int]]) -> np.n
     """One array from a grid of pieces in C order, with these lengths along each axis."""
     if len(pieces) == 1:
         return pieces[0]
-    empty: Any = np.ma.empty if any(map(np.ma.isMA, pieces)) else np.empty
+    ma = load("numpy.ma")
+    empty = ma.empty if any(map(ma.isMA, pieces)) else np.empty
     edges = [list(itertools.accumulate(axis, initial=0)) for axis in lengths]
     whole = empty([axis[-1] for axis in edges], pieces[0].dtype)
     places = itertools.product(*map(itertools.pairwise, edges))

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastconv.core.caching import once
 from fastconv.core.first_use import uninterrupted
+from fastconv.core.float_mode import in_standard_mode, lasting
 from fastconv.core.problem import Problem
 from fastconv.cpu import direct
 from fastconv.cpu.fft import convolution
@@ -101,13 +102,15 @@ class Rounds:
         while True:
             dtype = tiling.problem.compute
             key = tiling.precise, DONE if self._problem.exact else _compiled.get(dtype, DONE)
-            current = self._rounds.get(key) or self._rounds.setdefault(key, Round(tiling, key[1]))
+            if (current := self._rounds.get(key)) is None:
+                current = self._rounds.setdefault(key, lasting(Round, tiling, key[1]))
             if control is None:
                 control = np.zeros(STATES + current.count, np.int64)
             # Tiles write to the records, so a call takes them, and returns them only if it ends.
             kernel = kept.pop(current, None) or current.pack(weights)
             status = current.run(workers, (x, result, *kernel), control, patient)
-            kept[current] = kernel
+            if in_standard_mode():
+                kept[current] = kernel
             if status or not control[UNSETTLED]:
                 return status
             wanted, control[:STATES] = int(control[STATES:].max()), 0

@@ -24,7 +24,8 @@ from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 
 from fastconv.core.code_cache import CodeCache
-from fastconv.core.first_use import lasting, locks_for_fork, uninterrupted
+from fastconv.core.first_use import locks_for_fork, uninterrupted
+from fastconv.core.float_mode import lasting
 from fastconv.cpu.host import BOUNDS_CHECKED, TARGET, VECTORS, Target
 from fastconv.cpu.native.pointer import WORD, PointerTo, PointerType, register_function
 from fastconv.cpu.native.record import field_types
@@ -176,9 +177,9 @@ class Routine:
         return self._addresses[choice]
 
     def _add(self, choice: tuple) -> None:
-        with global_compiler_lock:
+        with global_compiler_lock, np.errstate(all="ignore"):
             if choice not in self._addresses:
-                self._addresses[choice] = _load(lasting(lambda: self._object_code(dict(choice))))
+                self._addresses[choice] = _load(lasting(self._object_code, dict(choice)))
 
     def assembly(self, target: Target = TARGET, **dtypes: Any) -> str:
         with global_compiler_lock:
