@@ -100,9 +100,12 @@ check()
 def test_workers_are_no_python_threads():
     # A program that joins all its threads would wait for ever, and so would one under gevent.
     script = """
-import os, threading
+import os, threading, time
 before = len(os.listdir("/proc/self/task"))
 check()
+for _ in range(1000):  # the thread that loaded the loops may still be on its way out
+    if len(os.listdir("/proc/self/task")) > before + 1:
+        time.sleep(0.01)
 assert len(os.listdir("/proc/self/task")) == before + 1
 assert threading.enumerate() == [threading.main_thread()]
 """

@@ -18,7 +18,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from fastconv.core.dtypes import FLOAT64, real_part
+from fastconv.core.dtypes import FLOAT64, INT64, real_part
 from fastconv.core.geometry import integer
 from fastconv.core.workers import checked_workers
 from fastconv.cpu.graph import attention, normalization, sorting
@@ -60,11 +60,27 @@ def adjacency(
     """
     workers, num_nodes = checked_workers(workers), integer("num_nodes", num_nodes, 0)
     sources, targets = inputs.edge_list(edges, num_nodes)
+    if undirected and weights is None:
+        return _counted_once(sources, targets, num_nodes, workers)
     values, shape = inputs.edge_weights(weights, len(sources)), (num_nodes, num_nodes)
-    format = formats.EDGES if undirected and weights is not None else formats.COO
+    format = formats.EDGES if undirected else formats.COO
     entries = formats.from_coordinates("edges", format, targets, sources, values, shape)
-    matrix = sorting.canonical(entries, FLOAT64, workers)
-    return matrix.maximum(matrix.T) if undirected and weights is None else matrix
+    return sorting.canonical(entries, FLOAT64, workers)
+
+
+def _counted_once(
+    sources: np.ndarray, targets: np.ndarray, nodes: int, workers: int | None
+) -> scipy.sparse.csr_array:
+    """Each pair of nodes gets the count of whichever direction is listed more often.
+
+    The two directions count in the two halves of an int64, so that one sort serves both.
+    """
+    ones = np.left_shift(1, (sources < targets) * np.uint8(32), dtype=INT64)
+    entries = formats.from_coordinates("edges", formats.EDGES, targets, sources, ones, (nodes,) * 2)
+    matrix = sorting.canonical(entries, INT64, workers)
+    counts = matrix.data.view(np.int32)
+    matrix.data = np.maximum(counts[::2], counts[1::2], dtype=FLOAT64)
+    return matrix
 
 
 def normalize(

@@ -43,6 +43,8 @@ ROW_WEIGHT = 5
 FLOAT32_SCORE = 128  # the largest; a weight is off by about eps times the size of its score
 WIDE_HEAD_BYTES = 256  # from here on, not storing X W repays a second pass over the graph
 
+_join_in_range = np.errstate(over="raise", under="raise", invalid="ignore")(np.concatenate)
+
 
 class Options(NamedTuple):
     slope: float
@@ -203,7 +205,10 @@ def _run(
 ) -> tuple[np.ndarray, np.ndarray]:
     dtype, (depth, heads, width) = weights.dtype, weights.shape
     parts = weights.reshape(depth, heads * width), scoring.reshape(depth, -1)
-    widened = np.concatenate(parts, axis=1)
+    try:
+        widened = _join_in_range(parts, axis=1, dtype=dtype)
+    except FloatingPointError:
+        raise NeedsFloat64 from None
     result = new_rows(edges.rows, heads * width if options.concat else width, dtype)
     kept_shape = heads, options.keeps * len(edges.indices)
     kept = allocate(kept_shape, dtype, "leave return_attention off")
@@ -232,12 +237,6 @@ def attend(
     """
     depth, heads, width = weights.shape
     scoring = np.einsum("chf,vhf->cvh", weights, vectors, dtype=np.float64)
-    try:
-        with np.errstate(over="raise", under="raise"):
-            scoring = scoring.astype(weights.dtype, copy=False)
-            np.array(options.slope).astype(weights.dtype)
-    except FloatingPointError:
-        raise NeedsFloat64 from None
     if heads > 1 or depth > width or width * weights.itemsize < WIDE_HEAD_BYTES:
         return _run(edges, x, weights, scoring, options, workers)
     _, kept = _run(edges, x, weights[..., :0], scoring, options._replace(keeps=True), workers)
