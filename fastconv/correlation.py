@@ -87,7 +87,7 @@ class Correlation:
             low, high = dtypes.integer_range(source)
             self._largest_possible = max(-low, high, abs(self.fill))
 
-        self._kernel_shape = geometry.kernel_shape
+        self._kernel_shape, self._is_bank = geometry.kernel_shape, geometry.is_bank
         self._reversal = geometry.reversal if flip else ()
         self._conjugate = conjugate and kernel.kind == "c"
         self._is_trivial = not (geometry.outputs and geometry.taps)
@@ -187,6 +187,9 @@ class Correlation:
     def _gain(self, kernel: Any) -> int:
         if self.chain:
             return math.prod(map(dtypes.magnitude_sum, kernel))
+        if self._is_bank:  # an output meets only one of its kernels
+            most = self.geometry.taps * dtypes.largest_magnitude(kernel)
+            return min(most, dtypes.magnitude_sum(kernel))
         return dtypes.magnitude_sum(kernel)
 
     def _exact_for_any_samples(self, gain: int) -> np.dtype | None:
