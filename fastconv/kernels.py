@@ -26,7 +26,7 @@ from fastconv.signal import convolve
 __all__ = ["box", "compose", "derivative", "gaussian", "laplacian"]
 MAX_ORDER = 64  # its binomial coefficients still fit int64
 MAX_ACCURACY = 256
-_TOO_LARGE = "ask for a smaller kernel, or filter one axis at a time"
+_TOO_LARGE = "ask for a smaller kernel"
 
 
 def laplacian(neighbors: int = 4) -> np.ndarray:
@@ -159,10 +159,16 @@ def _gaussian_line(sigma: float, order: int, radius: int) -> np.ndarray:
         if order:
             raise ValueError(f"a derivative of order {order} needs a positive sigma, not 0")
         return (offsets == 0).astype(np.float64)
-    offsets /= sigma
-    bell = np.exp(-0.5 * offsets**2)
-    bell /= bell.sum()
-    return bell * hermeval(offsets, [0] * order + [sigma**-order]) if order else bell
+    bell = gaussian_bell(offsets, sigma)
+    return differentiated(bell / bell.sum(), offsets, sigma, order)
+
+
+def gaussian_bell(offsets: np.ndarray, sigma: float) -> np.ndarray:
+    return np.exp(-0.5 * (offsets / sigma) ** 2)
+
+
+def differentiated(bell: np.ndarray, offsets: np.ndarray, sigma: float, order: int) -> np.ndarray:
+    return bell * hermeval(offsets / sigma, [0] * order + [sigma**-order]) if order else bell
 
 
 def compose(*kernels: ArrayLike) -> np.ndarray:

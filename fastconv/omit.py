@@ -47,6 +47,7 @@ class Omission(Stepwise):
             "magnitude": share(dtypes.FLOAT64, result=dtypes.FLOAT64, fill=1),
         }
 
+    @np.errstate(all="ignore")
     def shares(self, kernel: np.ndarray) -> Shares:
         """Raises ValueError for a kernel by whose sum nothing can be scaled."""
         weights = kernel.astype(self._wide)
@@ -101,8 +102,9 @@ class Omission(Stepwise):
             # Whole windows keep their plain sums, however badly the kernel's own sum cancels.
             share[run("lost share", absent, shares.weights) == 0] = 1
             size, magnitudes = abs(share), np.asarray(abs(shares.weights))
-            if (size <= shares.tolerance * magnitudes.sum()).any():
-                share[size <= shares.tolerance * run("magnitude", present, magnitudes)] = np.nan
+            with np.errstate(all="ignore"):
+                if (size <= shares.tolerance * magnitudes.sum()).any():
+                    share[size <= shares.tolerance * run("magnitude", present, magnitudes)] = np.nan
         else:
             share = run("share", present, shares.weights)  # 0 only where `total` is: NaN
         with np.errstate(all="ignore"):

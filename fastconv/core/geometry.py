@@ -147,6 +147,13 @@ def checked_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     return tuple(axis % ndim for axis in named)
 
 
+def axes_hint(axes: Any) -> str:
+    """The end of the refusal of a kernel that has the wrong number of dimensions."""
+    if axes is None:
+        return ". To filter each channel of a colour image, pass axes=(0, 1)"
+    return f", with axes={axes!r}"
+
+
 def _paddings(mode: Any, extents: list[int], centre_early: bool) -> list[tuple[int, int]]:
     if isinstance(mode, str):
         if mode == "full":
@@ -208,7 +215,7 @@ def make_geometry(
         raise ValueError(
             "the input and the kernel should have the same dimensionality, or the kernel one "
             f"dimension for each of axes; got shapes {tuple(input_shape)} and {tuple(kernel_shape)}"
-            ". To filter each channel of a colour image, pass axes=(0, 1)"
+            + axes_hint(axes)
         )
     count = len(filtered)
     boundaries = [boundary_code(name) for name in per_axis("boundary", boundary, count)]

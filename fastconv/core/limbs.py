@@ -41,7 +41,11 @@ def sum_in_limbs(
 
 
 def write_exact(total: np.ndarray, result: np.ndarray, clip: bool) -> int:
-    """Store Python integers in an integer array. Returns a status."""
+    """Store Python integers in an array. Returns a status."""
+    if result.dtype.kind in "fc":
+        with np.errstate(over="ignore"):
+            result[...] = total
+        return 0
     fitted = total != 0 if result.dtype.kind == "b" else total.clip(*integer_range(result.dtype))
     if not clip and result.dtype.kind != "b" and np.any(fitted != total):
         return OUT_OF_RANGE

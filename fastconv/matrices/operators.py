@@ -144,7 +144,12 @@ class BlockToeplitz(CorrelationOperator):
     def __init__(self, geometry: Geometry, weights: np.ndarray, workers: int | None) -> None:
         super().__init__(geometry, weights, workers)
         outer, rows = Geometry(geometry[:-1]), weights.reshape(-1, *weights.shape[-1:])
-        along_row = find_csr(Geometry(geometry[-1:]), weights.dtype, workers)
+        try:
+            along_row = find_csr(Geometry(geometry[-1:]), weights.dtype, workers)
+        except MemoryError:  # whose advice is this very format
+            raise MemoryError(
+                f"one block of {self.shape} needs more than is free; {NO_MATRIX}"
+            ) from None
         block_columns = math.prod(outer.input_shape)
         nbytes = len(rows) * (along_row.nbytes + 8 * outer.outputs) + 8 * block_columns
         if nbytes >= memory_bytes():

@@ -1,7 +1,7 @@
 """Chains of 1-D passes and sums of chains, kept in floats and rounded once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +10,8 @@ from fastconv.core import dtypes
 from fastconv.core.boundary import FILL, MIRROR, SYMM, WRAP
 from fastconv.core.first_use import load
 from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.limbs import sum_in_limbs, write_exact
+from fastconv.core.problem import overflow
 from fastconv.core.regions import Region
 from fastconv.correlation import Correlation
 from fastconv.stepwise import Stepwise, add_into, working_dtype
@@ -20,6 +22,8 @@ FUSED_TAPS, FUSED_BOX_TAPS = {2: 70, 3: 9}, 180
 # In narrow rows the halo is a greater share. Each temporary costs about this many products for a
 # sample, and this many more for the steps around it.
 TEMPORARY_PRODUCTS, STEP_PRODUCTS = 16, 400_000
+
+FOLDED_TAPS = 1 << 16  # at a time
 
 
 class Request(NamedTuple):
@@ -104,18 +108,29 @@ def chain(request: Request, passes: Sequence[Pass]) -> Design:
 
 def _folded(step: Pass) -> Pass:
     """The pass with its taps added together where they always read the same sample."""
-    axis, size = step.axis, step.axis.size
-    if not 0 < 2 * size < axis.taps - 1:
+    if not folds(step.axis):
         return step
-    offsets = np.arange(axis.taps) - axis.before
+    return fold(step.number, step.axis, lambda first, stop: step.weights[first:stop])
+
+
+def folds(axis: Axis) -> bool:
+    return 2 * max(axis.size, 1) < axis.taps - 1
+
+
+def fold(number: int, axis: Axis, weights_of: Callable[[int, int], np.ndarray]) -> Pass:
+    """`_folded`, from the weights of one range of taps at a time, so that none need hold all."""
+    size = max(axis.size, 1)
     periods = {WRAP: size, SYMM: 2 * size, MIRROR: max(1, 2 * size - 2)}
     period = periods.get(axis.boundary)
-    offsets = (
-        (offsets + period // 2) % period - period // 2 if period else offsets.clip(-size, size)
-    )
-    before, after = -int(offsets.min()), int(offsets.max())
-    weights = np.bincount(offsets + before, step.weights)
-    return Pass(step.number, axis._replace(taps=len(weights), before=before, after=after), weights)
+    before = period // 2 if period else min(size, axis.before)
+    after = period - 1 - before if period else min(size, axis.after)
+    weights, count = np.zeros(before + 1 + after), max(FOLDED_TAPS, size)
+    for first in range(0, axis.taps, count):
+        stop = min(first + count, axis.taps)
+        places = np.arange(first, stop) + (before - axis.before)
+        places = places % period if period else places.clip(0, before + after)
+        weights += np.bincount(places, weights_of(first, stop), len(weights))
+    return Pass(number, axis._replace(taps=len(weights), before=before, after=after), weights)
 
 
 def _groups(request: Request, passes: Sequence[Pass]) -> list[_Group]:
@@ -153,6 +168,24 @@ def _fusing_pays(request: Request, passes: Sequence[Pass]) -> bool:
 
 def _is_uniform(passes: Sequence[Pass]) -> bool:
     return all((step.weights == step.weights[0]).all() for step in passes)
+
+
+def _in_limbs(
+    request: Request, run: Callable[[Request, np.ndarray], np.ndarray], x: np.ndarray, factors: list
+) -> np.ndarray:
+    """A chain of whole weights as Python integers: it is linear in the samples and cval."""
+
+    def products(limb: np.ndarray, _: np.ndarray, cval: int) -> np.ndarray:
+        return run(request._replace(source=limb.dtype, result=limb.dtype, cval=cval), limb)
+
+    cval = request.cval if isinstance(request.cval, int) else 0  # any other is never read
+    gain = math.prod(map(dtypes.magnitude_sum, factors))
+    return sum_in_limbs(products, x, np.ones(1, int), cval, gain)
+
+
+def _store_exact(request: Request, total: np.ndarray, out: np.ndarray) -> None:
+    if status := write_exact(total, out, request.clip):
+        raise overflow(status, out.dtype, "output")
 
 
 class Passes(Stepwise):
@@ -202,8 +235,20 @@ class Passes(Stepwise):
     ) -> None:
         geometry, values = region.geometry, region.samples(x)
         steps = memo.get(geometry) or memo.setdefault(geometry, self._prepare(geometry, kernel))
-        for number, (step, factors, kept) in enumerate(steps, 1):
-            values = step(values, factors, out if number == len(steps) else None, workers, kept)
+        try:
+            for step, factors, kept in steps[:-1]:
+                values = step(values, factors, None, workers, kept)
+        except OverflowError:  # of int64 between the passes, though the result may fit or clip
+
+            def run(request: Request, x: np.ndarray) -> np.ndarray:
+                passes = Passes(request, geometry, self._groups, self._kernel)
+                return passes(x, kernel, None, workers)
+
+            total = _in_limbs(self._request, run, region.samples(x), kernel)
+            _store_exact(self._request, total, out)
+        else:
+            step, factors, kept = steps[-1]
+            step(values, factors, out, workers, kept)
 
 
 class Combination(Stepwise):
@@ -211,7 +256,7 @@ class Combination(Stepwise):
 
     def __init__(self, request: Request, terms: Sequence[Any], magnitude: bool) -> None:
         super().__init__(terms[0].geometry, request.result)
-        self.terms, self._magnitude, self._clip = terms, magnitude, request.clip
+        self.terms, self._magnitude, self._request = terms, magnitude, request
         self.shares_geometry = all(term.geometry == self.geometry for term in terms)
 
     def on(self, geometry: Geometry) -> Self:
@@ -234,8 +279,21 @@ class Combination(Stepwise):
             part = region if self.shares_geometry else region.within(term.geometry)
             geometry = part.geometry
             kept = memo.setdefault((number, geometry), {})
-            term.on(geometry)(part.samples(x), kernel[number], values[number], workers, kept)
+            try:
+                term.on(geometry)(part.samples(x), kernel[number], values[number], workers, kept)
+            except OverflowError:  # of an int64 term, though the sum may fit or clip
+                parts = zip((region.within(t.geometry) for t in self.terms), kernel, strict=True)
+                total = sum(self._exact_term(*pair, x, workers) for pair in parts)
+                _store_exact(self._request, np.asarray(total, object), out)
+                return
         self._combine(values, out, workers)
+
+    def _exact_term(self, part: Region, factors: list, x: Any, workers: int | None) -> np.ndarray:
+        def term(request: Request, x: np.ndarray) -> np.ndarray:
+            correlation = request.correlation(part.geometry, dtypes.INT64, chain=True)
+            return correlation(x, factors, None, workers)
+
+        return _in_limbs(self._request, term, part.samples(x), factors)
 
     def combine_chunks(self, *chunks: np.ndarray, workers: int) -> np.ndarray:
         out = np.empty(chunks[0].shape, self.dtype)
@@ -255,7 +313,7 @@ class Combination(Stepwise):
             if in_place:
                 return
             values = lengths[np.newaxis]
-        add_into(out, values, self._clip, "output", workers)
+        add_into(out, values, self._request.clip, "output", workers)
 
 
 def combination(request: Request, terms: Sequence[Design], magnitude: bool = False) -> Design:

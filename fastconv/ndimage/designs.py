@@ -1,5 +1,6 @@
 """Each ndimage filter as a `Design`, from its options alone."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,17 @@ from fastconv.core import dtypes
 from fastconv.core.arrays import checked_dtype
 from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached
-from fastconv.core.geometry import integer
-from fastconv.ndimage.chains import Design, Pass, Request, chain, combination
+from fastconv.core.geometry import Axis, axes_hint, integer
+from fastconv.ndimage.chains import (
+    FOLDED_TAPS,
+    Design,
+    Pass,
+    Request,
+    chain,
+    combination,
+    fold,
+    folds,
+)
 from fastconv.ndimage.conventions import (
     checked_axes,
     checked_axis,
@@ -22,6 +32,7 @@ from fastconv.ndimage.conventions import (
 )
 
 LEAST_SIGMA = 1e-15  # SciPy leaves an axis alone up to this
+MOST_FOLDED_TAPS = 1 << 28  # adding them up takes some seconds
 CROSS_AXES = 3  # beyond this, the 3**n weights of a Laplacian are nearly all zeros to step over
 
 
@@ -36,12 +47,11 @@ def weighted(
     axes: Any,
 ) -> Design:
     """`correlate` and `convolve`. As in SciPy, the weights' axes ascend whatever `axes` says."""
-    axes = checked_axes(axes, len(request.shape))
+    hint, axes = axes_hint(axes), checked_axes(axes, len(request.shape))
     if len(shape) != len(axes) or 0 in shape:
         raise RuntimeError(
             f"weights.ndim ({np.count_nonzero(shape)}) must match len(axes) ({len(axes)}), with no "
-            f"empty axis; weights has shape {shape}. To filter each channel of a colour image, "
-            "pass axes=(0, 1)"
+            f"empty axis; weights has shape {shape}{hint}"
         )
     if is_sequence(mode):
         raise RuntimeError(
@@ -83,6 +93,26 @@ def _pass(request: Request, number: int, weights: np.ndarray, mode: Any, origin:
     return Pass(number, filtered_axis(request.shape[number], len(weights), mode, origin), weights)
 
 
+def _is_too_long_to_hold(axis: Axis) -> bool:
+    """Whether a kernel is so much longer than its axis that only its folded form is made."""
+    if not folds(axis):
+        return False
+    if axis.taps > MOST_FOLDED_TAPS:
+        raise ValueError(
+            f"the filter has {axis.taps} taps on an axis of {axis.size} samples, but one that is "
+            "longer than its axis may have 2**28: reduce size, sigma or radius"
+        )
+    return axis.taps > FOLDED_TAPS
+
+
+def _box_pass(request: Request, number: int, size: int, mode: Any, origin: Any) -> Pass:
+    axis = filtered_axis(request.shape[number], size, mode, origin)
+    if not _is_too_long_to_hold(axis):
+        return Pass(number, axis, kernels.box(size))
+    counts = fold(number, axis, lambda first, stop: np.ones(stop - first))
+    return counts._replace(weights=counts.weights / size)
+
+
 def _reads_cval(passes: list[Pass]) -> bool:
     return any(step.axis.boundary == FILL for step in passes)
 
@@ -109,7 +139,23 @@ def _gaussian_pass(
         raise ValueError(f"order must be non-negative, not {order}")
     if sigma == 0:
         raise ZeroDivisionError("sigma is 0; gaussian_filter takes that to leave an axis alone")
-    return _pass(request, number, _gaussian_weights(abs(sigma), int(order), radius), mode)
+    axis = filtered_axis(request.shape[number], 2 * radius + 1, mode)
+    if _is_too_long_to_hold(axis) and math.isfinite(sigma):
+        return _folded_gaussian(number, axis, abs(sigma), int(order))
+    return Pass(number, axis, _gaussian_weights(abs(sigma), int(order), radius))
+
+
+def _folded_gaussian(number: int, axis: Axis, sigma: float, order: int) -> Pass:
+    sums = []
+
+    def weights_of(first: int, stop: int) -> np.ndarray:
+        offsets = np.arange(first, stop, dtype=float) - axis.before
+        bell = kernels.gaussian_bell(offsets, sigma)
+        sums.append(bell.sum())
+        return kernels.differentiated(bell, offsets, sigma, order)
+
+    step = fold(number, axis, weights_of)
+    return step._replace(weights=step.weights / math.fsum(sums))
 
 
 def gaussian_line(
@@ -153,7 +199,7 @@ def uniform_line(request: Request, size: Any, axis: Any, mode: Any, origin: Any)
     number = checked_axis(axis, len(request.shape))
     if integer("size", size) < 1:
         raise RuntimeError(f"incorrect filter size: size must be at least 1, not {size}")
-    step = _pass(request, number, kernels.box(size), mode, origin)
+    step = _box_pass(request, number, int(size), mode, origin)
     return _average(request, [step] if size > 1 else [])
 
 
@@ -162,7 +208,7 @@ def uniform(request: Request, size: Any, mode: Any, origin: Any, axes: Any) -> D
     given = {"size": size, "mode": mode, "origin": origin}
     sizes, modes, origins = (each(name, value, len(axes)) for name, value in given.items())
     passes = [
-        _pass(request, number, kernels.box(int(sizes[i])), modes[i], origins[i])
+        _box_pass(request, number, int(sizes[i]), modes[i], origins[i])
         for i, number in enumerate(axes)
         if real("size", sizes[i]) > 1
     ]

@@ -138,7 +138,7 @@ def test_bad_input_names_its_argument():
         ndimage.laplace([1.0], output=[0.0])
     with pytest.raises(ValueError, match="method is 'fast'"):
         ndimage.gaussian_filter(PIXELS, 1, method="fast")
-    with pytest.raises(MemoryError, match="smaller kernel"):
+    with pytest.raises(ValueError, match="reduce size, sigma or radius"):
         ndimage.gaussian_filter([1.0], 1e12)
 
 
