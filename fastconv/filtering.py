@@ -216,7 +216,7 @@ def _exchange_pays(plain: Correlation, axes: tuple[int, ...]) -> bool:
     )
 
 
-find_filter = cached_by_options(Filter, first_option=4)
+find_filter = cached_by_options(Filter)
 
 
 @functools.cache
@@ -247,7 +247,7 @@ def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple)
         lazy = is_lazy(x) or is_lazy(kernel)
     if out is not None:
         options = (*options[:-2], result_dtype_for(out, options[-2]), options[-1])
-    found = find_filter(x.shape, x.dtype, kernel.shape, kernel.dtype, *options)
+    found = find_filter((x.shape, x.dtype, kernel.shape, kernel.dtype), options)
     if lazy:
         return found.lazily(x, kernel, out, checked_workers(workers))
     return found.apply(x, kernel, out, workers if workers is None else checked_workers(workers))

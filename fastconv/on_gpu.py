@@ -101,7 +101,7 @@ class CudaFilter(Filter):
         return None
 
 
-find_cuda_filter = cached_by_options(CudaFilter, first_option=4)
+find_cuda_filter = cached_by_options(CudaFilter)
 
 
 def take(name: str, value: Any, omits: bool | None = None) -> Any:
@@ -141,5 +141,5 @@ def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple)
         out = take_out(out)
         options = (*options[:-2], result_dtype_for(out, options[-2]), options[-1])
     find = find_filter if device == "cpu" else find_cuda_filter
-    found = find(x.shape, x.dtype, kernel.shape, kernel.dtype, *options)
+    found = find((x.shape, x.dtype, kernel.shape, kernel.dtype), options)
     return apply(found, x, kernel, out, checked_workers(workers))

@@ -66,9 +66,8 @@ class Plan:
     def _find(self, dtype: Any, device: str | None) -> Any:
         options = self._options._replace(dtype=dtype)
         find = load_gpu().find_cuda_filter if device == "cuda" else find_filter
-        return find(
-            self.input_shape, self.input_dtype, self._kernel.shape, self._kernel.dtype, *options
-        )
+        layouts = self.input_shape, self.input_dtype, self._kernel.shape, self._kernel.dtype
+        return find(layouts, options)
 
     def __call__(self, x: Any, out: Any = None) -> Any:
         lazy = False

@@ -14,13 +14,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastconv.core.options import frozen, is_value
+from fastconv.core.options import are_values, frozen
 
 Built = TypeVar("Built")
 BUDGET_BYTES = 64_000_000
 ENTRY_BYTES = 4000  # allows for the small Python objects of an entry, which are not measured
 _BY_VALUE = 2  # the last format of `marshal` whose bytes do not depend on objects' identities
 _CONTAINERS = (np.ndarray, tuple, list, dict)
+_FLOATS, _SEVERAL_NUMBERS = (float, np.floating), (tuple, complex, np.complexfloating)
 
 _caches: list[Any] = []
 _charged = 0  # bytes, ever
@@ -86,47 +87,59 @@ class Memo(dict):
 
 
 def _has_equals(value: Any) -> bool:
-    """Whether another value of its type can equal it: (1, 2) equals (1.0, 2), and 0.0 is -0.0."""
-    is_float = isinstance(value, float | np.floating)
-    return value == 0 if is_float else isinstance(value, tuple | complex | np.complexfloating)
+    """Whether another value of its type can equal it: (1, 2) and (1.0, 2), or 0.0 and -0.0."""
+    return isinstance(value, _SEVERAL_NUMBERS) or (isinstance(value, _FLOATS) and value == 0)
 
 
-def cached_by_options(build: Callable[..., Built], first_option: int) -> Callable[..., Built]:
-    """`cached`, where the arguments from `first_option` on are whatever a user passed.
+def _require_values(options: tuple) -> None:
+    if not are_values(options):
+        raise TypeError("an option that can change cannot be a key")
 
-    `build` gets their values, and nothing that could change in place is ever a key.
+
+def cached_by_options(build: Callable[..., Built]) -> Callable[[tuple, tuple], Built]:
+    """`find(layouts, options)`, which caches `build(*layouts, *options)`.
+
+    The options are whatever a user passed. `build` gets their values, and nothing that could
+    change in place is ever a key.
     """
 
-    def build_from_values(*arguments: Any) -> Built:
-        if not all(map(is_value, arguments[first_option:])):
-            raise TypeError("an option is no plain value")
-        with np.errstate(all="ignore"):  # whether a call comes first must not matter
-            return build(*arguments)
+    def build_quietly(layouts: tuple, *options: Any) -> Built:
+        with np.errstate(all="ignore"):
+            return build(*layouts, *options)
 
-    def spellings(arguments: tuple) -> tuple[tuple[int, Any, bytes], ...]:
-        options = enumerate(arguments[first_option:], first_option)
-        return tuple([(n, v, marshal.dumps(v, _BY_VALUE)) for n, v in options if _has_equals(v)])
+    @cached_by_type
+    def by_equality(layouts: tuple, *options: Any) -> tuple[Built, tuple]:
+        _require_values(options)
+        doubtful = [
+            (number, value, marshal.dumps(value, _BY_VALUE))
+            for number, value in enumerate(options)
+            if _has_equals(value)
+        ]
+        return build_quietly(layouts, *options), tuple(doubtful)
 
-    by_equality = cached_by_type(lambda *given: (build_from_values(*given), spellings(given)))
-    by_spelling = cached_by_type(lambda _, *given: build_from_values(*given))
+    @cached_by_type
+    def by_spelling(_: bytes, layouts: tuple, *options: Any) -> Built:
+        _require_values(options)
+        return build_quietly(layouts, *options)
 
-    @functools.wraps(build, updated=())
-    def find(*arguments: Any) -> Built:
+    def find(layouts: tuple, options: tuple) -> Built:
         try:
-            built, doubtful = by_equality(*arguments)
+            built, doubtful = by_equality(*(layouts,) + options)  # noqa: RUF005 (this join is quicker)
+            if not doubtful:
+                return built
             for number, known, spelling in doubtful:
-                value = arguments[number]
+                value = options[number]
                 if value is not known and marshal.dumps(value, _BY_VALUE) != spelling:
                     break
             else:
                 return built
         except (TypeError, ValueError):
             pass  # no plain values; an error of `build` itself comes again below
-        ours, options = arguments[:first_option], [*map(frozen, arguments[first_option:])]
+        values = list(map(frozen, options))
         with contextlib.suppress(TypeError, ValueError):
-            numbers = [value for value in options if type(value) in (tuple, float, complex)]
-            return by_spelling(marshal.dumps(numbers, _BY_VALUE), *ours, *options)
-        return build(*ours, *options)
+            numbers = [value for value in values if type(value) in (tuple, float, complex)]
+            return by_spelling(marshal.dumps(numbers, _BY_VALUE), layouts, *values)
+        return build_quietly(layouts, *values)
 
     return find
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ import numpy as np
 from fastconv.core.first_use import load
 
 _MASKLESS = frozenset({np.ndarray, bool, complex, *np.ScalarType}) - {memoryview}
+_LISTS = frozenset({list, tuple})
 _MOST_DIMENSIONS = 64  # NumPy refuses a deeper list, such as one that holds itself
 
 
 def is_lazy(value: Any) -> bool:
     """Whether `value` is a Dask array."""
-    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+    of_dask = hasattr(value, "__dask_graph__")
+    return of_dask and isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def own_mask(value: Any) -> Any:
@@ -36,7 +39,7 @@ def _is_maskless(rows: Sequence, depth: int = 0) -> bool:
     """Whether nested lists hold only numbers and plain arrays."""
     if depth > _MOST_DIMENSIONS or _MASKLESS.issuperset(map(type, rows)):
         return True
-    return all(type(row) in (list, tuple) and _is_maskless(row, depth + 1) for row in rows)
+    return _LISTS.issuperset(map(type, rows)) and _is_maskless([*chain(*rows)], depth + 1)
 
 
 def with_mask(value: Any) -> np.ndarray:
@@ -49,15 +52,15 @@ def with_mask(value: Any) -> np.ndarray:
         return ma.stack(rows) if any(map(ma.isMA, rows)) else np.asarray(rows)
     if hasattr(kind, "dims") and hasattr(kind, "to_masked_array"):  # xarray labels another array
         return with_mask(value.data)
-    if hasattr(kind, "__dask_graph__") and is_lazy(value):
+    if is_lazy(value):
         return with_mask(value.compute())
     array = np.asanyarray(value)
     mask = own_mask(value)
     if mask is None and type(array) is not np.ndarray:
         mask = own_mask(array)
     samples = np.asarray(array)
-    if mask is None or samples.dtype.names:
-        return samples
+    if mask is None or samples.dtype.names or (samples.dtype == object and not samples.ndim):
+        return samples  # the last two are no arrays of numbers, and are refused as that
     mask = np.broadcast_to(mask.astype(bool, copy=False), samples.shape)
     return load("numpy.ma").MaskedArray(samples, mask)
 

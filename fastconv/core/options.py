@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastconv.core.masks import has_masked_samples
+from fastconv.core.masks import has_masked_samples, is_lazy, with_mask
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_OTHER_VALUES = type, np.dtype, np.number, np.bool_
 
 
 class _Masked:
@@ -23,9 +24,11 @@ def _is_builtin(value: Any) -> bool:
     return type(value) in _SCALARS or (type(value) is tuple and all(map(_is_builtin, value)))
 
 
-def is_value(option: Any) -> bool:
-    """Whether nothing in an option can change."""
-    return _is_builtin(option) or isinstance(option, type | np.dtype | np.number | np.bool_)
+def are_values(options: tuple) -> bool:
+    """Whether nothing in these options can change."""
+    return _SCALARS.issuperset(map(type, options)) or all(
+        _is_builtin(option) or isinstance(option, _OTHER_VALUES) for option in options
+    )
 
 
 def frozen(option: Any) -> Any:
@@ -43,6 +46,8 @@ def frozen(option: Any) -> Any:
         return str.__str__(option)
     if isinstance(option, np.generic) and type(item := option.item()) in _SCALARS:
         return item
+    if is_lazy(option):
+        return frozen(with_mask(option))
     if has_masked_samples(option):
         return _Masked()
     ndim = getattr(option, "ndim", None)
@@ -59,7 +64,8 @@ def _number(option: Any) -> Any:
     with contextlib.suppress(AttributeError, TypeError, ValueError):
         if type(item := option.item()) in _SCALARS:
             return item
-    for convert in operator.index, complex if np.iscomplexobj(option) else float, complex:
+    is_real = hasattr(option, "__float__") and not np.iscomplexobj(option)
+    for convert in operator.index, float if is_real else complex:
         with contextlib.suppress(TypeError, ValueError):
             return convert(option)
     return option

@@ -25,7 +25,9 @@ FORMATS = "csr", "dense", "blocks"
 
 def _take(name: str, value: Any, out: Any, device: Any) -> tuple[Any, Any, Any]:
     """The module for a call that involves a GPU, or None, and the arrays as it takes them."""
-    if (device is not None or type(value) is not np.ndarray) and involves_gpu(device, value):
+    if device is None and type(value) is np.ndarray:
+        return None, value, out
+    if involves_gpu(device, value):
         return load_gpu(__name__), load_gpu().take_array(name, value), load_gpu().take_out(out)
     return None, as_array(name, value), out
 
@@ -64,8 +66,9 @@ def im2col(
     gpu, x, out = _take("x", x, out, device)
     if out is not None:
         dtype = result_dtype_for(out, dtype)
-    options = mode, boundary, fillvalue, stride, dilation, order, dtype, clip
-    found, workers = find_im2col(x.shape, x.dtype, kernel_shape, *options), checked_workers(workers)
+    options = kernel_shape, mode, boundary, fillvalue, stride, dilation, order, dtype, clip
+    found = find_im2col((x.shape, x.dtype), options)
+    workers = workers if workers is None else checked_workers(workers)
     return gpu.im2col(found, x, out, workers, device) if gpu else found(x, out, workers)
 
 
@@ -100,7 +103,9 @@ def col2im(
     if out is not None:
         dtype = result_dtype_for(out, dtype)
     options = mode, boundary, fillvalue, stride, dilation, order, dtype, clip
-    found = find_col2im(columns.shape, columns.dtype, input_shape, kernel_shape, average, *options)
+    found = find_col2im(
+        (columns.shape, columns.dtype), (input_shape, kernel_shape, average, *options)
+    )
     workers = checked_workers(workers)
     return gpu.col2im(found, columns, out, workers, device) if gpu else found(columns, out, workers)
 
@@ -142,8 +147,8 @@ def toeplitz(
     if not isinstance(format, str) or format not in FORMATS:
         raise ValueError(f"format must be 'csr', 'dense' or 'blocks', not {format!r}")
     (gpu, kernel, _), workers = _take("kernel", kernel, None, device), checked_workers(workers)
-    options = mode, boundary, fillvalue, stride, dilation, flip
-    form = find_kernel_form(kernel.shape, kernel.dtype, input_shape, *options)
+    options = input_shape, mode, boundary, fillvalue, stride, dilation, flip
+    form = find_kernel_form((kernel.shape, kernel.dtype), options)
     if gpu:
         return gpu.toeplitz(form, kernel, format, workers, device)
     if format == "blocks":
@@ -174,6 +179,6 @@ def linear_operator(
     if involves_gpu(device, kernel):
         raise ValueError("a LinearOperator runs on the CPU; on a GPU, use toeplitz or correlate")
     kernel, workers = as_array("kernel", kernel), checked_workers(workers)
-    options = mode, boundary, fillvalue, stride, dilation, flip
-    form = find_kernel_form(kernel.shape, kernel.dtype, input_shape, *options)
+    options = input_shape, mode, boundary, fillvalue, stride, dilation, flip
+    form = find_kernel_form((kernel.shape, kernel.dtype), options)
     return load(OPERATORS).CorrelationOperator(form.geometry, form.weights(kernel), workers)

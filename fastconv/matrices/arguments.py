@@ -86,4 +86,4 @@ def weights_overflow() -> OverflowError:
     )
 
 
-find_kernel_form = cached_by_options(KernelForm, first_option=2)
+find_kernel_form = cached_by_options(KernelForm)

@@ -1,6 +1,5 @@
 """`im2col` and `col2im` for one kind of call: dtypes, `out=` and exact integers, around a job."""
 
-import functools
 import math
 from typing import Any
 
@@ -138,7 +137,7 @@ def _folding(call: Col2im, *layouts: Any) -> Job:
     return folding(call.geometry, call.order, call.average, call.clip, *layouts)
 
 
-@functools.partial(cached_by_options, first_option=2)
+@cached_by_options
 def find_im2col(shape: tuple, source: np.dtype, kernel_shape: Any, *options: Any) -> Im2col:
     mode, boundary, fillvalue, stride, dilation, order, dtype, clip = options
     result = _result_dtype("x", source, dtype)
@@ -147,7 +146,7 @@ def find_im2col(shape: tuple, source: np.dtype, kernel_shape: Any, *options: Any
     return Im2col(geometry, checked_order(order), fill, flag("clip", clip))
 
 
-@functools.partial(cached_by_options, first_option=2)
+@cached_by_options
 def find_col2im(
     shape: tuple, source: np.dtype, input_shape: Any, kernel_shape: Any, *options: Any
 ) -> Col2im:

@@ -70,8 +70,8 @@ def correlate(
     takes no part, even against NaN.
     """
     kernel = as_operand("weights", weights)
-    options = _has_zeros(kernel), False, mode, origin, axes
-    return run(designs.weighted, input, kernel, output, workers, cval, method, clip, *options)
+    options = cval, method, clip, _has_zeros(kernel), False, mode, origin, axes
+    return run(designs.weighted, input, kernel, output, workers, options)
 
 
 def convolve(
@@ -93,8 +93,8 @@ def convolve(
     takes no part, even against NaN.
     """
     kernel = as_operand("weights", weights)
-    options = _has_zeros(kernel), True, mode, origin, axes
-    return run(designs.weighted, input, kernel, output, workers, cval, method, clip, *options)
+    options = cval, method, clip, _has_zeros(kernel), True, mode, origin, axes
+    return run(designs.weighted, input, kernel, output, workers, options)
 
 
 def correlate1d(
@@ -112,8 +112,8 @@ def correlate1d(
 ) -> Any:
     """Correlate along one axis. Unlike in `correlate`, a zero weight multiplies: 0·NaN is NaN."""
     kernel = as_operand("weights", weights)
-    options = False, mode, origin, axis
-    return run(designs.weighted_line, input, kernel, output, workers, cval, method, clip, *options)
+    options = cval, method, clip, False, mode, origin, axis
+    return run(designs.weighted_line, input, kernel, output, workers, options)
 
 
 def convolve1d(
@@ -131,8 +131,8 @@ def convolve1d(
 ) -> Any:
     """Convolve along one axis. Unlike in `convolve`, a zero weight multiplies: 0·NaN is NaN."""
     kernel = as_operand("weights", weights)
-    options = True, mode, origin, axis
-    return run(designs.weighted_line, input, kernel, output, workers, cval, method, clip, *options)
+    options = cval, method, clip, True, mode, origin, axis
+    return run(designs.weighted_line, input, kernel, output, workers, options)
 
 
 def gaussian_filter(
@@ -155,8 +155,8 @@ def gaussian_filter(
     `sigma`, `order`, `mode` and `radius` take one value, or one for each of `axes`. An axis has
     2·radius + 1 taps; the default radius is truncate·sigma, rounded. Sigma 0 leaves an axis alone.
     """
-    options = sigma, order, mode, truncate, radius, axes
-    return run(designs.gaussian, input, None, output, workers, cval, method, clip, *options)
+    options = cval, method, clip, sigma, order, mode, truncate, radius, axes
+    return run(designs.gaussian, input, None, output, workers, options)
 
 
 def gaussian_filter1d(
@@ -175,8 +175,8 @@ def gaussian_filter1d(
     workers: int | None = None,
 ) -> Any:
     """`gaussian_filter` along one axis."""
-    options = sigma, axis, order, mode, truncate, radius
-    return run(designs.gaussian_line, input, None, output, workers, cval, method, clip, *options)
+    options = cval, method, clip, sigma, axis, order, mode, truncate, radius
+    return run(designs.gaussian_line, input, None, output, workers, options)
 
 
 def gaussian_laplace(
@@ -197,10 +197,8 @@ def gaussian_laplace(
 
     As in SciPy, each of several modes extends all axes for the derivative along its own.
     """
-    options = 2, sigma, mode, truncate, radius, axes
-    return run(
-        designs.gaussian_derivatives, input, None, output, workers, cval, method, clip, *options
-    )
+    options = cval, method, clip, 2, sigma, mode, truncate, radius, axes
+    return run(designs.gaussian_derivatives, input, None, output, workers, options)
 
 
 def gaussian_gradient_magnitude(
@@ -222,10 +220,8 @@ def gaussian_gradient_magnitude(
     As in SciPy, `sigma` is for every axis of the input, in `axes` or not: give 0 for a batch axis.
     Each of several modes extends all axes for the derivative along its own.
     """
-    options = 1, sigma, mode, truncate, radius, axes
-    return run(
-        designs.gaussian_derivatives, input, None, output, workers, cval, method, clip, *options
-    )
+    options = cval, method, clip, 1, sigma, mode, truncate, radius, axes
+    return run(designs.gaussian_derivatives, input, None, output, workers, options)
 
 
 def uniform_filter(
@@ -242,8 +238,8 @@ def uniform_filter(
     workers: int | None = None,
 ) -> Any:
     """The mean of each box of `size` samples. A NaN reaches only the boxes that hold it."""
-    options = size, mode, origin, axes
-    return run(designs.uniform, input, None, output, workers, cval, method, clip, *options)
+    options = cval, method, clip, size, mode, origin, axes
+    return run(designs.uniform, input, None, output, workers, options)
 
 
 def uniform_filter1d(
@@ -260,8 +256,8 @@ def uniform_filter1d(
     workers: int | None = None,
 ) -> Any:
     """`uniform_filter` along one axis."""
-    options = size, axis, mode, origin
-    return run(designs.uniform_line, input, None, output, workers, cval, method, clip, *options)
+    options = cval, method, clip, size, axis, mode, origin
+    return run(designs.uniform_line, input, None, output, workers, options)
 
 
 def laplace(
@@ -276,7 +272,8 @@ def laplace(
     workers: int | None = None,
 ) -> Any:
     """The sum of the second differences [1, -2, 1] along `axes`."""
-    return run(designs.laplace, input, None, output, workers, cval, method, clip, mode, axes)
+    options = cval, method, clip, mode, axes
+    return run(designs.laplace, input, None, output, workers, options)
 
 
 def sobel(
@@ -291,8 +288,8 @@ def sobel(
     workers: int | None = None,
 ) -> Any:
     """The difference [-1, 0, 1] along `axis`, smoothed with [1, 2, 1] along every other."""
-    options = (1, 2, 1), axis, mode
-    return run(designs.edges, input, None, output, workers, cval, method, clip, *options)
+    options = cval, method, clip, (1, 2, 1), axis, mode
+    return run(designs.edges, input, None, output, workers, options)
 
 
 def prewitt(
@@ -307,5 +304,5 @@ def prewitt(
     workers: int | None = None,
 ) -> Any:
     """The difference [-1, 0, 1] along `axis`, smoothed with [1, 1, 1] along every other."""
-    options = (1, 1, 1), axis, mode
-    return run(designs.edges, input, None, output, workers, cval, method, clip, *options)
+    options = cval, method, clip, (1, 1, 1), axis, mode
+    return run(designs.edges, input, None, output, workers, options)

@@ -22,7 +22,7 @@ _STRICT = frozenset(
 )
 
 
-@functools.partial(cached_by_options, first_option=5)
+@cached_by_options
 def _find(
     design: Callable[..., Design],
     shape: tuple[int, ...],
@@ -61,7 +61,7 @@ def run(
     given: Any,
     output: Any,
     workers: int | None,
-    *options: Any,
+    options: tuple,
 ) -> Any:
     """`given` are the caller's weights, or None. `options` start with cval, method and clip."""
     x, lazy = input, False
@@ -74,7 +74,7 @@ def run(
         if is_complex or not isinstance(output, NAMES_OF_DTYPES):  # `_find` checks the rest, once
             output, out = checked_output(output, x.shape, is_complex, design not in _STRICT)
     form = () if given is None else (given.shape, given.dtype)
-    operation, weights, memo = _find(design, x.shape, x.dtype, output, form, *options)
+    operation, weights, memo = _find((design, x.shape, x.dtype, output, form), options)
     weights = given if weights is None else weights
     workers = workers if workers is None else checked_workers(workers)
     if lazy:

@@ -55,7 +55,7 @@ _TRANSPOSE_DOC = """The adjoint of `conv{ndim}d`, as `torch.nn.functional.conv_t
     which a strided layer leaves ambiguous. The other arguments are those of `conv{ndim}d`.
     """
 
-_find_spec = cached_by_options(Spec, first_option=3)
+_find_spec = cached_by_options(Spec)
 
 
 def _layout(array: np.ndarray | None) -> tuple | None:
@@ -66,7 +66,7 @@ def _apply(ndim: int, x: Any, weight: Any, bias: Any, workers: Any, settings: tu
     x, weight = as_array("input", x), as_array("weight", weight)
     bias = None if bias is None else as_array("bias", bias)
     try:
-        spec = _find_spec(ndim, _layout(weight), _layout(bias), *settings)
+        spec = _find_spec((ndim, _layout(weight), _layout(bias)), settings)
     except ValueError as error:
         raise ValueError(f"{error}; input has shape {x.shape}") from None
     call = find_call(spec, x.shape, x.dtype, x.strides)
@@ -159,7 +159,7 @@ class Conv:
         self._workers = checked_workers(workers)
         options = stride, padding, dilation, groups, padding_mode, transposed, output_padding
         layouts = _layout(self._weight), _layout(self._bias)
-        self._spec = _find_spec(None, *layouts, method, dtype, clip, True, *options)
+        self._spec = _find_spec((None, *layouts), (method, dtype, clip, True, *options))
         self._memo: dict = {}
 
     def __call__(self, x: ArrayLike) -> np.ndarray:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from fastconv import correlate, correlation, ndimage
+from fastconv import correlate, ndimage
+from fastconv.core import caching
 from fastconv.cpu import across, uniform
-from fastconv.ndimage import calls
 from tests.checks import assert_correlation
 
 
@@ -18,10 +18,9 @@ def box_runs(request, monkeypatch):
     monkeypatch.setattr(across, "SCAN_OPERATIONS", 0 if request.param == "blocks" else 99)
     monkeypatch.setattr(across, "BLOCK_OPERATIONS", 0)
     monkeypatch.setattr(across, "_best_way", across._best_way.__wrapped__)
-    monkeypatch.setattr(calls, "_find", calls._find.__wrapped__)
-    correlation.find_route.cache_clear()
+    caching.clear()
     yield
-    correlation.find_route.cache_clear()
+    caching.clear()
     assert prepared
 
 
