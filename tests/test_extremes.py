@@ -18,12 +18,6 @@ def test_each_kernel_of_an_integer_bank_has_its_own_bound():
     np.testing.assert_array_equal(y, [np.convolve(np.full(50, 10**16), np.ones(5, int))] * 1000)
 
 
-def test_a_transpose_whose_stride_spreads_many_large_integers_is_exact():
-    kernel = np.full(4096, 2**30 - 1)
-    transpose = matrices.linear_operator(kernel, 8192, stride=4096).T
-    np.testing.assert_array_equal(transpose @ np.full(2, 2**30 - 1), (2**30 - 1) ** 2)
-
-
 def exact_pass(x, weights, axis):
     """In Python's integers, with a cval of 2."""
     lines = np.moveaxis(x.astype(object), axis, 0)

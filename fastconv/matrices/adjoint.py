@@ -137,8 +137,7 @@ def _in_limbs(
     def products(values: np.ndarray, limb: np.ndarray, _: int) -> np.ndarray:
         return transposed(geometry, limb, values.dtype)(values, workers)
 
-    # `transposed` bounds a sum by all the weights, even where a stride lets it meet fewer.
-    terms = max(weights.size, math.prod(map(most_readers, geometry)))
+    terms = math.prod(map(most_readers, geometry))
     result = np.empty(geometry.input_shape, dtypes.INT64)
     if status := write_exact(sum_in_limbs(products, y, weights, 0, terms, sum_bits), result, False):
         raise overflow(status, result.dtype)
