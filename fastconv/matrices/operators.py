@@ -77,6 +77,8 @@ class CorrelationOperator(LinearOperator):
     def dot(self, x: Any) -> Any:
         return LinearOperator.dot(self, x if type(x) is np.ndarray else _operand(x))
 
+    __mul__ = dot
+
     def __rmul__(self, x: Any) -> Any:
         return super().__rmul__(_operand(x))
 
