@@ -8,12 +8,13 @@ import numpy as np
 from fastconv.core.arrays import as_array, as_operand, is_lazy
 from fastconv.core.caching import cached_by_options
 from fastconv.core.devices import is_on_gpu
-from fastconv.core.problem import overflow
+from fastconv.core.problem import overflow, split_weights
 from fastconv.core.workers import checked_workers
 from fastconv.correlation import MEMO_ENTRIES, Correlation, find_route
-from fastconv.cuda import elements
+from fastconv.cuda import elements, flat
 from fastconv.cuda.arrays import TOO_LARGE, DeviceArray, Queue, packed_strides
 from fastconv.cuda.elements import to_host
+from fastconv.cuda.launch import INLINE_BYTES
 from fastconv.cuda.libraries import borrow, empty_beside
 from fastconv.cuda.results import on_device, produce, produce_on_host
 from fastconv.filtering import Filter, find_filter, result_dtype_for
@@ -65,17 +66,32 @@ class CudaCorrelation(Correlation):
         key = x.dtype, x.strides, result.strides, compute, queue.device
         prepared = memo and memo.get(key)
         if not prepared:
-            route = find_route(self, key[:3], compute)
+            run = find_route(self, key[:3], compute).dense.run
             if type(kernel) is DeviceArray and kernel.dtype == compute and not self._complex_kernel:
                 # Read where it is: fetching it would wait for all the work in the stream.
-                prepared = route.dense.run, self._weights(kernel)
+                prepared = functools.partial(run, in_place=True), self._weights(kernel)
             else:
-                run, (weights,) = self._prepare(route, to_host(kernel), compute)
+                weights = self._pack(to_host(kernel), x.dtype, compute)
                 keep = memo is not None and len(memo) < MEMO_ENTRIES
                 prepared = run, weights if type(weights) is bytes else queue.upload(weights, keep)
                 if memo is not None and keep:
                     memo[key] = prepared
         return prepared[0](queue, x, result, prepared[1])
+
+    def _pack(self, kernel: np.ndarray, source: np.dtype, compute: np.dtype) -> Any:
+        """The weights in the dtype of the sums, and then any verdicts. Few enough become bytes."""
+        weights, verdicts = self._weights(kernel), None
+        # Sums of integers are exact, unless they pass 64 bits on their way to a float result.
+        if not self._exact or (self.dtype.kind == "f" and compute == np.float64):
+            verdicts = flat.judge(kernel, self.geometry, self.dtype, compute)
+        if self._complex_kernel:
+            weights = split_weights(weights, source, compute)
+            if verdicts is not None:  # the imaginary part of a real level is 0, whatever the gain
+                imaginary = verdicts if source.kind == "c" else verdicts.clip(max=0)
+                verdicts = np.stack([verdicts, imaginary])
+        packed = np.asarray(weights, compute).tobytes()
+        packed += b"" if verdicts is None else verdicts.tobytes()
+        return packed if len(packed) <= INLINE_BYTES else np.frombuffer(packed, compute)
 
     def repeat(self, x: DeviceArray, memo: dict) -> Any:
         """A new float result, if `memo` has met this layout and so has all but the pointers."""

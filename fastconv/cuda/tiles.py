@@ -17,6 +17,7 @@ from fastconv.core import boundary
 from fastconv.core.arrays import contiguous_strides
 from fastconv.core.dtypes import range_limits
 from fastconv.core.problem import NOT_A_NUMBER, OUT_OF_RANGE, Problem, Runner
+from fastconv.cuda import flat
 from fastconv.cuda.arrays import DeviceArray, Queue
 from fastconv.cuda.language import lang
 from fastconv.cuda.launch import INLINE_BYTES, Inline, Kernel, Launch
@@ -60,7 +61,9 @@ class Job(NamedTuple):
     rows: Extent
     columns: Extent
     outer: tuple[OuterAxis, ...]
+    outer_outputs: int
     outer_taps: int
+    weights: int  # how many there are
     greatest: Any  # of an integer result; it may lie between two floats
     limits: tuple  # the least and the greatest sum that fits
     fills: tuple
@@ -173,7 +176,7 @@ def _writing(run: int, kind: str) -> Callable:
     return write_integers if kind in "iu" else write_floats
 
 
-def define(method: str, tiling: Tiling, result_kind: str) -> Callable:
+def define(method: str, tiling: Tiling, result_kind: str, search: flat.Search | None) -> Callable:
     """`method` names a module whose `adding(tiling)` adds one pass's taps into a run."""
     add = importlib.import_module(method).adding(tiling)
     block, rows, columns = tiling.block, tiling.rows, tiling.columns
@@ -182,7 +185,10 @@ def define(method: str, tiling: Tiling, result_kind: str) -> Callable:
     elements, pitch, carries = tiling.elements, tiling.pitch, tiling.carries
     row_stride, column_stride = rows.stride, columns.stride
     has_outer, outer_taps = tiling.outer_axes > 0, tiling.outer_taps
-    one_pass = not outer_taps and all(span.taps == span.all_taps for span in (rows, columns))
+    one_pass, run_step = tiling.one_pass, tiling.run_step
+    searches, parts = search is not None, search.parts if search else 1
+    narrow: Any = search and flat.narrowing(tiling, search)
+    level_out: Any = search and flat.levelling(tiling, search, locate)
 
     def correlate(
         weights: Any, source: Any, result: Any, status: Any, first_block: int, job: Job
@@ -197,8 +203,12 @@ def define(method: str, tiling: Tiling, result_kind: str) -> Callable:
 
         tile = lang.shared_memory(weights, elements)
         sums, totals, written = lang.zeros(weights, run), lang.zeros(weights, run), 0
+        flats, levels = (1 << run) - 1, sums
         column_taps = columns.all_taps if columns.all_taps else job.columns.taps
-        for outer_tap in range(job.outer_taps if outer_taps else 1):
+        for turn in range(job.outer_taps if outer_taps else 1):
+            # A real part takes the samples' real parts last, so that theirs are the levels kept.
+            is_reversed = parts > 1 and 2 * outer < job.outer_outputs
+            outer_tap = job.outer_taps - 1 - turn if is_reversed else turn
             read, written, weight, fill, present = locate(job, outer, outer_tap)
             for a in range(0, rows.all_taps, rows.taps):
                 for b in range(0, column_taps, columns.taps):
@@ -209,21 +219,27 @@ def define(method: str, tiling: Tiling, result_kind: str) -> Callable:
                     first = stage(tile, lang.at(source, read), present, job, top, left, width, fill)
                     lang.barrier()
                     tap = weight + a * rows.weight_step + b * columns.weight_step
-                    sums = add(
-                        sums, lang.at(tile, first + mine), lang.at(weights, tap), height, width
-                    )
+                    corner = lang.at(tile, first + mine)
+                    if searches:
+                        if a == b == 0 and (turn == 0 or turn * parts == job.outer_taps):
+                            levels = lang.load_run(corner, run_step, run)
+                        flats = narrow(flats, levels, corner, height, width)
+                    sums = add(sums, corner, lang.at(weights, tap), height, width)
                     if carries:
                         totals, sums = lang.carry(totals, sums)
                     if not one_pass:
                         lang.barrier()
 
+        sums = totals if carries else sums
+        if searches and flats:
+            sums = level_out(sums, flats, corner, levels, weights, job, outer)
         row, column = first_row + i, first_column + j
         if row < job.rows.outputs and column < job.columns.outputs:
             written += row * job.rows.result_step + column * job.columns.result_step
             step = lanes * job.columns.result_step if in_line else job.rows.result_step
             left_in_row = (job.columns.outputs - column + lanes - 1) // lanes
             count = left_in_row if in_line else job.rows.outputs - row
-            write(lang.at(result, written), step, totals if carries else sums, count, job, status)
+            write(lang.at(result, written), step, sums, count, job, status)
 
     return correlate
 
@@ -252,14 +268,21 @@ def seconds(problem: Problem, operations_per_tap: float) -> float:
     return problem.geometry.outputs * problem.geometry.taps * operations_per_tap / OPERATIONS
 
 
-def _launch(problem: Problem, method: str, largest: Block, strides: tuple | None) -> Launch:
-    """For weights with these strides on the GPU or, given none, for packed ones inline."""
+def _launch(
+    problem: Problem, method: str, largest: Block, nbytes: int, strides: tuple | None
+) -> Launch:
+    """For the caller's weights on the GPU, with these strides, or else for packed ones."""
     compute, shape = problem.compute, problem.geometry.kernel_shape
-    weights: np.dtype | Inline
+    count = nbytes // compute.itemsize
+    parts = 1 if problem.fill_axis is None else problem.geometry[problem.fill_axis].taps
+    weights: np.dtype | Inline = compute
     if strides is None:
-        weights, steps = Inline.holding(compute, math.prod(shape)), contiguous_strides(shape, 1)
+        weights = Inline.holding(compute, count) if nbytes <= INLINE_BYTES else compute
+        steps = contiguous_strides(shape, 1)
+        search = flat.Search(compute, parts, judged=True) if count > math.prod(shape) else None
     else:  # a real kernel lacks the axis of a complex input's parts
-        weights, steps = compute, (*(stride // compute.itemsize for stride in strides), 0)
+        steps = (*(stride // compute.itemsize for stride in strides), 0)
+        search = flat.Search(compute, parts, judged=False)
     outer, rows, columns = arrange(problem, steps)
     tiling = choose_tiling(problem, outer, rows, columns, largest)
     result = problem.result.newbyteorder("=")
@@ -268,33 +291,37 @@ def _launch(problem: Problem, method: str, largest: Block, strides: tuple | None
         _extent(rows, tiling.rows),
         _extent(columns, tiling.columns),
         tuple(map(_outer_axis, outer or [UNIT])),
+        math.prod(d.axis.outputs for d in outer),
         math.prod(d.axis.taps for d in outer),
+        math.prod(shape),
         np.uint64(greatest),
         tuple(limits),
         (compute.type(problem.fill[0]), compute.type(problem.fill[-1])),
     )
-    blocks = job.rows.tiles * job.columns.tiles * math.prod(d.axis.outputs for d in outer)
+    blocks = job.rows.tiles * job.columns.tiles * job.outer_outputs
     operands = weights, problem.source, result, STATUS
-    kernel = Kernel(define, (method, tiling, result.kind), operands, tiling.block.threads)
+    kernel = Kernel(define, (method, tiling, result.kind, search), operands, tiling.block.threads)
     return Launch(kernel, job, blocks)
 
 
 def tiled_runner(problem: Problem, method: str, largest: Block) -> Runner:
-    """Runs on a queue, in place of a count of workers. The weights are bytes, or on the GPU."""
+    """Runs on a queue, in place of a count of workers. The weights are bytes, or on the GPU.
+
+    Unless they are `in_place`, they are in C order, and any verdicts of `flat.judge` follow them.
+    """
     find_launch = functools.lru_cache(LAYOUTS)(functools.partial(_launch, problem, method, largest))
     rounds = problem.result.kind in "iu"
 
-    def run(queue: Queue, source: DeviceArray, result: DeviceArray, weights: Any) -> int:
+    def run(
+        queue: Queue, source: DeviceArray, result: DeviceArray, weights: Any, in_place: bool = False
+    ) -> int:
         status = queue.zeros((2,), STATUS) if rounds else result  # never touched, for floats
-        launch = find_launch(None if type(weights) is bytes else weights.strides)
+        nbytes = len(weights) if type(weights) is bytes else weights.nbytes
+        launch = find_launch(nbytes, weights.strides if in_place else None)
         queue.launch(launch, weights, source, result, status)
         if not rounds or (problem.clip and problem.exact):
             return 0
         misfit, not_a_number = queue.download(status).tolist()
         return not_a_number or (0 if problem.clip else misfit)
 
-    return Runner(run, _pack)
-
-
-def _pack(weights: np.ndarray) -> tuple[bytes | np.ndarray]:
-    return (weights.tobytes() if weights.nbytes <= INLINE_BYTES else weights.copy(),)
+    return Runner(run)

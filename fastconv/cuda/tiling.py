@@ -105,6 +105,10 @@ class Tiling(NamedTuple):
         return -(-(self.rows.samples * self.pitch + self.vector) // self.vector) * self.vector
 
     @property
+    def one_pass(self) -> bool:
+        return not self.outer_taps and all(s.taps == s.all_taps for s in (self.rows, self.columns))
+
+    @property
     def run_step(self) -> int:
         """From the samples of one output of a run to those of the next, in shared memory."""
         if self.block.segments:
@@ -140,7 +144,8 @@ def _dimensions(problem: Problem, weight_steps: tuple[int, ...]) -> list[Dimensi
             problem.source_strides[number] // problem.source.itemsize,
             problem.result_strides[number] // problem.result.itemsize,
             weight_steps[number] if axis.taps > 1 or axis.bank else 0,
-            number == problem.fill_axis and problem.fill[0] != problem.fill[1],
+            # The parts of a complex sample get passes of their own, since each is flat by itself.
+            number == problem.fill_axis and (axis.taps > 1 or problem.fill[0] != problem.fill[1]),
         )
         if not (axis.is_batch and axis.size == 1):
             folded = _folded(dimension, dimensions[0]) if dimensions else None

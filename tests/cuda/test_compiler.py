@@ -9,6 +9,7 @@ import pytest
 
 import fastconv
 from fastconv import cuda
+from fastconv.core.geometry import make_geometry
 from fastconv.cuda import parameters
 from fastconv.cuda.launch import Inline
 from tests.cuda.cases import CASES
@@ -75,6 +76,24 @@ def test_kernel_is_lean_and_takes_the_packed_parameters(compiled, name):
     assert (".f64" in ptx) == (np.dtype(np.float64) in dtypes)
     if name.startswith("direct"):
         assert "cp.async.cg" in ptx  # 16 bytes a thread
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_the_search_for_flat_windows_is_lean_and_only_where_needed(compiled, on_gpu):
+    from fastconv.cuda.results import find_queue
+    from fastconv.on_gpu import CudaCorrelation
+
+    x, box = np.zeros((256, 256), "f4"), np.ones((15, 15), "f4")
+    geometry = make_geometry(x.shape, box.shape, mode="same")
+    correlate = partial(CudaCorrelation(geometry, x.dtype, box.dtype), x)
+    mean = find_queue().upload(box / 225) if on_gpu else box / 225
+    launch, ptx, report = compiled(partial(correlate, mean))
+    assert_parameters_match(launch, ptx)
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
+    assert ".f64" not in ptx
+    assert "setp.eq.f32" in ptx
+    if not on_gpu:
+        assert "setp.eq.f32" not in compiled(partial(correlate, box))[1]
 
 
 def test_older_gpus_get_plain_copies(compiled):

@@ -201,6 +201,18 @@ def pick(_: Any, run: Run, index: Any) -> Intrinsic:
     return run.dtype(run, types.int64), emit
 
 
+@intrinsic
+def put(_: Any, run: Run, index: Any, value: Any) -> Intrinsic:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> ir.Value:
+        values = [
+            builder.select(builder.icmp_signed("==", args[1], INT64(i)), args[2], kept)
+            for i, kept in enumerate(cgutils.unpack_tuple(builder, args[0]))
+        ]
+        return context.make_tuple(builder, run, values)
+
+    return run(run, types.int64, run.dtype), emit
+
+
 @with_constants
 def load_run(_: Any, pointer: Pointer, step: Any, length: Constant) -> Intrinsic:
     run = types.UniTuple(pointer.dtype, length.literal_value)

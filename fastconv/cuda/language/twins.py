@@ -36,8 +36,8 @@ class Pointer:
 
 
 def inline(function: Callable) -> Callable:
-    """Marks a function that kernels call."""
-    return function
+    """Marks a function that kernels call. As on a GPU, its arithmetic never warns."""
+    return np.errstate(all="ignore")(function)
 
 
 def adopt(function: Callable) -> Callable:
@@ -138,6 +138,11 @@ def zeros(like: Pointer, length: int) -> Run:
 def pick(run: Run, index: int) -> Any:
     """`run[index]`, without the check that would keep a loop over it from being unrolled."""
     return run[index]
+
+
+def put(run: Run, index: int, value: Any) -> Run:
+    """A copy of `run` with `value` at `index`."""
+    return np.where(np.arange(len(run)) == index, value, run)
 
 
 def load_run(pointer: Pointer, step: int, length: int) -> Run:
