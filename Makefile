@@ -26,7 +26,8 @@ SANITIZER := compute-sanitizer --error-exitcode 1 --report-api-errors no
 gpu: export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu:
 	$(PYTHON) -c 'import sys, fastconv.cuda; sys.exit(fastconv.cuda.missing() or 0)'
-	$(PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/cuda/test_cases.py tests/cuda/test_gpu.py
+	$(PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/cuda/test_cases.py tests/cuda/test_gpu.py \
+		tests/cuda/test_rules.py
 	$(SANITIZER) --tool memcheck $(PYTHON) -m pytest -q $(SANITIZED)
 	$(SANITIZER) --tool racecheck $(PYTHON) -m pytest -q $(SANITIZED)
 	$(PYTHON) -m fastconv bench cuda --out $(GPU_OUT) $(ARGS)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastconv import plan
+from fastconv import headroom, infinities, plan
 from fastconv.core import dtypes
 from fastconv.core.arrays import (
     STAGGERED_BYTES,
@@ -19,20 +19,34 @@ from fastconv.core.arrays import (
     overlaps,
 )
 from fastconv.core.caching import cached, cached_by_type
-from fastconv.core.factors import integer_factors, is_uniform, join_factors, may_factor, outer
-from fastconv.core.geometry import Geometry
+from fastconv.core.factors import is_uniform, join_factors, may_factor, outer
+from fastconv.core.first_use import load
+from fastconv.core.float_mode import in_standard_mode
+from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.limbs import sum_in_limbs, write_exact
-from fastconv.core.problem import Problem, overflow, split_complex, split_weights
-from fastconv.core.regions import in_pieces, slabs
-from fastconv.cpu.factors import float_factors
+from fastconv.core.problem import (
+    MAY_HIDE_INF,
+    NOT_COMPILED,
+    OVERFLOWED,
+    REMARKS,
+    Derivative,
+    Problem,
+    Rules,
+    overflow,
+    split_complex,
+    split_weights,
+)
+from fastconv.core.regions import Region, in_pieces, slabs
+from fastconv.cpu.native.compiler import compile_demanded
 from fastconv.routes import Route
 
 Layout: TypeAlias = tuple[np.dtype, tuple, tuple | None]  # of the samples, and the strides of out
 Prepared: TypeAlias = tuple[Callable[..., int], tuple]  # what to run, and the kernel's operands
 
+INT8 = np.dtype(np.int8)
 MEMO_ENTRIES = 8
 LIMB_SAMPLES = 1 << 16  # at a time, since each takes several Python integers
-TOO_LARGE = "pass a np.memmap as out=, or a Dask array as the input"
+TOO_LARGE = "pass a Dask array as the input, or write to a np.memmap that lies apart from it"
 
 
 class Correlation:
@@ -40,7 +54,8 @@ class Correlation:
 
     `flip` reverses the kernel along its taps and `conjugate` conjugates it. With `chain`, a call
     passes a list of one real 1-D factor for each axis in place of their outer product.
-    `uniform` promises that all weights are equal.
+    `uniform` promises that all weights are equal, and `derivatives` that they are odd or even.
+    With `ignores_offset`, a float32 result follows the differences between its samples alone.
     `dtype_argument` is what the caller's users pass to widen the result.
     """
 
@@ -61,6 +76,8 @@ class Correlation:
         skip_zeros: bool = False,
         chain: bool = False,
         uniform: bool = False,
+        derivatives: tuple[Derivative, ...] = (),
+        ignores_offset: bool = False,
         dtype_argument: str = "dtype",
     ) -> None:
         plan.candidates("correlate", method, self.device)
@@ -74,11 +91,16 @@ class Correlation:
         self.fill = fill if geometry.reads_fill else 0
         self._exact = integers and isinstance(fill, int) and self.dtype.kind != "c"
         self._compute = dtypes.float_compute_dtype(source, self.dtype)
-        if not dtypes.suits_float32(abs(self.fill)):
+        self._ignores_offset = ignores_offset and self.dtype.char in "fF" and kernel.kind != "c"
+        rounds_samples = self._ignores_offset and not np.can_cast(source, np.complex64)
+        if rounds_samples or not all(map(dtypes.suits_float32, map(abs, (fill.real, fill.imag)))):
             self._compute = dtypes.FLOAT64
-        self._narrows = self._compute == dtypes.FLOAT32 and kernel.char in "dD" and not chain
+        self._narrows = self._compute == dtypes.FLOAT32 and kernel.char in "dD"
         # A real kernel serves a complex input as it is; any other complex result needs both parts.
         self._complex_kernel = self.dtype.kind == "c" and (kernel.kind == "c" or source.kind != "c")
+        self._ignores_offset &= not self._complex_kernel
+        self._derivatives = () if self._complex_kernel else derivatives
+        self._kernel, self._is_part = kernel, False
         self._widen_source = isinstance(self.fill, complex) and source.kind != "c"
 
         # Twice the lanes of float32, for the small kernels that 8-bit images mostly meet.
@@ -88,6 +110,7 @@ class Correlation:
             self._largest_possible = max(-low, high, abs(self.fill))
 
         self._kernel_shape, self._is_bank = geometry.kernel_shape, geometry.is_bank
+        self._is_plain = not (self._is_bank or self._complex_kernel or chain)
         self._reversal = geometry.reversal if flip else ()
         self._conjugate = conjugate and kernel.kind == "c"
         self._is_trivial = not (geometry.outputs and geometry.taps)
@@ -134,10 +157,65 @@ class Correlation:
             else:
                 compute = self._float_compute(kernel) if self._narrows else self._compute
                 prepared = self._prepare(find_route(self, layout, compute), kernel, compute)
-            if memo is not None and len(memo) < MEMO_ENTRIES:
+            if memo is not None and len(memo) < MEMO_ENTRIES and in_standard_mode():
                 memo[layout] = prepared
         if status := prepared[0](workers, x, result, *prepared[1]):
-            raise overflow(status, self.dtype, self._dtype_argument)
+            while status & NOT_COMPILED:
+                compile_demanded()
+                status = prepared[0](workers, x, result, *prepared[1])
+            if status & OVERFLOWED and self._repeat_with_headroom(x, kernel, result, workers):
+                return result
+            if status & ~REMARKS:
+                raise overflow(status, self.dtype, self._dtype_argument)
+            if status & MAY_HIDE_INF and self.dtype.kind == "f":
+                self._restore_infinities(x, kernel, result, workers)
+        return result
+
+    def _repeat_with_headroom(
+        self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: int | None
+    ) -> bool:
+        """Compute the result again if a sum can have overflowed, and say whether it did."""
+        if self._exact:
+            return False
+        exponent = headroom.sum_exponent(x, self.fill, self._weights(kernel), self.geometry.taps)
+        if exponent <= np.finfo(self._float_compute(kernel)).maxexp:
+            return False
+        if (bits := exponent - np.finfo(np.float64).maxexp) <= 0:
+            _in_float64(self)(x, kernel, result, workers)
+            return True
+        for region in slabs(self.geometry):
+            part, out = _scaled(self, bits).on(region.geometry), result[region.outputs]
+            correlate = functools.partial(part, kernel=region.weights(kernel), workers=workers)
+            values = headroom.scaled_down(correlate, region.samples(x), bits)
+            if dtypes.is_integer(self.dtype):
+                add_into(out, values[np.newaxis], self.clip, self._dtype_argument, workers)
+            else:  # the others may rest on samples too small to scale
+                with np.errstate(all="ignore"):
+                    np.copyto(out, values, where=~np.isfinite(out))
+        return True
+
+    def _restore_infinities(
+        self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: int | None
+    ) -> None:
+        def count(region: Region, change: Callable, weights: np.ndarray) -> np.ndarray:
+            arrays, fill = (change(region.samples(x)), weights), int(change(self.fill))
+            counter = Correlation.find(region.geometry, INT8, INT8, dtypes.INT64, fill=fill)
+            return counter(*arrays, None, workers)
+
+        weights = self._weights(kernel)
+        is_everywhere = math.isinf(abs(self.fill)) or np.isinf(weights).any()
+        for region in slabs(self.geometry):
+            if is_everywhere or np.isinf(region.samples(x)).any():
+                out, counts = result[region.outputs], functools.partial(count, region)
+                infinities.restore(out, counts, region.weights(weights), self.skip_zeros)
+
+    def flat_values(self, x: np.ndarray, kernel: Any, workers: int | None) -> np.ndarray:
+        """The outputs of the windows that are flat but for NaN samples, and Inf for the others."""
+        result, compute = np.empty(self.shape, self.dtype), self._float_compute(kernel)
+        job, given = _flat_job(self, x.dtype, x.strides, compute)
+        weights = self._given(self._weights(kernel), given)
+        while job(workers, x, result, weights, weights) & NOT_COMPILED:
+            compile_demanded()
         return result
 
     def _prepare_special(self, layout: Layout, kernel: Any) -> Prepared:
@@ -171,7 +249,7 @@ class Correlation:
         """For integers so wide that the samples decide which dtype adds them exactly."""
         compute = self._exact_for_samples(x, gain)
         if compute is None and self.dtype.kind == "f":
-            _inexact(self)(x, kernel, result, workers)
+            _in_float64(self)(x, kernel, result, workers)
             return 0
         if compute is None:
             return self._run_in_limbs(x, kernel, result, workers)
@@ -182,7 +260,9 @@ class Correlation:
 
     def _float_compute(self, kernel: Any) -> np.dtype:
         """float64 for weights that float32 cannot hold, even if it holds the samples and sums."""
-        return dtypes.dtype_to_hold(kernel) if self._narrows else self._compute
+        if not self._narrows:
+            return self._compute
+        return dtypes.dtype_to_hold(outer(kernel) if self.chain else kernel)
 
     def _gain(self, kernel: Any) -> int:
         if self.chain:
@@ -220,24 +300,38 @@ class Correlation:
             weights = weights[self._reversal]
         return weights.conj() if self._conjugate else weights
 
+    def _given(self, weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """The weights for `Problem.rules`: exact, contiguous, and one kernel after another."""
+        if self._is_bank:
+            weights = weights.transpose(
+                np.argsort([not a.bank for a in self.geometry], stable=True)
+            )
+        if self._complex_kernel:
+            dtype = np.promote_types(dtype, np.complex64)
+        return np.ascontiguousarray(weights, dtype)
+
     def _prepare(self, route: Route, kernel: Any, compute: np.dtype) -> Prepared:
-        factors, uniform = None, False
+        factors, uniform, whole = None, False, self._weights(kernel)
         if self.chain and route.wants_factors:
-            factors = join_factors([f[::-1] for f in kernel] if self._reversal else kernel, compute)
+            weights = factors = join_factors(kernel, compute)
         elif self._complex_kernel:
             source = self.dtype if self._widen_source else self.source
-            weights = split_weights(self._weights(kernel), source, compute)
+            weights = split_weights(whole, source, compute)
         else:
-            weights = np.ascontiguousarray(self._weights(kernel), compute)
+            weights = np.ascontiguousarray(whole, compute)
             if route.may_want_factors and may_factor(weights) and route.wants_factors:
-                factors = (integer_factors if self._exact else float_factors)(weights)
+                factors = route.find_factors(weights)
             uniform = (route.may_want_box or factors is not None) and is_uniform(weights)
         if factors is not None or uniform:
             run, pack = route.structured((factors is not None, uniform or self._uniform))
-            weights = weights if factors is None else factors
         else:
             run, pack = route.dense
-        return run, pack(weights) if pack else (weights,)
+        if route.given is None or (route.given is compute and self._is_plain):
+            given = weights
+        else:
+            given = self._given(whole, route.given)
+        weights = weights if factors is None else factors
+        return run, (*pack(weights), given) if pack else (weights, given)
 
     def _run_in_limbs(self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: Any) -> int:
         method = "direct" if self.method == "separable" else self.method  # limbs do not factor
@@ -255,6 +349,18 @@ class Correlation:
                 return status
         return 0
 
+    def _rules(self, compute: np.dtype) -> Rules:
+        kernel = dtypes.real_part(self._kernel)
+        precisions = [np.finfo(kernel if kernel.kind == "f" else np.float64).eps]
+        precisions += [np.finfo(self.dtype).eps] if self.dtype.kind in "fc" else []
+        return Rules(
+            weights=compute if np.can_cast(kernel, compute) else dtypes.FLOAT64,
+            eps=float(min(precisions)),
+            complex_kernel=self._complex_kernel,
+            ignores_offset=self._ignores_offset,
+            is_part=self._is_part,
+        )
+
     def problem(
         self, source: np.dtype, strides: tuple, out_strides: tuple | None, compute: np.dtype
     ) -> Problem:
@@ -270,6 +376,8 @@ class Correlation:
             exact=self._exact,
             skip_zeros=self.skip_zeros,
             uniform=self._uniform,
+            derivatives=() if self._exact else self._derivatives,
+            rules=None if self._exact else self._rules(compute),
         )
         return split_complex(problem, self._complex_kernel) if self.dtype.kind == "c" else problem
 
@@ -278,16 +386,33 @@ class Correlation:
 def _on(whole: Correlation, geometry: Geometry) -> Correlation:
     part = copy.copy(whole)
     part.geometry, part.shape = geometry, geometry.output_shape
-    part._kernel_shape = geometry.kernel_shape
+    part._kernel_shape, part._is_part = geometry.kernel_shape, True
     return part
 
 
 @cached
-def _inexact(exact: Correlation) -> Correlation:
-    """The same in floats, for integers whose sums pass 64 bits on their way to a float result."""
-    rounded = copy.copy(exact)
-    rounded._exact, rounded._compute = False, dtypes.FLOAT64
-    return rounded
+def _in_float64(narrow: Correlation) -> Correlation:
+    """For sums that float32 cannot hold, or that pass 64 bits on their way to a float result."""
+    wide = copy.copy(narrow)
+    wide._exact, wide._narrows, wide._compute = False, False, dtypes.FLOAT64
+    return wide
+
+
+@cached
+def _scaled(whole: Correlation, bits: int) -> Correlation:
+    """For samples scaled by 2**-bits, with a result as wide as they are."""
+    small = copy.copy(_in_float64(whole))
+    small.dtype, small.fill = np.promote_types(whole.dtype, np.float64), whole.fill * 2.0**-bits
+    return small
+
+
+@cached
+def _flat_job(
+    correlation: Correlation, source: np.dtype, strides: tuple, compute: np.dtype
+) -> tuple[Callable[..., int], np.dtype]:
+    problem = correlation.problem(source, strides, None, compute)
+    rules = correlation._rules(compute)._replace(is_part=True, omits_nan=True)
+    return load("fastconv.cpu.flat_values").prepare(problem._replace(rules=rules)), rules.weights
 
 
 @cached
@@ -299,3 +424,15 @@ def find_route(correlation: Correlation, layout: Layout, compute: np.dtype) -> R
 def _clear(_: Any, __: np.ndarray, result: np.ndarray) -> int:
     result[...] = 0
     return 0
+
+
+def add_into(
+    out: np.ndarray, terms: np.ndarray, clip: bool, dtype_argument: str, workers: int | None
+) -> None:
+    """Store the sum of `terms` over their first axis, rounded and checked like any result."""
+    count, *shape = terms.shape
+    geometry, ones = Geometry((Axis(count, count), *map(Axis, shape))), np.ones(count, np.int8)
+    total = Correlation.find(
+        geometry, terms.dtype, ones.dtype, out.dtype, clip=clip, dtype_argument=dtype_argument
+    )
+    total(terms, ones, out[np.newaxis], workers)

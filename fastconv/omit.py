@@ -8,9 +8,10 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.first_use import load
+from fastconv.core.float_mode import lasting
 from fastconv.core.regions import Region
-from fastconv.correlation import Correlation
-from fastconv.stepwise import Stepwise, add_into, working_dtype
+from fastconv.correlation import Correlation, add_into
+from fastconv.stepwise import Stepwise, working_dtype
 
 SUM_ERROR = 1000 * float(np.finfo(np.float64).eps)  # of Σ|k|, in any method's float64 sum
 
@@ -21,6 +22,11 @@ class Shares(NamedTuple):
     weights: np.ndarray  # k / Σk
     signed: bool  # so a sum of them can cancel
     tolerance: float  # a sum below this part of Σ|k| is rounding error, and counts as 0
+
+
+def _nan_like(samples: np.ndarray) -> np.ndarray:
+    nan = complex(np.nan, np.nan) if samples.dtype.kind == "c" else np.nan
+    return np.array(nan, np.promote_types(samples.dtype, np.float32))
 
 
 class Omission(Stepwise):
@@ -78,7 +84,7 @@ class Omission(Stepwise):
         workers: int | None,
         memo: dict,
     ) -> None:
-        shares = memo.get(Shares) or memo.setdefault(Shares, self.shares(kernel))
+        shares = memo.get(Shares) or memo.setdefault(Shares, lasting(self.shares, kernel))
         geometry = region.geometry
 
         def run(name: str, samples: np.ndarray, weights: np.ndarray, out: Any = None) -> np.ndarray:
@@ -89,6 +95,7 @@ class Omission(Stepwise):
 
         samples, ma = region.samples(x), load("numpy.ma")
         absent, samples = ma.getmask(samples), np.asarray(samples)
+        is_marked = absent is np.ma.nomask and samples.dtype.kind == "f"  # by NaN alone
         if samples.dtype.kind in "fc":
             absent = np.isnan(samples) if absent is ma.nomask else np.isnan(samples) | absent
         if not absent.any():
@@ -108,6 +115,11 @@ class Omission(Stepwise):
         else:
             share = run("share", present, shares.weights)  # 0 only where `total` is: NaN
         with np.errstate(all="ignore"):
-            np.divide(total, share, out=total if dtypes.is_integer(out.dtype) else out)
+            means = np.divide(total, share, out=total if dtypes.is_integer(out.dtype) else out)
+        gaps = samples if is_marked else np.where(absent, _nan_like(samples), samples)
+        flat = self._steps["sum"].on(geometry).flat_values(gaps, region.weights(kernel), workers)
+        if (found := np.isfinite(flat)).any():
+            with np.errstate(all="ignore"):
+                np.copyto(means, flat, where=found & ~np.isnan(means))
         if dtypes.is_integer(out.dtype):
             add_into(out, total[np.newaxis], self._steps["plain"].clip, "dtype", workers)

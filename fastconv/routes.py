@@ -1,8 +1,12 @@
 """Which method serves one problem: for any kernel, and for one that turns out to have structure."""
 
+from collections.abc import Callable
+
+import numpy as np
+
 from fastconv import plan
 from fastconv.core.caching import once
-from fastconv.core.factors import LEAST_BOX_TAPS
+from fastconv.core.factors import LEAST_BOX_TAPS, integer_factors
 from fastconv.core.problem import Problem, Runner
 
 # Below either, no other method beats the direct one on a dense kernel, so no other model need run.
@@ -20,6 +24,7 @@ class Route:
         self._problem, self._method, self._device, self._chain = problem, method, device, chain
         self._methods: dict[Structure, tuple[plan.Method, Problem]] = {}
         self._runners: dict[Structure, Runner] = {}
+        self.given = problem.rules and problem.rules.weights  # the dtype of the caller's weights
         geometry, self._chooses = problem.geometry, (method, device) == ("auto", "cpu")
         filtered = sum(axis.taps > 1 for axis in geometry)
         structure_helps = (
@@ -65,8 +70,19 @@ class Route:
         return self._runners[structure]
 
     @once
+    def find_factors(self) -> Callable[[np.ndarray], np.ndarray | None]:
+        if self._problem.exact:
+            return integer_factors
+        return plan.candidates("correlate", "separable", "cpu")[0].code.factor_finder(self._problem)
+
+    @once
     def wants_factors(self) -> bool:
-        if self.may_want_factors and self._chooses:
+        # A chain's derivatives are known only by its factors.
+        if (
+            self.may_want_factors
+            and self._chooses
+            and not (self._chain and self._problem.derivatives)
+        ):
             search = INTEGER_SEARCH_SECONDS if self._problem.exact else FLOAT_SEARCH_SECONDS
             search += TAP_SEARCH_SECONDS * self._problem.geometry.taps
             method, problem = self._choose((True, self._problem.uniform))

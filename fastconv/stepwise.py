@@ -8,9 +8,9 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, checked_out, overlaps
-from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.geometry import Geometry
 from fastconv.core.regions import Region, slabs
-from fastconv.correlation import TOO_LARGE, Correlation
+from fastconv.correlation import TOO_LARGE
 
 
 class Stepwise(ABC):
@@ -66,15 +66,3 @@ def working_dtype(source: np.dtype, result: np.dtype, is_complex: bool) -> np.dt
     """The dtype of values between the steps, so that the result is rounded only once."""
     real = dtypes.float_compute_dtype(source, result)
     return np.result_type(real, np.complex64) if is_complex else real
-
-
-def add_into(
-    out: np.ndarray, terms: np.ndarray, clip: bool, dtype_argument: str, workers: int | None
-) -> None:
-    """Store the sum of `terms` over their first axis, rounded and checked like any result."""
-    count, *shape = terms.shape
-    geometry, ones = Geometry((Axis(count, count), *map(Axis, shape))), np.ones(count, np.int8)
-    total = Correlation.find(
-        geometry, terms.dtype, ones.dtype, out.dtype, clip=clip, dtype_argument=dtype_argument
-    )
-    total(terms, ones, out[np.newaxis], workers)

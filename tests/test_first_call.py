@@ -1,6 +1,7 @@
 """A first call is as safe as a later one, and leaves nothing of its floating-point mode behind."""
 
 import ctypes
+import functools
 import os
 import platform
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import fastconv
+from fastconv.core import caching
 from fastconv.core.first_use import uninterrupted
 from fastconv.core.float_mode import current_mode, float_mode
 from tests.test_embedding import CALL, SMALL_COMPILE, succeeds
@@ -142,3 +144,24 @@ def test_every_thread_computes_in_the_callers_mode(odd_mode):
     assert len(odd) == 1
     assert standard not in odd
     assert {call(4) for _ in range(5)} == {standard}
+
+
+def test_nothing_made_in_an_odd_mode_is_kept(odd_mode):
+    x = np.random.default_rng(0).random((64, 64), np.float32) * np.float32(1e30)
+    faint = np.float32(x[:9, :9] * np.float64(1e-69))
+
+    def fresh_calls():
+        caching.clear()
+        layer = fastconv.nn.Conv(faint[None, None, :3, :3])
+        plans = [fastconv.Plan(faint, x.shape, x.dtype, method=m) for m in ("direct", "fft")]
+        return [
+            lambda: fastconv.ndimage.gaussian_filter(x, 1.3),
+            lambda: layer(x[None, None]),
+            *(functools.partial(plan, x) for plan in plans),
+        ]
+
+    expected, calls = [call() for call in fresh_calls()], fresh_calls()
+    with float_mode(odd_mode):
+        for call in calls:
+            call()
+    np.testing.assert_equal([call() for call in calls], expected)

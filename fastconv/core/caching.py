@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastconv.core.float_mode import lasting
 from fastconv.core.options import are_values, frozen
 
 Built = TypeVar("Built")
@@ -61,7 +62,7 @@ def cached(build: Callable[..., Built], typed: bool = False) -> Callable[..., Bu
 
     @functools.wraps(build, updated=())
     def build_and_charge(*arguments: Any, **options: Any) -> Built:
-        built = build(*arguments, **options)
+        built = lasting(build, *arguments, **options)
         charge(ENTRY_BYTES + (held_bytes(built) if isinstance(built, _CONTAINERS) else 0))
         return built
 
@@ -151,6 +152,6 @@ class once:
         self._compute = compute
 
     def __get__(self, instance: Any, _: Any = None) -> Any:
-        value = self._compute(instance)
+        value = lasting(self._compute, instance)
         setattr(instance, self._compute.__name__, value)
         return value

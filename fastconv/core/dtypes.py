@@ -12,6 +12,8 @@ from fastconv.core.first_use import load
 FLOAT32, FLOAT64, INT16, INT64 = map(np.dtype, ("float32", "float64", "int16", "int64"))
 # Every integer below the bound, and so every partial sum, is exact in the dtype.
 EXACT_SUMS = ((2**24, FLOAT32), (2**53, FLOAT64), (2**63, INT64))
+LEAST_FLOAT32, MOST_FLOAT32 = 2.0**-126, float(np.finfo(np.float32).max)
+FEW_FLOATS = 25  # Python checks these sooner than NumPy starts
 FEW_SAMPLES = 1 << 15
 FEW_WEIGHTS = 100  # Python adds these sooner than NumPy starts
 
@@ -57,15 +59,26 @@ def float_compute_dtype(source: np.dtype, result: np.dtype) -> np.dtype:
 
 
 def suits_float32(magnitude: float) -> bool:
-    """Whether float32 holds this weight or fill value, and ones far smaller beside it."""
-    return not (0 < magnitude < 1e-30 or 1e38 < magnitude < math.inf)
+    """Whether float32 holds this weight or fill value with all its precision."""
+    return not (0 < magnitude < LEAST_FLOAT32 or MOST_FLOAT32 < magnitude < math.inf)
 
 
 def dtype_to_hold(weights: np.ndarray) -> np.dtype:
-    """float32, unless the largest of these weights is beyond its range."""
-    magnitudes = np.abs(weights)
-    suits = not weights.size or suits_float32(magnitudes.item(magnitudes.argmax()))
-    return FLOAT32 if suits else FLOAT64
+    """float32, unless one of these weights is beyond its range."""
+    if weights.dtype.kind == "c":
+        return np.promote_types(dtype_to_hold(weights.real), dtype_to_hold(weights.imag))
+    if weights.size <= FEW_FLOATS:
+        for weight in weights.ravel().tolist():
+            if weight and not (
+                LEAST_FLOAT32 <= abs(weight) <= MOST_FLOAT32 or suits_float32(abs(weight))
+            ):
+                return FLOAT64
+        return FLOAT32
+    sizes = np.abs(weights)
+    if sizes.item(sizes.argmin()) >= LEAST_FLOAT32 and sizes.item(sizes.argmax()) <= MOST_FLOAT32:
+        return FLOAT32
+    beyond = ((sizes > 0) & (sizes < LEAST_FLOAT32)) | ((sizes > MOST_FLOAT32) & (sizes < np.inf))
+    return FLOAT64 if beyond.any() else FLOAT32
 
 
 def exact_compute_dtype(bound: int) -> np.dtype | None:

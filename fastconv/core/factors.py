@@ -38,10 +38,12 @@ def integer_factors(weights: np.ndarray) -> np.ndarray | None:
     return join_factors(factors, weights.dtype) if np.array_equal(outer(factors), wide) else None
 
 
+@np.errstate(all="ignore")
 def outer(factors: Sequence[np.ndarray]) -> np.ndarray:
     return functools.reduce(np.multiply.outer, factors)
 
 
+@np.errstate(all="ignore")
 def join_factors(factors: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
     """The weights of a factored problem. Factors of one tap are folded into the first other."""
     scale = math.prod(factor.item(0) for factor in factors if len(factor) == 1)

@@ -8,7 +8,12 @@ import numpy as np
 from fastconv.core.dtypes import integer_range, real_part
 from fastconv.core.geometry import Axis, Geometry
 
-OUT_OF_RANGE, NOT_A_NUMBER = 1, 2  # what a run reports of integer results; 0 is success
+# A run's status has these bits; 0 is success.
+OUT_OF_RANGE, NOT_A_NUMBER = 1, 2  # of an integer result
+NOT_COMPILED = 1 << 40  # it stopped for a routine that is compiled on demand
+OVERFLOWED = 1 << 41  # a float may have, on the way
+MAY_HIDE_INF = 1 << 42  # outputs that should be ±Inf may be NaN
+REMARKS = OVERFLOWED | MAY_HIDE_INF  # with these a run still goes to its end
 
 
 def overflow(status: int, result: np.dtype, dtype_argument: str = "dtype") -> OverflowError:
@@ -22,6 +27,25 @@ def overflow(status: int, result: np.dtype, dtype_argument: str = "dtype") -> Ov
         f"a value of the result does not fit {result} ({low} to {high}): pass a wider "
         f"{dtype_argument}=, or clip=True to saturate"
     )
+
+
+class Rules(NamedTuple):
+    """How a filter's floats must come out, beyond the window bound: see docs/results.md."""
+
+    weights: np.dtype  # of the caller's own weights, which a run gets after the method's operands
+    eps: float  # the finer of the weights' and the result's
+    complex_kernel: bool
+    ignores_offset: bool
+    is_part: bool  # of a larger filter, whose other parts may add their terms in another order
+    omits_nan: bool = False
+
+
+class Derivative(NamedTuple):
+    """Weights that are odd about their middle tap, or heavy enough there, to sum as differences."""
+
+    axes: tuple[int, ...]  # several cross at that tap, with zeros between the arms
+    is_odd: bool
+    total: float  # Σk
 
 
 class Problem(NamedTuple):
@@ -44,6 +68,8 @@ class Problem(NamedTuple):
     skip_zeros: bool = False  # a weight of zero takes no part, even against NaN
     factored: bool = False  # the weights are a 1-D factor for each axis of several taps, then a 1
     uniform: bool = False  # all weights of the kernel, or of each factor, are equal
+    derivatives: tuple[Derivative, ...] = ()  # the kernel, or some factors; the first goes first
+    rules: Rules | None = None
 
 
 class Runner(NamedTuple):

@@ -20,16 +20,32 @@ import numpy as np
 
 from fastconv.core.arrays import PAGE_BYTES, memory_bytes, too_large
 from fastconv.core.dtypes import range_limits
+from fastconv.core.problem import NOT_COMPILED, OVERFLOWED
+from fastconv.cpu import flat_windows
+from fastconv.cpu.flat_windows import gain_of
+from fastconv.cpu.flat_windows.records import FlatWindows, Outputs
+from fastconv.cpu.flat_windows.three_by_three import sum_with_care
 from fastconv.cpu.grid import Grid, Window, row_pitch
 from fastconv.cpu.indices import clamp
-from fastconv.cpu.native import Operand, Pointer, Real, Scratch, advance, call, inline, routine
+from fastconv.cpu.native import (
+    Operand,
+    Pointer,
+    Real,
+    Scratch,
+    advance,
+    call,
+    demand,
+    inline,
+    routine,
+)
+from fastconv.cpu.native.float_state import overflowed, watch_range
 from fastconv.cpu.native.pointer import address_of
 from fastconv.cpu.native.record import whole_lines
 from fastconv.cpu.reader import Reading, Span, Stretch, make_reading
 from fastconv.cpu.threads import Job
 from fastconv.cpu.writer import Writing, writer
 
-SOURCE, RESULT, WEIGHTS = range(3)  # the operands of every correlation; a method may add more
+SOURCE, RESULT, WEIGHTS = range(3)  # the operands of every correlation; `flat_windows` has the next
 IN_PLACE_GRANULES = 8  # in narrower rows, two more parts cost more than copying the middle one
 # New results keep further than this from their input's place in a page: see `empty_apart_from`.
 # For an `out` that does not, copying the samples costs a 3×3 kernel less than the waiting.
@@ -40,7 +56,9 @@ class Loop(NamedTuple):
     address: int
     settings: Callable[[list[Window]], tuple]  # the loop's record, for samples that lie this way
     granule: tuple[int, int]  # the fewest rows and columns that the loop computes
+    roundings: int  # that one product can meet in a sum; 0 if flat windows need no correcting
     in_place: bool = True  # whether it can read the input without a copy
+    is_3x3: bool = False  # the direct loop, for which `flat_windows` has a careful twin
 
 
 class _Boxes(NamedTuple):
@@ -69,6 +87,11 @@ class _Boxes(NamedTuple):
     writes_in_place: int
     result_plane_pitch: int
     result_row_pitch: int
+    search: int  # for flat windows; 0 if no rule asks for that
+    flat_buffered: Pointer[FlatWindows]
+    flat_unbuffered: Pointer[FlatWindows]
+    is_3x3: int
+    sum_with_care: Pointer[int]
 
 
 @inline
@@ -87,26 +110,39 @@ def _run_part(job: Pointer[_Boxes], in_place: bool) -> int:
     """Compute the outputs in the job's `box`."""
     boxes = job[0]
     spans, box, last = boxes.spans, boxes.box, boxes.ndim - 1
-    source, result, weights = boxes.source, boxes.result, boxes.weights
+    source, result, weights, kernel = boxes.source, boxes.result, boxes.weights, 0
     for a in range(boxes.ndim):
         source = advance(source, (box[a].first - spans[a].before) * spans[a].source_stride)
         result = advance(result, box[a].first * spans[a].result_stride)
         weights += box[a].first * spans[a].bank_stride
+        kernel += box[a].first * spans[a].kernel_stride
     planes, rows, columns = box[last - 2].length, box[last - 1].length, box[last].length
     whole = rows >= boxes.least_rows and columns >= boxes.least_columns
-    settings = boxes.unbuffered
+    settings, flat = boxes.unbuffered, boxes.flat_unbuffered
     if not in_place:
         if not whole:  # stale bytes in the spare lanes could be subnormal, which is slow
             for i in range(boxes.buffer_size):
                 boxes.buffer[i] = 0
         call(boxes.reading[0].read, boxes.reading, 0, boxes.source, boxes.fill, boxes.buffer, 0)
-        source, settings = boxes.buffer, boxes.buffered
+        source, settings, flat = boxes.buffer, boxes.buffered, boxes.flat_buffered
     direct = whole and boxes.writes_in_place != 0
     sums = result if direct else boxes.sums
     plane_pitch = boxes.result_plane_pitch if direct else boxes.plane_pitch
     pitch = boxes.result_row_pitch if direct else boxes.row_pitch
     columns *= spans[last + 1].size
-    call(boxes.loop, settings, source, weights, sums, plane_pitch, pitch, planes, rows, columns)
+    outputs = Outputs(source, sums, plane_pitch, pitch, planes, rows, columns, 0.0)
+    needs_care, is_summed = boxes.search != 0 and gain_of(flat[0], kernel).matters != 0, 0
+    if needs_care and boxes.is_3x3:
+        address = demand(boxes.sum_with_care)
+        if not address:
+            return NOT_COMPILED
+        is_summed = call(address, flat, outputs, weights)
+    if not is_summed:
+        call(boxes.loop, settings, source, weights, sums, plane_pitch, pitch, planes, rows, columns)
+    if needs_care and not is_summed:
+        status = call(boxes.search, flat, kernel, outputs, 1)
+        if status:
+            return status
     return 0 if direct else call(boxes.write, boxes.writing, box + (last - 2), result)
 
 
@@ -132,6 +168,7 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
         upper, lower, left, right = row_stop, row_stop, column_stop, column_stop
 
     status = 0
+    watch_range()
     for part in range(5):  # above, inside, left, right, below
         top = rows.first if part == 0 else lower if part == 4 else upper
         bottom = upper if part == 0 else row_stop if part == 4 else lower
@@ -143,7 +180,7 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
             start = clamp(stop - boxes.least_columns, columns.first, start)
             box[last - 1], box[last] = Stretch(top, bottom - top), Stretch(start, stop - start)
             status |= _run_part(job, part == 1)
-    return status
+    return status | (OVERFLOWED if overflowed() else 0)
 
 
 def _span(window: Window) -> Span:
@@ -161,6 +198,7 @@ def _span(window: Window) -> Span:
         dimension.source_stride,
         dimension.result_stride,
         dimension.weight_stride * axis.bank,
+        dimension.kernel_stride,
         dimension.fill_step,
         window.box,
         -(-axis.outputs // window.box),
@@ -223,7 +261,13 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
 
     result_rows_align = problem.result == compute and not rows.result_stride % PAGE_BYTES
 
-    buffered = loop.settings(windows)
+    buffered, search = loop.settings(windows), 0
+    flat: list[Any] = [Scratch(0)]
+    if problem.rules and (loop.roundings or problem.rules.is_part) and grid.buffer_dtype == compute:
+        search = flat_windows.search.compile(Real=compute)
+        kernels = flat_windows.describe_kernels(problem, compute, loop.roundings, False)
+        layouts = [windows, in_place] if in_place else [windows]
+        flat = flat_windows.describe(problem, kernels, layouts, compute)
     record = _Boxes(
         spans=table,
         ndim=len(windows),
@@ -252,5 +296,17 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
         writes_in_place=problem.result == compute and writing.contiguous and aligned,
         result_plane_pitch=planes.result_stride // itemsize,
         result_row_pitch=rows.result_stride // itemsize,
+        search=search,
+        flat_buffered=flat[0],
+        flat_unbuffered=flat[-1],
+        is_3x3=loop.is_3x3,
+        sum_with_care=sum_with_care.on_demand(Real=compute),
     )
     return Job(_run_box.compile(Real=compute), record, box_count(windows), seconds)
+
+
+def loop_job(grid: Grid, loop: Loop, seconds: float) -> Job:
+    """`box_job` on the best boxes for a loop that takes one plane at a time."""
+    rows, samples = loop.granule
+    box = grid.choose_box((1, rows, column_granule(grid, samples)), seconds)
+    return box_job(grid, box, loop, seconds)

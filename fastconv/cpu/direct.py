@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastconv.core.problem import Problem, Runner
-from fastconv.cpu import dots, tiles
+from fastconv.cpu import differences, dots, tiles
+from fastconv.cpu.boxes import loop_job
 from fastconv.cpu.grid import Grid, Window, grid_of
 from fastconv.cpu.simd import lanes_of
 from fastconv.cpu.sweeps import ANY_WIDTH, PAIRED, THREE_BY_THREE, UNROLLED_WIDTHS, UNSHARED, sweep
@@ -58,6 +59,15 @@ def cost(problem: Problem) -> float:
 def prepare(problem: Problem) -> Runner:
     grid = grid_of(problem)
     seconds = _seconds(grid)
+    if problem.derivatives:
+        loop = differences.loop_for(problem.derivatives[0], problem.compute, tiles.is_flat(grid))
+        return Runner(loop_job(grid, loop, seconds))
     if dots.cost(problem) < seconds:
         return dots.prepare(problem)
-    return Runner(tiles.tiled_job(grid, stencil, seconds))
+    *_, rows, columns = (dimension.axis for dimension in grid.dimensions)
+    is_3x3 = (
+        (rows.extent, rows.taps, columns.taps, problem.geometry.taps) == (3, 3, 3, 9)
+        and rows.stride == columns.stride == 1
+        and not tiles.is_flat(grid)
+    )
+    return Runner(loop_job(grid, tiles.tiled_loop(grid, stencil)._replace(is_3x3=is_3x3), seconds))

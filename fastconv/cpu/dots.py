@@ -93,5 +93,6 @@ def cost(problem: Problem) -> float:
 def prepare(problem: Problem) -> Runner:
     taps = problem.geometry.taps
     settings = _Dot(taps, max(LEAST_TERMS, math.ceil(math.cbrt(taps / 8))))
-    loop = Loop(_dot.compile(Real=problem.compute), lambda _: settings, (1, 1), in_place=False)
+    address, roundings = _dot.compile(Real=problem.compute), 3 * settings.terms + 70
+    loop = Loop(address, lambda _: settings, (1, 1), roundings, in_place=False)
     return Runner(box_job(_LoneOutputs(problem), (1, 1, 1), loop, cost(problem)))

@@ -6,12 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
-from fastconv.cpu.native import Operand, Pointer, Real, routine
+from fastconv.core.problem import Problem
+from fastconv.cpu.compare import binade
+from fastconv.cpu.native import Operand, Pointer, Real, inline, routine
 from fastconv.cpu.threads import Job
+from fastconv.cpu.whole_numbers import FINEST_GRAIN, grain_of
 
 # How far each weight may lie from the product of its factors, in eps of that weight. Bounding
-# each weight, not a norm, is what keeps every output within its own window's bound.
-TOLERANCE = 64
+# each weight, not a norm, is what keeps every output within its own window's bound. Where an
+# offset must cost nothing, every eps here means more windows to sum again.
+TOLERANCE, OFFSET_TOLERANCE = 64, 6
 
 
 class _Search(NamedTuple):
@@ -20,40 +24,57 @@ class _Search(NamedTuple):
     shape: Pointer[int]
     ndim: int
     size: int
+    first_factor: int  # where the weights of the pass that runs first start
     relative: float
     absolute: float
+    most_grains: float  # larger weights may be whole only because they were rounded
+
+
+@inline
+def _whole_divisor(line: Pointer, taps: int, step: int, grain: float, peak: float) -> float:
+    """The weights' greatest common divisor, times the power of two that brings them under 1."""
+    common = 0
+    for tap in range(taps):
+        other = int(abs(line[tap * step]) / grain)
+        while other:
+            common, other = other, common % other
+    return 2 * common * binade(peak / common)
 
 
 @routine
 def _find(job: Pointer[_Search], _: int) -> int:
     """Take the lines through the largest weight; 1 if their product is not the kernel.
 
-    Every factor but the last is scaled to Σ|f| ≤ 1, so that its pass cannot overflow where the
-    whole sum does not. Powers of two keep that scaling exact.
+    The first pass keeps the kernel's scale and no later weight passes 1, so nothing underflows
+    between the passes unless its share of the result does. Whole weights get exact factors.
     """
     search = job[0]
     weights, width = search.weights, search.shape[search.ndim - 1]
-    pivot, peak = 0, abs(weights[0])
+    pivot, peak = 0, abs(weights[0]) * 1.0
     for i in range(search.size):
         if abs(weights[i]) > peak:
-            pivot, peak = i, abs(weights[i])
-    step, line, gain = search.size, search.factors, 1.0
+            pivot, peak = i, abs(weights[i]) * 1.0
+    grain = grain_of(weights, search.size, 1.0, FINEST_GRAIN)
+    is_whole = 0 < peak < grain * search.most_grains
+    step, start, others, first_taps = search.size, 0, 1.0, 0
     for axis in range(search.ndim):
         taps = search.shape[axis]
         step //= taps
-        first = weights + (pivot - pivot // step % taps * step)
-        divisor, multiplier = 1.0, gain
-        if axis + 1 < search.ndim and weights[pivot] != 0:
-            divisor, multiplier, magnitude = weights[pivot], 1.0, 0.0
-            for tap in range(taps):
-                magnitude += abs(first[tap * step] / divisor)
-            while magnitude * multiplier > 1:
-                multiplier, gain = multiplier / 2, gain * 2
+        line, divisor = weights + (pivot - pivot // step % taps * step), 1.0
+        if start == search.first_factor:
+            first_taps = taps
+        elif peak:
+            divisor = _whole_divisor(line, taps, step, grain, peak) if is_whole else peak
+            others *= weights[pivot] / divisor
         for tap in range(taps):
-            line[tap] = first[tap * step] / divisor * multiplier
-        line += taps
-    line[0] = 1
-    last, differs = line - width, False
+            search.factors[start + tap] = line[tap * step] / divisor
+        start += taps
+    for tap in range(search.first_factor, search.first_factor + first_taps):
+        search.factors[tap] /= others
+    search.factors[start] = 1
+
+    relative, absolute = (0.0, 0.0) if is_whole else (search.relative, search.absolute)
+    last, differs = search.factors + (start - width), False
     for row in range(search.size // width):
         scale, rest, line = 1.0, row, last
         for axis in range(search.ndim - 2, -1, -1):
@@ -62,23 +83,36 @@ def _find(job: Pointer[_Search], _: int) -> int:
             rest //= search.shape[axis]
         for tap in range(width):
             weight = weights[row * width + tap]
-            allowed = search.relative * abs(weight) + search.absolute
+            allowed = relative * abs(weight) + absolute
             differs |= not (abs(scale * last[tap] - weight) <= allowed) or allowed == math.inf
     return int(differs)
 
 
+def tolerance(problem: Problem) -> int:
+    return OFFSET_TOLERANCE if problem.rules and problem.rules.ignores_offset else TOLERANCE
+
+
 @cached
-def _search(shape: tuple[int, ...], dtype: np.dtype) -> tuple[Job, int]:
+def _search(
+    shape: tuple[int, ...], dtype: np.dtype, first_factor: int, eps: int
+) -> tuple[Job, int]:
     sizes, limits = [taps for taps in shape if taps > 1], np.finfo(dtype)
-    tolerances = TOLERANCE * float(limits.eps), TOLERANCE * float(limits.smallest_subnormal)
     record = _Search(
-        Operand(0), Operand(1), np.array(sizes, np.int64), len(sizes), math.prod(sizes), *tolerances
+        weights=Operand(0),
+        factors=Operand(1),
+        shape=np.array(sizes, np.int64),
+        ndim=len(sizes),
+        size=math.prod(sizes),
+        first_factor=first_factor,
+        relative=eps * float(limits.eps),
+        absolute=eps * float(limits.smallest_subnormal),
+        most_grains=2.0**limits.nmant,
     )
     return Job(_find.compile(Real=dtype), record, 1, 0), sum(sizes) + 1
 
 
-def float_factors(weights: np.ndarray) -> np.ndarray | None:
-    """The weights of the factored problem, from contiguous dense ones."""
-    job, size = _search(weights.shape, weights.dtype)
+def float_factors(weights: np.ndarray, first_factor: int, eps: int) -> np.ndarray | None:
+    """The weights of the factored problem, from contiguous dense ones, each to within `eps`."""
+    job, size = _search(weights.shape, weights.dtype, first_factor, eps)
     factors = np.empty(size, weights.dtype)
     return None if job(1, weights, factors) else factors

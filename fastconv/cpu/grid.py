@@ -15,7 +15,7 @@ from fastconv.core.arrays import contiguous_strides
 from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis
-from fastconv.core.problem import Problem
+from fastconv.core.problem import Derivative, Problem
 from fastconv.cpu.host import CACHE_LINE
 from fastconv.cpu.simd import lanes_of
 
@@ -31,8 +31,10 @@ class Dimension(NamedTuple):
     source_stride: int = 0  # bytes
     result_stride: int = 0
     weight_offset: int = 0  # of this axis's factor, in a factored problem
-    weight_stride: int = 0  # elements
+    weight_stride: int = 0  # in the whole kernel, in elements
     fill_step: int = 0
+    derivative: Derivative | None = None
+    kernel_stride: int = 0  # in a bank, how many kernels lie between two of its outputs
 
 
 UNIT = Dimension(Axis(1))
@@ -88,15 +90,24 @@ def row_pitch(samples: int, itemsize: int) -> int:
 def dimensions_of(problem: Problem) -> list[Dimension]:
     geometry = problem.geometry
     weight_strides = contiguous_strides(geometry.kernel_shape, 1)
+    bank_strides = contiguous_strides([axis.outputs if axis.bank else 1 for axis in geometry], 1)
     dimensions, offset = [], 0
     for number, axis in enumerate(geometry):
         source_stride = problem.source_strides[number]
         if axis.size == 1 and axis.boundary != FILL:  # one sample everywhere: nothing to extend
             axis, source_stride = axis._replace(before=0, after=0, size=_padded(axis)), 0
-        weights = (offset, 1) if problem.factored else (0, weight_strides[number])
+        dimension = Dimension(
+            axis=axis,
+            source_stride=source_stride,
+            result_stride=problem.result_strides[number],
+            weight_offset=offset * problem.factored,
+            weight_stride=weight_strides[number],
+            fill_step=int(number == problem.fill_axis),
+            derivative=next((d for d in problem.derivatives if number in d.axes), None),
+            kernel_stride=bank_strides[number] * axis.bank,
+        )
+        dimensions.append(dimension)
         offset += axis.taps if axis.taps > 1 else 0
-        strides = source_stride, problem.result_strides[number]
-        dimensions.append(Dimension(axis, *strides, *weights, int(number == problem.fill_axis)))
     return [d for d in dimensions if not (d.axis.is_batch and d.axis.size == 1)]
 
 

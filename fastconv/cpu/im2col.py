@@ -8,6 +8,7 @@ from typing import Any
 
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import tiles
+from fastconv.cpu.boxes import loop_job
 from fastconv.cpu.grid import Window, grid_of
 from fastconv.cpu.native import Pointer, inline, routine
 from fastconv.cpu.simd import lanes, load_rows, muladd, store_rows, zero_tile
@@ -55,4 +56,5 @@ def cost(problem: Problem) -> float:
 
 
 def prepare(problem: Problem) -> Runner:
-    return Runner(tiles.tiled_job(grid_of(problem), _stencil, cost(problem)))
+    grid = grid_of(problem)
+    return Runner(loop_job(grid, tiles.tiled_loop(grid, _stencil), cost(problem)))

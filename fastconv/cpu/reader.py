@@ -29,6 +29,7 @@ class Span(NamedTuple):
     source_stride: int
     result_stride: int
     bank_stride: int
+    kernel_stride: int
     fill_step: int
     box: int
     boxes: int

@@ -19,6 +19,7 @@ from fastconv.core import dtypes
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import tiles, uniform
 from fastconv.cpu.boxes import Loop, box_job
+from fastconv.cpu.compare import nearest
 from fastconv.cpu.grid import Grid, Window, grid_of
 from fastconv.cpu.indices import pulled_in
 from fastconv.cpu.native import Pointer, Routine, Scratch, inline, routine
@@ -34,7 +35,7 @@ from fastconv.cpu.simd import (
     lanes_of,
     load,
     load_rows,
-    multiply,
+    muladd,
     splat,
     store,
     zero_strip,
@@ -42,6 +43,7 @@ from fastconv.cpu.simd import (
 
 MAX_DEPTH = 4  # each is compiled apart
 LINE_SAMPLES, LEAST_ROWS = 1024, 32  # of a box: two lines of sums stay in L1
+MEAN_TOLERANCE = 6 * 2.0**-23  # weights this near 1 / taps make a mean
 OPERATIONS = 6  # in FMAs' worth of time, less the widening of the samples that other loops need
 
 
@@ -65,6 +67,7 @@ class _Sums(NamedTuple):
     height: int
     span: int  # the samples in one row of a window, depth included
     second_factor: int
+    divisor: int  # the taps of a window, if a mean has to be exact; otherwise 0
     down: Pointer[np.int32]
     prefixes: Pointer[np.int32]  # after one vector of zeros
     zeros: Pointer[Source]
@@ -98,6 +101,14 @@ def _as_floats(_: Any, integers: VectorType) -> Intrinsic:
     return VectorType(types.float32)(integers), emit
 
 
+@intrinsic
+def _as_integers(_: Any, floats: VectorType) -> Intrinsic:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.fptosi(args[0], context.get_value_type(signature.return_type))
+
+    return VectorType(types.int32)(floats), emit
+
+
 @inline
 def _slide(down: Pointer, entering: Pointer, leaving: Pointer, like: Any) -> Any:
     """Move a strip of the columns' sums one row on."""
@@ -122,6 +133,7 @@ def _loop(depth: int) -> Routine:
     ) -> int:
         s, width = settings[0], lanes(sums)
         scale, prefixes = uniform.weight(weights, s.second_factor), s.prefixes + width
+        is_mean = abs(scale * s.divisor - 1) < MEAN_TOLERANCE
         columns = columns if columns > width else width
         wide, starts, ends = columns + s.span - depth, prefixes - depth, prefixes + (s.span - depth)
         store(s.prefixes, splat(s.down, 0))
@@ -147,7 +159,12 @@ def _loop(depth: int) -> Routine:
                 while j < columns:
                     at, j = pulled_in(j, width, columns), j + width
                     windows = load(ends + at) - load(starts + at)
-                    store(result + at, multiply(_as_floats(windows), scale))
+                    scaled = muladd(_as_floats(windows), scale, 0)
+                    if is_mean:  # the whole part apart, so that a flat window's mean is exact
+                        whole = nearest(scaled)
+                        rest = muladd(_as_integers(whole), -s.divisor, windows)
+                        scaled = muladd(_as_floats(rest), scale, whole)
+                    store(result + at, scaled)
                 result += row_pitch
         return 0
 
@@ -164,6 +181,7 @@ def _settings(grid: Grid, layout: list[Window]) -> _Sums:
         rows.dimension.axis.taps,
         span,
         uniform.second_factor(grid),
+        grid.problem.geometry.taps * (grid.problem.result.kind == "f"),
         Scratch(4 * room),
         Scratch(4 * room),
         np.zeros(room, grid.buffer_dtype),
@@ -189,7 +207,7 @@ def cost(problem: Problem) -> float:
 def prepare(problem: Problem) -> Runner:
     grid, samples = _Unwidened(problem), lanes_of(np.int32)
     address = _loop(grid.depth.axis.size).compile(Source=grid.buffer_dtype)
-    loop = Loop(address, partial(_settings, grid), (1, samples), in_place=False)
+    loop = Loop(address, partial(_settings, grid), (1, samples), roundings=0, in_place=False)
     box = uniform.choose_box(
         grid, samples, LINE_SAMPLES, max(LEAST_ROWS, grid.dimensions[-2].axis.taps)
     )

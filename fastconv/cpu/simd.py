@@ -143,6 +143,11 @@ def add(_: Any, a: Any, b: Any) -> Intrinsic:
 
 
 @intrinsic
+def subtract(_: Any, a: Any, b: Any) -> Intrinsic:
+    return elementwise(_subtract, a, b)
+
+
+@intrinsic
 def multiply(_: Any, a: Any, b: Any) -> Intrinsic:
     return elementwise(_multiply, a, b)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastconv.core.arrays import memory_bytes
 from fastconv.core.caching import charge
+from fastconv.core.problem import REMARKS
 from fastconv.core.workers import default_workers
 from fastconv.cpu.host import BOUNDS_CHECKED, CACHE_LINE
 from fastconv.cpu.native.record import Layout, pointer_words
@@ -46,7 +47,7 @@ class Job:
     def __call__(self, workers: int | None, *operands: np.ndarray) -> int:
         """Run the tasks on these NumPy arrays. Returns their results, or-ed together.
 
-        A result other than zero may keep later tasks from running.
+        Any result but 0 and REMARKS may keep later tasks from running.
         """
         seats = self._useful_seats
         if seats > 1:
@@ -67,10 +68,10 @@ class Job:
     def _run_in_rounds(self, scratch: np.ndarray, operands: tuple, seats: int) -> int:
         first, status = 0, 0
         share = self._count * ROUND_SECONDS / self._seconds  # tasks a thread, in a round
-        while first < self._count and not status:
+        while first < self._count and not status & ~REMARKS:
             stop = min(first + seats * max(1, int(share)), self._count)
             start = time.perf_counter()
-            status = self._pool.lead(self._words, scratch, operands, first, stop, seats)
+            status |= self._pool.lead(self._words, scratch, operands, first, stop, seats)
             share = max(1, share) * min(2, ROUND_SECONDS / (time.perf_counter() - start + 1e-6))
             first = stop
         return status

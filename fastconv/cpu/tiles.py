@@ -15,14 +15,13 @@ import numpy as np
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import INT64
 from fastconv.core.problem import Problem
-from fastconv.cpu.boxes import Loop, box_job, column_granule
+from fastconv.cpu.boxes import Loop
 from fastconv.cpu.grid import BUFFER_BYTES, Grid, Window
 from fastconv.cpu.host import VECTORS
 from fastconv.cpu.indices import clamp, pulled_in
 from fastconv.cpu.native import Pointer, Real, Scratch, call, element, inline, routine
 from fastconv.cpu.native.pointer import POINTER_WORDS, settled
 from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, store, store_rows
-from fastconv.cpu.threads import Job
 
 # The sums, one strip of samples and one weight must fit the registers: 12 + 3 + 1 of 16, or
 # 16 + 4 + 1 of 32. Twelve independent sums already hide the latency of two FMA units.
@@ -302,12 +301,17 @@ def seconds(grid: Grid, vector_operations: float) -> float:
     return arithmetic + _moving_seconds(grid)
 
 
-def tiled_job(
-    grid: Grid, stencil: Callable[[Problem, list[Window], bool], Stencil], estimate: float
-) -> Job:
+def roundings(problem: Problem) -> int:
+    """That a product can meet: in its block of taps, and as the blocks are added in pairs."""
+    taps = problem.geometry.taps
+    return min(taps, BLOCK_TAPS) + (taps // BLOCK_TAPS).bit_length()
+
+
+def tiled_loop(grid: Grid, stencil: Callable[[Problem, list[Window], bool], Stencil]) -> Loop:
     problem, flat = grid.problem, is_flat(grid)
-    rows, samples = granule(problem.compute, flat)
-    address = cover.compile(Real=problem.compute)
-    loop = Loop(address, lambda windows: stencil(problem, windows, flat), (rows, samples))
-    box = grid.choose_box((1, rows, column_granule(grid, samples)), estimate)
-    return box_job(grid, box, loop, estimate)
+    return Loop(
+        address=cover.compile(Real=problem.compute),
+        settings=lambda windows: stencil(problem, windows, flat),
+        granule=granule(problem.compute, flat),
+        roundings=roundings(problem),
+    )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu import tiles
-from fastconv.cpu.boxes import Loop, box_job, column_granule
+from fastconv.cpu.boxes import Loop, loop_job
 from fastconv.cpu.grid import Window, grid_of
 from fastconv.cpu.indices import clamp
 from fastconv.cpu.native import Pointer, Real, Scratch, call, element, inline, routine
@@ -114,7 +114,12 @@ def prepare(problem: Problem) -> Runner:
         )
 
     grid, seconds = grid_of(problem), cost(problem)
-    box = grid.choose_box((1, 1, column_granule(grid, samples)), seconds)
     in_place = min(problem.source_strides, default=0) >= 0  # a column index cannot be negative
-    loop = Loop(apply_matrix.compile(Real=compute), settings, (1, samples), in_place)
-    return Runner(box_job(grid, box, loop, seconds))
+    loop = Loop(
+        apply_matrix.compile(Real=compute),
+        settings,
+        (1, samples),
+        tiles.roundings(problem),
+        in_place,
+    )
+    return Runner(loop_job(grid, loop, seconds))

@@ -199,5 +199,11 @@ def prepare(problem: Problem) -> Runner:
     line = min(LINE_BYTES, SUFFIX_BYTES // height) // problem.compute.itemsize
     box = choose_box(grid, samples, line, round_up(max(2 * height, LEAST_ROWS), height))
     in_place = min(d.axis.taps for d in grid.dimensions[-2:]) <= IN_PLACE_TAPS
-    loop = Loop(address, lambda layout: _settings(grid, layout), (1, samples), in_place)
+    loop = Loop(
+        address,
+        lambda layout: _settings(grid, layout),
+        (1, samples),
+        tiles.roundings(problem),
+        in_place,
+    )
     return Runner(box_job(grid, box, loop, seconds))

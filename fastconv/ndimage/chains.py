@@ -1,7 +1,7 @@
 """Chains of 1-D passes and sums of chains, kept in floats and rounded once."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,12 +9,13 @@ import numpy as np
 from fastconv.core import dtypes
 from fastconv.core.boundary import FILL, MIRROR, SYMM, WRAP
 from fastconv.core.first_use import load
+from fastconv.core.float_mode import lasting
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.limbs import sum_in_limbs, write_exact
-from fastconv.core.problem import overflow
+from fastconv.core.problem import Derivative, overflow
 from fastconv.core.regions import Region
-from fastconv.correlation import Correlation
-from fastconv.stepwise import Stepwise, add_into, working_dtype
+from fastconv.correlation import Correlation, add_into
+from fastconv.stepwise import Stepwise, working_dtype
 
 # Fused passes filter the halo of each box again and again. These are the most taps an axis at
 # which that still costs less than a temporary, for two fused axes and for three.
@@ -22,6 +23,9 @@ FUSED_TAPS, FUSED_BOX_TAPS = {2: 70, 3: 9}, 180
 # In narrow rows the halo is a greater share. Each temporary costs about this many products for a
 # sample, and this many more for the steps around it.
 TEMPORARY_PRODUCTS, STEP_PRODUCTS = 16, 400_000
+DERIVATIVE_TAPS, DERIVATIVE_EPS = 512, 800  # the longest single sum, and its share of the 1000 eps
+ROW_TAPS = 21  # the direct loop shares loads between the taps of a longer row
+ROUNDING = 8 * float(np.finfo(np.float64).eps)  # of Σ|k|
 
 FOLDED_TAPS = 1 << 16  # at a time
 
@@ -36,7 +40,7 @@ class Request(NamedTuple):
     method: str
     clip: bool
 
-    def correlation(self, geometry: Geometry, kernel: np.dtype, **options: bool) -> Correlation:
+    def correlation(self, geometry: Geometry, kernel: np.dtype, **options: Any) -> Correlation:
         exact = dtypes.is_integer(self.source) and dtypes.is_integer(kernel)
         fill = self.cval if geometry.reads_fill else 0
         return Correlation.find(
@@ -47,6 +51,7 @@ class Request(NamedTuple):
             method=self.method,
             fill=dtypes.checked_fill(fill, self.result, exact, "cval", "output"),
             clip=self.clip,
+            ignores_offset=True,
             dtype_argument="output",
             **options,
         )
@@ -87,6 +92,7 @@ class Pass(NamedTuple):
 class _Group(NamedTuple):
     axes: list[int]
     uniform: bool
+    derivatives: tuple[Derivative, ...]
 
 
 def chain(request: Request, passes: Sequence[Pass]) -> Design:
@@ -102,8 +108,46 @@ def chain(request: Request, passes: Sequence[Pass]) -> Design:
     groups, dtype = _groups(request, passes), factors[0].dtype
     if len(groups) > 1:
         return Design(Passes(request, geometry, groups, dtype), factors)
-    uniform = groups[0].uniform
-    return Design(request.correlation(geometry, dtype, chain=True, uniform=uniform), factors)
+    return Design(_fused(request, geometry, dtype, groups[0]), factors)
+
+
+def _fused(request: Request, geometry: Geometry, kernel: np.dtype, group: _Group) -> Correlation:
+    options = {"uniform": group.uniform, "derivatives": group.derivatives}
+    return request.correlation(geometry, kernel, chain=True, **options)
+
+
+def _has_both_signs(step: Pass) -> bool:
+    return step.weights.min() < 0 < step.weights.max()
+
+
+def _as_differences(request: Request, group: list[Pass]) -> list[Pass]:
+    """Those of both signs; and a short blur along rows, for which that costs nothing."""
+    is_short_row = [(step.number + 1, step.axis.taps <= ROW_TAPS) for step in group] == [
+        (len(request.shape), True)
+    ]
+    if is_short_row and not dtypes.is_integer(request.result):
+        return group
+    return [step for step in group if _has_both_signs(step)]
+
+
+def _derivative(step: Pass) -> Derivative | None:
+    """The pass as differences of samples, where those keep the window bound."""
+    weights, taps = step.weights, len(step.weights)
+    if taps % 2 == 0 or not 1 < taps <= DERIVATIVE_TAPS:
+        return None
+    if (weights == -weights[::-1]).all():
+        return Derivative((step.number,), True, 0.0)
+    # Every term then carries the middle sample, and the error of the sum grows with it.
+    size, middle = float(abs(weights).sum()), abs(float(weights[taps // 2]))
+    if (taps / 2 + 1) * (middle + size) > DERIVATIVE_EPS * middle:
+        return None
+    return Derivative((step.number,), False, _snapped(math.fsum(weights.tolist()), size))
+
+
+def _snapped(total: float, size: float) -> float:
+    """Σk, but exactly 0 or 1 where it is that to within the rounding of Σ|k|."""
+    nearer = float(total > 0.5)
+    return nearer if abs(total - nearer) <= ROUNDING * size else total
 
 
 def _folded(step: Pass) -> Pass:
@@ -125,11 +169,18 @@ def fold(number: int, axis: Axis, weights_of: Callable[[int, int], np.ndarray]) 
     before = period // 2 if period else min(size, axis.before)
     after = period - 1 - before if period else min(size, axis.after)
     weights, count = np.zeros(before + 1 + after), max(FOLDED_TAPS, size)
+    sums, size_sum = [], 0.0
     for first in range(0, axis.taps, count):
         stop = min(first + count, axis.taps)
         places = np.arange(first, stop) + (before - axis.before)
         places = places % period if period else places.clip(0, before + after)
-        weights += np.bincount(places, weights_of(first, stop), len(weights))
+        piece = weights_of(first, stop)
+        weights += np.bincount(places, piece, len(weights))
+        sums.append(piece.sum())
+        size_sum += abs(piece).sum()
+    # The rounding of these long sums must not change what becomes of a flat window.
+    heaviest, total = abs(weights).argmax(), _snapped(math.fsum(sums), size_sum)
+    weights[heaviest] += total - math.fsum(weights.tolist())
     return Pass(number, axis._replace(taps=len(weights), before=before, after=after), weights)
 
 
@@ -141,7 +192,14 @@ def _groups(request: Request, passes: Sequence[Pass]) -> list[_Group]:
             groups[0].insert(0, step)
         else:
             groups.insert(0, [step])
-    return [_Group([step.number for step in group], _is_uniform(group)) for group in groups]
+    return [
+        _Group(
+            axes=[step.number for step in group],
+            uniform=_is_uniform(group),
+            derivatives=tuple(filter(None, map(_derivative, _as_differences(request, group)))),
+        )
+        for group in groups
+    ]
 
 
 def _fuses(request: Request, passes: Sequence[Pass]) -> bool:
@@ -152,7 +210,14 @@ def _fuses(request: Request, passes: Sequence[Pass]) -> bool:
         or math.isclose(first.weights.sum(), 1, rel_tol=1e-14)
         or all(step.axis.boundary != FILL for step in later)
     )
-    return keeps_cval and _fusing_pays(request, passes) and request.method in ("auto", "separable")
+    # Only the known derivatives can keep an offset out of their own pass of a fused chain, and
+    # only if no factor of one tap is folded into their weights.
+    signed = [step for step in passes if _has_both_signs(step)]
+    keeps_offset = not signed or (
+        all(map(_derivative, signed)) and all(len(step.weights) > 1 for step in passes)
+    )
+    is_able = keeps_cval and keeps_offset and request.method in ("auto", "separable")
+    return is_able and _fusing_pays(request, passes)
 
 
 def _fusing_pays(request: Request, passes: Sequence[Pass]) -> bool:
@@ -203,25 +268,25 @@ class Passes(Stepwise):
         self._work = request.for_terms().result
         if dtypes.is_integer(request.source) and dtypes.is_integer(kernel):
             self._work = request.exact_dtype()
-        self._steps(geometry)  # refuses a bad method now
-
-    def _steps(self, geometry: Geometry) -> list[Correlation]:
-        request, steps = self._request._replace(shape=geometry.input_shape), []
-        for group in self._groups:
+        self._steps = []
+        for group, filtered in zip(groups, self._geometries(geometry), strict=True):
             between = request._replace(result=self._work, clip=False)
-            step = request if group is self._groups[-1] else between
-            filtered = step.geometry({number: geometry[number] for number in group.axes})
-            steps.append(
-                step.correlation(filtered, self._kernel, chain=True, uniform=group.uniform)
-            )
-            request = request._replace(shape=filtered.output_shape, source=self._work)
-        return steps
+            step = request if group is groups[-1] else between
+            self._steps.append(_fused(step, filtered, kernel, group))
+            request = request._replace(source=self._work)
+
+    def _geometries(self, geometry: Geometry) -> Iterator[Geometry]:
+        shape = geometry.input_shape
+        for group in self._groups:
+            filtered = {number: geometry[number] for number in group.axes}
+            yield (step := self._request._replace(shape=shape).geometry(filtered))
+            shape = step.output_shape
 
     def _prepare(self, geometry: Geometry, factors: list[np.ndarray]) -> list[tuple]:
-        one = np.ones(1, self._kernel)
+        one, parts = np.ones(1, self._kernel), self._geometries(geometry)
         return [
-            (step, [factor if n in group.axes else one for n, factor in enumerate(factors)], {})
-            for step, group in zip(self._steps(geometry), self._groups, strict=True)
+            (step.on(part), [f if n in group.axes else one for n, f in enumerate(factors)], {})
+            for step, part, group in zip(self._steps, parts, self._groups, strict=True)
         ]
 
     def compute(
@@ -234,7 +299,8 @@ class Passes(Stepwise):
         memo: dict,
     ) -> None:
         geometry, values = region.geometry, region.samples(x)
-        steps = memo.get(geometry) or memo.setdefault(geometry, self._prepare(geometry, kernel))
+        if not (steps := memo.get(geometry)):
+            steps = memo.setdefault(geometry, lasting(self._prepare, geometry, kernel))
         try:
             for step, factors, kept in steps[:-1]:
                 values = step(values, factors, None, workers, kept)

@@ -11,6 +11,7 @@ from fastconv.core.arrays import checked_dtype
 from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, axes_hint, integer
+from fastconv.core.problem import Derivative
 from fastconv.ndimage.chains import (
     FOLDED_TAPS,
     Design,
@@ -240,7 +241,7 @@ def laplace(request: Request, mode: Any, axes: Any) -> Design:
     passes = _whole_passes(request, dict.fromkeys(axes, kernels.derivative(2)), modes)
     if len(passes) < 2:
         return chain(request, passes)
-    if request.method == "separable" or len(passes) > CROSS_AXES:
+    if request.method not in ("auto", "direct") or len(passes) > CROSS_AXES:
         terms = request.for_terms()
         if dtypes.is_integer(passes[0].weights.dtype):
             terms = terms._replace(result=request.exact_dtype())
@@ -250,4 +251,5 @@ def laplace(request: Request, mode: Any, axes: Any) -> Design:
     for step in passes:
         arm = [slice(None) if n == step.number else a.before for n, a in enumerate(geometry)]
         cross[tuple(arm)] += step.weights
-    return Design(request.correlation(geometry, cross.dtype, skip_zeros=True), cross)
+    options = {"skip_zeros": True, "derivatives": (Derivative(tuple(axes), False, 0.0),)}
+    return Design(request.correlation(geometry, cross.dtype, **options), cross)

@@ -9,6 +9,7 @@ import numpy as np
 from fastconv.core import dtypes
 from fastconv.core.arrays import checked_dtype
 from fastconv.core.caching import cached
+from fastconv.core.float_mode import in_standard_mode
 from fastconv.core.limbs import sum_in_limbs, write_exact
 from fastconv.core.problem import NOT_A_NUMBER, overflow
 from fastconv.nn.arguments import Spec, are_whole_elements
@@ -74,7 +75,7 @@ def _in_floats(
     if converted is None:
         bias = None if bias is None else bias.astype(compute)
         converted = _readable(weight, compute), bias
-        if memo is not None:
+        if memo is not None and in_standard_mode():
             memo[compute.str] = converted
     x, (weight, bias) = _readable(x, compute), converted
     layouts = x.shape, compute, x.strides, weight.strides

@@ -9,6 +9,7 @@ import numpy as np
 from fastconv import plan
 from fastconv.core.arrays import SURELY_FITS, all_finite, allocate, contiguous_strides
 from fastconv.core.caching import cached, once
+from fastconv.core.float_mode import in_standard_mode
 from fastconv.core.layer import Layer, LayerRunner, Part, output_shape
 from fastconv.cpu.aligned import bytes_to_line
 from fastconv.cpu.host import CACHE_LINE
@@ -125,7 +126,7 @@ class _Step:
         operands = runner.pack(
             workers, split.swapaxes(1, 2) if self._filters.transposed else split, bias
         )
-        if memo is not None:
+        if memo is not None and in_standard_mode():
             if len(memo) >= self._memo_size:
                 memo.clear()
             memo[key] = operands

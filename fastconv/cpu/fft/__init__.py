@@ -4,7 +4,7 @@ planning     tiling, lengths, rims
 a call       rounds → driver → convolution, which runs one tile; team shares its steps out
 transform    survey, transform, butterflies, tables
 guard        outliers, marks, then guard with doubts and heaviest; taps serves direct sums
-for all      regions, workspace, lanes
+for all      regions, workspace
 """
 
 import math

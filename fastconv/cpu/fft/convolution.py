@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.dtypes import FLOAT32, FLOAT64
+from fastconv.cpu.compare import binade, load_between, nearest, store_first
 from fastconv.cpu.fft import guard, marks, outliers, rims, survey, taps, team, transform
 from fastconv.cpu.fft.guard import Guard
 from fastconv.cpu.fft.heaviest import RANKS_BYTES
-from fastconv.cpu.fft.lanes import binade, store_first
 from fastconv.cpu.fft.marks import NOT_FINITE, Marks
 from fastconv.cpu.fft.outliers import SCATTER_EPS, Outliers, stands_out
 from fastconv.cpu.fft.regions import (
@@ -17,6 +17,7 @@ from fastconv.cpu.fft.regions import (
     EXCLUDED,
     FACTS,
     GAIN,
+    GRAIN,
     HEADER_BYTES,
     MEAN,
     NORM,
@@ -53,7 +54,8 @@ from fastconv.cpu.fft.workspace import Workspace
 from fastconv.cpu.host import VECTORS
 from fastconv.cpu.native import Pointer, Scratch, call, inline, routine
 from fastconv.cpu.native.atomics import fetch_add
-from fastconv.cpu.simd import lanes, splat
+from fastconv.cpu.simd import lanes, muladd, multiply, splat
+from fastconv.cpu.whole_numbers import FINEST_GRAIN, grain_of
 
 CRUDE, GHOST, ECHO, SPUR = 12.0, 1.0, 10.0, 4.0  # see `estimate`
 ALLOWED = 990  # eps of the window sum; the last roundings take the rest of 1000
@@ -81,6 +83,8 @@ class Convolution(NamedTuple):
     split: int
     last: int  # no later round has more range
     floats: int  # the result can hold NaN
+    exact_sums: float  # whole numbers must add up exactly while their magnitudes stay within this
+    error: Pointer[float]  # of the last tile's sums
 
 
 @inline
@@ -107,13 +111,28 @@ def _on_rim(tile: Tile) -> bool:
 
 
 @inline
-def _fill(sums: Region, value: float) -> None:
+def _grain(region: Region, finest: float) -> float:
+    (planes, rows, columns), grain, line = extents_of(region), 1.0, 0
+    while grain and line < region.layer_count * planes.size * rows.size:
+        slab = line // rows.size
+        row = row_of(region, slab // planes.size, slab % planes.size, line % rows.size)
+        grain, line = grain_of(row, columns.size, grain, finest), line + 1
+    return grain
+
+
+@inline
+def _rewrite(sums: Region, grain: float, value: float) -> None:
+    """Round the sums to multiples of `grain` or, given none, replace them by `value`."""
     planes, rows, columns = extents_of(sums)
     for line in range(sums.layer_count * planes.size * rows.size):
         slab, j = line // rows.size, 0
         row = row_of(sums, slab // planes.size, slab % planes.size, line % rows.size)
         while j < columns.size:
-            store_first(row + j, columns.size - j, splat(row, value))
+            new = splat(row, value)
+            if grain:
+                multiples = multiply(load_between(row + j, 0, columns.size - j), 1 / grain)
+                new = muladd(nearest(multiples), grain, new)
+            store_first(row + j, columns.size - j, new)
             j += lanes(row)
 
 
@@ -153,6 +172,22 @@ def _transform(c: Convolution, tile: Tile) -> float:
     return c.eps * unit * (estimate(norms, np.inf if c.exact else peak, tones) + piled * norms)
 
 
+@inline
+def _magnitude(tile: Tile) -> float:
+    """Σ|k|."""
+    return kernel_facts(tile)[MEAN] * size_of(tile.taps)
+
+
+@inline
+def _least_error(c: Convolution, tile: Tile) -> float:
+    """What is known of the estimate before the transform, for samples with exact sums."""
+    facts, kernel = c.facts, kernel_facts(tile)
+    if facts[MEAN] * _magnitude(tile) > c.exact_sums * kernel[GRAIN]:
+        return 0.0
+    typical = 0.0 if facts[SIGNED] + kernel[SIGNED] else facts[MEAN] * _magnitude(tile)
+    return c.eps * estimate(facts[NORM] * kernel[NORM], typical, typical)
+
+
 @routine
 def correlate_tile(job: Pointer[Convolution]) -> int:
     c = job[0]
@@ -160,9 +195,11 @@ def correlate_tile(job: Pointer[Convolution]) -> int:
     kernel = kernel_facts(tile)
     if call(c.team[0].volunteer, c.team, tile.record + SURVEYED):
         call(s.run, c.survey, tile.taps, np.inf, kernel)
+        kernel[GRAIN] = 0.0 if c.exact else _grain(tile.taps, FINEST_GRAIN)
         fetch_add(tile.record + SURVEYED, 1)
     call(s.run, c.survey, tile.samples, np.inf, facts)
     broken, lost, peeled = facts[EXCLUDED] > 0, kernel[EXCLUDED] > 0, 0
+    peak = facts[PEAK]
     if (broken | lost) & (c.floats == 0):
         return WAITING
     if (broken | stands_out(facts)) & (c.exact + lost == 0):
@@ -173,19 +210,30 @@ def correlate_tile(job: Pointer[Convolution]) -> int:
     trivial, in_range = lost | (facts[PEAK] == 0) | (kernel[PEAK] == 0), True
     for size in (facts[PEAK], kernel[PEAK], facts[NORM] * kernel[NORM]):
         in_range &= (size < s.widest) & (size * s.widest > 1)
-    threshold = trough = 0.0
+    threshold = trough = c.error[0] = 0.0
     if trivial | (not in_range):
         if not (trivial | c.last):
             return WAITING
         threshold = 0.0 if trivial else np.inf
-        _fill(tile.sums, np.nan if lost else 0.0)  # such a tap reaches every output
+        _rewrite(tile.sums, 0.0, np.nan if lost else 0.0)  # such a tap reaches every output
     elif (kernel[NORM] / kernel[MEAN]) ** 2 > c.peaked * size_of(tile.taps) and _on_rim(tile):
         return WAITING
     else:
+        grain = kernel[GRAIN] * _grain(tile.samples, 1.0) if kernel[GRAIN] else 0.0
+        if grain and not c.last and _least_error(c, tile) > grain / 2:
+            return WAITING
         error, trough = _transform(c, tile), t.extremes[1]
         if c.exact:
             return DONE if error < 0.25 else WAITING
         threshold = error + error / (c.result_eps * (c.allowed - SCATTER_EPS * (peeled > 0)))
+        c.error[0] = error + (peeled > 0) * SCATTER_EPS * c.eps * peak * _magnitude(tile)
+        if error < grain / 2:  # whole numbers, which rounding makes exact
+            _rewrite(tile.sums, grain, 0.0)
+            threshold = 0.0
+        elif grain and trough < 2 * c.exact_sums * grain:
+            if not c.last:
+                return WAITING
+            threshold += 2 * c.exact_sums * grain
 
     if peeled:
         call(c.outliers[0].scatter, c.outliers)
@@ -256,5 +304,7 @@ def describe(
         split=tiling.split,
         last=tiling.precise and not problem.exact,
         floats=problem.result.kind == "f",
+        exact_sums=2.0 ** (24 if tiling.narrow else 53),
+        error=Scratch(8),
     )
     return record, HEADER_BYTES + nbytes

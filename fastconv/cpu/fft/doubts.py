@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.fft.lanes import larger, less, load_between, magnitude, smaller
+from fastconv.cpu.compare import larger, less, load_between, magnitude, smaller
 from fastconv.cpu.fft.marks import Marks
 from fastconv.cpu.fft.regions import (
     MEAN,

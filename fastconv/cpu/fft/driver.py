@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.arrays import contiguous_strides
+from fastconv.core.dtypes import FLOAT32
+from fastconv.core.problem import MAY_HIDE_INF, NOT_COMPILED, OVERFLOWED
+from fastconv.cpu import flat_windows
 from fastconv.cpu.boxes import (
     RESULT,
     SOURCE,
@@ -20,22 +23,41 @@ from fastconv.cpu.boxes import (
     span_table,
 )
 from fastconv.cpu.fft.convolution import Convolution, correlate_tile
-from fastconv.cpu.fft.regions import DONE, Extent, Region, Tile
+from fastconv.cpu.fft.regions import (
+    DONE,
+    EXCLUDED,
+    WAITING,
+    Extent,
+    Region,
+    Tile,
+    extents_of,
+    kernel_facts,
+    row_of,
+)
 from fastconv.cpu.fft.team import STOP, TEAM_WORDS
 from fastconv.cpu.fft.tiling import Tiling
 from fastconv.cpu.fft.workspace import Workspace
+from fastconv.cpu.flat_windows import GIVEN
+from fastconv.cpu.flat_windows.records import Outputs
 from fastconv.cpu.grid import Window
 from fastconv.cpu.indices import clamp
-from fastconv.cpu.native import Operand, Pointer, Scratch, advance, call, routine
+from fastconv.cpu.native import Operand, Pointer, Scratch, advance, call, inline, routine
 from fastconv.cpu.native.atomics import fetch_add
+from fastconv.cpu.native.float_state import overflowed, watch_range
 from fastconv.cpu.reader import Reading, Span, Stretch, make_reading
 from fastconv.cpu.threads import Job
 from fastconv.cpu.writer import writer
 
-RECORDS, CONTROL, WORKSPACE = range(WEIGHTS + 1, WEIGHTS + 4)  # operands
+RECORDS, CONTROL, WORKSPACE = range(GIVEN + 1, GIVEN + 4)  # operands
 # CONTROL holds the team's words, these, and then the state of each box.
 CLAIMED, ENDED, UNSETTLED, STATES = range(TEAM_WORDS, TEAM_WORDS + 4)
 HELPED_BOXES = 64  # with more, the wait for the last one matters less than their order
+
+
+@inline
+def _inside(samples: Extent, sums: Extent, taps: Extent) -> int:
+    count = clamp(samples.size - taps.size + 1, 0, samples.size)
+    return clamp(sums.size - samples.first, 0, count)
 
 
 class _Boxes(NamedTuple):
@@ -62,16 +84,46 @@ class _Boxes(NamedTuple):
     part_bytes: int
     write: int
     writing: Pointer[Any]
+    search: int  # for flat windows; 0 if no rule asks for that
+    flat_windows: Pointer[Any]
+    banks: int
+
+
+@inline
+def _correct_flat_windows(b: _Boxes, tile: Tile, bank: int) -> int:
+    """Of those that lie within the stored samples: the zeros around them rule out any other."""
+    x, y, k = extents_of(tile.samples), extents_of(tile.sums), extents_of(tile.taps)
+    planes, rows, columns = (
+        _inside(x[0], y[0], k[0]),
+        _inside(x[1], y[1], k[1]),
+        _inside(x[2], y[2], k[2]),
+    )
+    c, status = b.convolution[0], 0
+    for part in range(tile.sums.layer_count * (planes * rows * columns > 0)):
+        outputs = Outputs(
+            samples=tile.samples.start,
+            sums=row_of(tile.sums, part, x[0].first, x[1].first) + x[2].first,
+            plane_pitch=y[0].pitch,
+            row_pitch=y[1].pitch,
+            planes=planes,
+            rows=rows,
+            columns=columns,
+            error=c.error[0],
+        )
+        status |= call(b.search, b.flat_windows, bank + part * b.banks, outputs, c.last)
+    return status
 
 
 @routine
 def _run_box(job: Pointer[_Boxes], index: int) -> int:
     b, team = job[0], job[0].convolution[0].team
     words, samples, sums, last = team[0].words, b.samples, b.sums, b.ndim - 3
+    watch_range()
     if b.helpers:  # whoever finds no box left knows that all are under way
         index = fetch_add(words + CLAIMED, 1)
         if index >= b.boxes:
-            return call(team[0].attend, team, words + ENDED, b.boxes)
+            call(team[0].attend, team, words + ENDED, b.boxes)
+            return OVERFLOWED if overflowed() else 0
     states, status, read, written, bank = words + (STATES + index), 0, 0, 0, 0
     if (states[0] != DONE) & (words[STOP] == 0):
         for a in range(b.ndim - 1, -1, -1):
@@ -88,7 +140,7 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
             b.box[a] = Stretch(first + zeros, count - span.halo)
             b.box[b.ndim + a] = Stretch(first, length)
             read += (first + zeros - span.before) * span.source_stride
-            written, bank = written + first * span.result_stride, bank + first * span.bank_stride
+            written, bank = written + first * span.result_stride, bank + first * span.kernel_stride
         if b.reads:
             call(b.reading[0].read, b.reading, 0, b.source, b.fill, samples.start, 0)
         source, box = advance(samples.start, 0 if b.reads else read), b.box + (b.ndim + last)
@@ -114,6 +166,12 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
                 advance(b.records, bank * b.record_bytes),
             )
             state = call(b.correlate, b.convolution)
+            c = b.convolution[0]
+            if c.facts[EXCLUDED] + kernel_facts(c.tile[0])[EXCLUDED]:
+                status |= MAY_HIDE_INF
+            if (state == DONE) & (b.search != 0):
+                found = _correct_flat_windows(b, c.tile[0], bank)
+                state, status = WAITING if found else DONE, status | (found & NOT_COMPILED)
         states[0] = state
         if state != DONE:
             words[UNSETTLED] = 1
@@ -125,7 +183,7 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
             )
     if b.helpers:
         fetch_add(words + ENDED, 1)
-    return status
+    return status | (OVERFLOWED if overflowed() else 0)
 
 
 def _region(start: Any, layers: list[int], sizes: tuple, pitches: Any) -> Region:
@@ -140,23 +198,12 @@ def _in_place(tiling: Tiling, windows: list[Window]) -> list[Window] | None:
     return tiling.windows_in_place(windows) if inside else None
 
 
-def _numbering_banks(windows: list[Window]) -> list[Window]:
-    """Their weights' strides count kernels."""
-    numbered, stride = [], 1
-    for window in reversed(windows):
-        if window.dimension.axis.bank:
-            window = window._replace(dimension=window.dimension._replace(weight_stride=stride))
-            stride *= window.dimension.axis.outputs
-        numbered.append(window)
-    return numbered[::-1]
-
-
 def round_job(
     tiling: Tiling, workspace: Workspace, convolution: Convolution, record_bytes: int
 ) -> tuple[Job, int]:
     """The job, and its number of boxes."""
     problem, dtype, unused = tiling.problem, tiling.problem.compute, Scratch(0)
-    windows = _numbering_banks(tiling.windows(tiling.box))
+    windows = tiling.windows(tiling.box)
     spans, box = span_table(tiling, windows), Scratch(2 * 16 * len(windows))
     count = box_count(windows)
 
@@ -186,6 +233,16 @@ def round_job(
         for part in range(tiling.parts)
     ]
     taps = _region(Operand(WEIGHTS), layers, tiling.spans, contiguous_strides(tiling.spans, 1))
+    search, flat = 0, unused
+    if problem.rules:
+        search = flat_windows.search.compile(Real=dtype)
+        narrow = problem._replace(compute=FLOAT32) if tiling.narrow else problem
+        kernels = flat_windows.describe_kernels(narrow, dtype, roundings=0, always=True)
+        inside = [  # the outputs whose windows lie within the stored samples
+            w._replace(box=clamp(stored - w.halo, 1, w.box))
+            for w, stored in zip(windows[-3:], tiling.tile_samples, strict=True)
+        ]
+        (flat,) = flat_windows.describe(problem, kernels, [windows[:-3] + inside], dtype)
     helpers = (tiling.portions - 1) * (count <= HELPED_BOXES)
     record = _Boxes(
         convolution=convolution,
@@ -213,5 +270,8 @@ def round_job(
         part_bytes=problem.result.itemsize,
         write=write,
         writing=writing,
+        search=search,
+        flat_windows=flat,
+        banks=tiling.banks,
     )
     return Job(_run_box.compile(Real=dtype), record, count + helpers, tiling.seconds), count

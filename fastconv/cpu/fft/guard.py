@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
+from fastconv.cpu.compare import finite_part, less, magnitude
 from fastconv.cpu.fft import doubts, heaviest
 from fastconv.cpu.fft.doubts import Doubt, Doubts
 from fastconv.cpu.fft.heaviest import Heaviest
-from fastconv.cpu.fft.lanes import finite_part, less, magnitude
 from fastconv.cpu.fft.marks import BLANK, Marks
 from fastconv.cpu.fft.regions import (
     DONE,

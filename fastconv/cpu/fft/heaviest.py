@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from fastconv.cpu.compare import less, magnitude
 from fastconv.cpu.fft.doubts import Doubt
-from fastconv.cpu.fft.lanes import less, magnitude
 from fastconv.cpu.fft.regions import (
     PEAK,
     RANKED,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.fft.lanes import either, load_between, store_first, where_zero
+from fastconv.cpu.compare import either, load_between, store_first, where_zero
 from fastconv.cpu.fft.regions import (
     FACTS,
     HOLES,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from fastconv.cpu.fft.lanes import less, load_between, magnitude, store_first
+from fastconv.cpu.compare import less, load_between, magnitude, store_first
 from fastconv.cpu.fft.regions import (
     EXCLUDED,
     FACTS,

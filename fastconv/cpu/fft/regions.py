@@ -13,7 +13,8 @@ from fastconv.cpu.native.pointer import address_of
 WAITING, DONE, WANTS_TIME, WANTS_GUARD, WANTS_ALL = range(5)
 
 # The facts of a region, all float64. `survey` writes those before GAIN, and `forward` that one.
-PEAK, NORM, MEAN, EXCLUDED, SIGNED, LIMIT, GAIN, FACTS = range(8)
+# A kernel's GRAIN is the power of two of which all its weights are multiples, or 0.
+PEAK, NORM, MEAN, EXCLUDED, SIGNED, LIMIT, GAIN, GRAIN, FACTS = range(9)
 
 # Each kernel of a bank has a record, which tiles fill in as they need it. It opens with words:
 # the states of that work, then the first and the stop of the nonzero taps on each axis.

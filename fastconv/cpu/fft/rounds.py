@@ -12,7 +12,7 @@ import numpy as np
 from fastconv.core.caching import once
 from fastconv.core.first_use import uninterrupted
 from fastconv.core.float_mode import in_standard_mode, lasting
-from fastconv.core.problem import Problem
+from fastconv.core.problem import REMARKS, Problem
 from fastconv.cpu import direct
 from fastconv.cpu.fft import convolution
 from fastconv.cpu.fft.convolution import PATIENT_SECONDS
@@ -96,9 +96,11 @@ class Rounds:
         result: np.ndarray,
         weights: np.ndarray,
         kept: dict,
+        given: np.ndarray,
     ) -> int:
         """`kept` holds the kernel's spectra, for a caller that keeps its operands."""
         tiling, control, patient = self._first, None, False
+        rules, status = self._problem.rules, 0
         while True:
             dtype = tiling.problem.compute
             key = tiling.precise, DONE if self._problem.exact else _compiled.get(dtype, DONE)
@@ -107,11 +109,14 @@ class Rounds:
             if control is None:
                 control = np.zeros(STATES + current.count, np.int64)
             # Tiles write to the records, so a call takes them, and returns them only if it ends.
-            kernel = kept.pop(current, None) or current.pack(weights)
-            status = current.run(workers, (x, result, *kernel), control, patient)
+            needs_exact = tiling.precise and rules and rules.ignores_offset
+            taps, records = kept.pop(current, None) or current.pack(
+                given if needs_exact else weights
+            )
+            status |= current.run(workers, (x, result, taps, given, records), control, patient)
             if in_standard_mode():
-                kept[current] = kernel
-            if status or not control[UNSETTLED]:
+                kept[current] = taps, records
+            if status & ~REMARKS or not control[UNSETTLED]:
                 return status
             wanted, control[:STATES] = int(control[STATES:].max()), 0
             if wanted > WANTS_TIME:
@@ -119,6 +124,6 @@ class Rounds:
             elif wanted == WANTS_TIME:
                 patient = True
             elif tiling.precise:
-                return self._direct(workers, x, result, weights)
+                return self._direct(workers, x, result, weights, given)
             else:
                 tiling = self._precise

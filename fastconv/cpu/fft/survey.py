@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.fft.lanes import (
+from fastconv.cpu.compare import (
     binade,
     larger,
     largest,

@@ -17,8 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.fft.butterflies import butterflies, times
-from fastconv.cpu.fft.lanes import (
+from fastconv.cpu.compare import (
     larger,
     largest,
     load_between,
@@ -29,6 +28,7 @@ from fastconv.cpu.fft.lanes import (
     where_zero,
     within,
 )
+from fastconv.cpu.fft.butterflies import butterflies, times
 from fastconv.cpu.fft.regions import GAIN, LIMIT, ROOM_BYTES, Region, addresses, extents_of, row_of
 from fastconv.cpu.fft.tables import TRANSPOSE, TWIST, Stage, places, tables
 from fastconv.cpu.fft.team import Team

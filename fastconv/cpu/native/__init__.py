@@ -5,7 +5,7 @@ pointers and sizes instead of arrays, so one compile serves every shape, layout 
 flag, and routines compiled apart can `call` each other without the interpreter.
 """
 
-from fastconv.cpu.native.compiler import Routine, call, inline, routine
+from fastconv.cpu.native.compiler import Routine, call, demand, inline, routine
 from fastconv.cpu.native.pointer import Pointer, Real, advance, element, itemsize, view
 from fastconv.cpu.native.record import Operand, Scratch
 
@@ -17,6 +17,7 @@ __all__ = [
     "Scratch",
     "advance",
     "call",
+    "demand",
     "element",
     "inline",
     "itemsize",

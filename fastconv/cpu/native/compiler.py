@@ -166,6 +166,10 @@ class Routine:
         self._function = function
         self._addresses: dict[tuple, int] = {}
 
+    def on_demand(self, **dtypes: Any) -> np.ndarray:
+        """Room for the address, for a routine that most programs never need: see `demand`."""
+        return _demands.setdefault((self, tuple(dtypes.items())), np.zeros(2, np.int64))
+
     def compile(self, **dtypes: Any) -> int:
         """The address of the machine code, given a dtype for Real and its like."""
         choice = tuple(dtypes.items())
@@ -224,6 +228,23 @@ class Routine:
         passes = llvm.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(module, passes)
         return module
+
+
+_demands: dict[tuple[Routine, tuple], np.ndarray] = {}
+
+
+@inline
+def demand(room: PointerTo[int]) -> int:
+    """The address in `room`, or 0 after asking for it: the caller then stops and starts again."""
+    if not room[0]:
+        room[1] = 1
+    return room[0]
+
+
+def compile_demanded() -> None:
+    for (wanted, choice), room in list(_demands.items()):
+        if room[1]:
+            room[0] = wanted.compile(**dict(choice))
 
 
 def _describe(constant: Any) -> str:

@@ -16,7 +16,8 @@ from fastconv.cpu.native.compiler import inline
 from fastconv.cpu.native.pointer import BYTE_POINTER, WORD, Intrinsic, emit_call
 
 I32, VOID = ir.IntType(32), ir.VoidType()
-RANGE_FLAGS = 0x18 if IS_X86 else 0x0C  # overflow and underflow
+OVERFLOW_FLAG, UNDERFLOW_FLAG = (0x08, 0x10) if IS_X86 else (0x04, 0x08)
+RANGE_FLAGS = OVERFLOW_FLAG | UNDERFLOW_FLAG
 
 
 def _register(arm_name: str, elsewhere: int) -> tuple[Any, Any]:
@@ -65,3 +66,9 @@ def watch_range() -> None:
 def left_range() -> Any:
     """Whether any result since `watch_range` was too large or too small for its dtype."""
     return _read_flags() & RANGE_FLAGS != 0
+
+
+@inline
+def overflowed() -> Any:
+    """Whether finite numbers gave an infinite one since `watch_range`."""
+    return _read_flags() & OVERFLOW_FLAG != 0

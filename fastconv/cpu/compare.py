@@ -1,4 +1,4 @@
-"""The vector operations that only the FFT needs."""
+"""Vector comparisons, selections, and loads and stores of part of a vector."""
 
 import math
 from collections.abc import Callable
@@ -36,6 +36,10 @@ def _where_zero(builder: ir.IRBuilder, flags: ir.Value, a: ir.Value, b: ir.Value
     return builder.select(builder.fcmp_ordered("==", flags, _all(flags, 0)), a, b)
 
 
+def _where_at_most(builder: ir.IRBuilder, *vectors: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered("<=", *vectors[:2]), *vectors[2:])
+
+
 def _one_unless_less(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered("<", a, b), _all(a, 0), _all(a, 1))
 
@@ -49,6 +53,7 @@ smaller = _binary(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
 one_unless_less = _binary(_one_unless_less)
 either = _binary(lambda b, x, y: b.or_(x, y))
 where_zero = intrinsic(lambda _, flags, a, b: elementwise(_where_zero, flags, a, b))
+where_at_most = intrinsic(lambda _, x, limit, a, b: elementwise(_where_at_most, x, limit, a, b))
 
 
 @intrinsic
@@ -123,6 +128,39 @@ def load_between(_: Any, pointer: Any, first: Any, stop: Any) -> Intrinsic:
         )
 
     return vector(pointer, types.int64, types.int64), emit
+
+
+@intrinsic
+def load_over(_: Any, pointer: Any, count: Any, vector: Any) -> Intrinsic:
+    """`vector`, with at most `count` of its lanes taken from memory."""
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        return _emit_between(builder, "load", args[0], WORD(0), args[1], args[2])
+
+    return vector(pointer, types.int64, vector), emit
+
+
+@intrinsic
+def load_strip_within(_: Any, pointer: Any, count: Any) -> Intrinsic:
+    """Four vectors, with zeros for the lanes from `count` on."""
+    strip = types.UniTuple(VectorType(pointer.element), 4)
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        kind, (first, count) = context.get_value_type(strip), args
+        result, lanes = cgutils.alloca_once(builder, kind), kind.element.count
+        is_whole = builder.icmp_signed(">=", count, WORD(4 * lanes))
+        with builder.if_else(is_whole, likely=True) as (whole, partial):
+            with whole:
+                builder.store(emit_load(builder, first, kind), result)
+            with partial:
+                for i in range(4):
+                    at = emit_advance(builder, first, WORD(i * VECTORS.bytes))
+                    stop = builder.sub(count, WORD(i * lanes))
+                    vector = _emit_between(builder, "load", at, WORD(0), stop, kind.element(None))
+                    builder.store(vector, cgutils.gep_inbounds(builder, result, 0, i))
+        return builder.load(result)
+
+    return strip(pointer, types.int64), emit
 
 
 @intrinsic
