@@ -191,8 +191,30 @@ class ToeplitzBuilder(MatrixOperation):
 
     def peers(self) -> list[Backend]:
         return [
-            Backend("numpy", self.numpy, note="CSR's three arrays by broadcasting; one thread.")
+            Backend("numpy", self.numpy, note="CSR's three arrays by broadcasting; one thread."),
+            Backend("scipy.kron", self.kron, note="A sum of Kronecker products; one thread."),
         ]
+
+    def kron(self, case: Case, inputs: Inputs) -> Call:
+        kernel, windows = inputs["kernel"], self.windows(case)
+        if not (windows.is_plain and kernel.ndim == 2 and case["format"] == "csr"):
+            raise Unsupported("it builds a CSR matrix for a plain 2-D correlation")
+        (top, _), (left, _) = windows.padding
+        shapes = list(zip(windows.outputs, windows.size, strict=True))
+        offsets = range(-left, kernel.shape[1] - left)
+
+        def block_diagonal(a: int) -> Any:
+            shift = scipy.sparse.dia_array(
+                (np.ones((1, windows.size[0]), kernel.dtype), [a - top]), shapes[0]
+            )
+            diagonals = kernel[a, :, None].conj().repeat(windows.size[1], axis=1)
+            band = scipy.sparse.dia_array((diagonals, offsets), shapes[1])
+            return scipy.sparse.kron(shift, band, format="csr")
+
+        return Call(
+            lambda: sum(map(block_diagonal, range(1, len(kernel))), block_diagonal(0)),
+            collect=_as_is,
+        )
 
     def numpy(self, case: Case, inputs: Inputs) -> Call:
         kernel, windows = inputs["kernel"], self.windows(case)
