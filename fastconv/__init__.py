@@ -4,8 +4,8 @@ from types import ModuleType
 
 from fastconv.core import first_use as _first_use
 from fastconv.core.workers import set_workers
+from fastconv.filters.plan import Plan
 from fastconv.matrices import col2im, im2col, linear_operator, toeplitz
-from fastconv.prepared import Plan
 from fastconv.signal import convolve, convolve2d, correlate, correlate2d, fftconvolve, oaconvolve
 
 __version__ = "0.1.0"

@@ -38,18 +38,18 @@ class Method(NamedTuple):
 
 
 METHODS = (
-    Method("correlate", "direct", "cpu", "direct"),
-    Method("correlate", "im2col", "cpu", "im2col"),
-    Method("correlate", "toeplitz", "cpu", "toeplitz"),
-    Method("correlate", "separable", "cpu", "separable"),
-    Method("correlate", "fft", "cpu", "fft"),
+    Method("correlate", "direct", "cpu", "filters.direct"),
+    Method("correlate", "im2col", "cpu", "filters.im2col"),
+    Method("correlate", "toeplitz", "cpu", "filters.toeplitz"),
+    Method("correlate", "separable", "cpu", "filters.separable"),
+    Method("correlate", "fft", "cpu", "filters.fft"),
     Method("layer", "im2col", "cpu", "layers.im2col"),
     Method("layer", "direct", "cpu", "layers.direct"),
     Method("layer", "winograd", "cpu", "layers.winograd"),
     Method("layer", "toeplitz", "cpu", "layers.toeplitz"),
-    Method("correlate", "direct", "cuda", "direct"),
-    Method("correlate", "im2col", "cuda", "im2col"),
-    Method("correlate", "toeplitz", "cuda", "toeplitz"),
+    Method("correlate", "direct", "cuda", "filters.direct"),
+    Method("correlate", "im2col", "cuda", "filters.im2col"),
+    Method("correlate", "toeplitz", "cuda", "filters.toeplitz"),
 )
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastconv.core.arrays import as_array, as_operand
 from fastconv.core.geometry import Mode, PerAxis, checked_axes
-from fastconv.filtering import run
+from fastconv.filters.calls import run
 
 
 def correlate2d(

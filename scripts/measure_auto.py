@@ -17,7 +17,7 @@ from fastconv.bench.timer import best_times
 from fastconv.core.dtypes import float_compute_dtype
 from fastconv.core.factors import outer
 from fastconv.core.geometry import make_geometry
-from fastconv.correlation import Correlation
+from fastconv.filters.correlation import Correlation
 
 SIZES = {1: (300, 3e6), 2: (24, 2000), 3: (12, 150)}  # of an axis, by the number of axes
 MOST_TAPS = {1: 3000, 2: 100, 3: 17}

@@ -11,7 +11,7 @@ import scipy.signal
 
 import fastconv
 from fastconv.bench.timer import best_times
-from fastconv.cpu.limits import copy_speed
+from fastconv.cpu.peak import copy_speed
 
 METHODS = ("direct", "im2col", "toeplitz")
 FIRST_CALL = """

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fastconv.core import regions
+from fastconv.core import slabs
 
 # Seeded, and without deadlines: an example's first call may compile.
 settings.register_profile(
@@ -17,6 +17,6 @@ settings.load_profile("fastconv")
 @pytest.fixture
 def thin_slabs(monkeypatch):
     """Filters of several steps cut even a test's small arrays into many slabs."""
-    monkeypatch.setattr(regions, "SLAB_SAMPLES", 24)
-    monkeypatch.setattr(regions, "LEAST_SLAB", 3)
-    monkeypatch.setattr(regions, "LEAST_HALOS", 0)
+    monkeypatch.setattr(slabs, "SLAB_SAMPLES", 24)
+    monkeypatch.setattr(slabs, "LEAST_SLAB", 3)
+    monkeypatch.setattr(slabs, "LEAST_HALOS", 0)

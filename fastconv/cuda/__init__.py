@@ -49,5 +49,5 @@ def describe() -> str:
         return "Numba's simulator (NUMBA_ENABLE_CUDASIM)"
     return "; ".join(
         f"{device.name}, {device.multiprocessors} multiprocessors, {describe_bytes(device.memory)}"
-        for device in load("fastconv.cuda.driver").devices()
+        for device in load("fastconv.cuda.runtime.driver").devices()
     )

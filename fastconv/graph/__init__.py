@@ -21,9 +21,9 @@ from numpy.typing import ArrayLike
 from fastconv.core.dtypes import FLOAT64, INT64, real_part
 from fastconv.core.geometry import integer
 from fastconv.core.workers import checked_workers
-from fastconv.cpu.graph import attention, normalization, sorting
+from fastconv.cpu.graph import attention, normalization, to_csr
 from fastconv.cpu.graph.tasks import NeedsFloat64
-from fastconv.graph import formats, inputs, routes
+from fastconv.graph import arguments, calls, formats
 
 __all__ = ["adjacency", "conv", "gat", "gcn", "normalize"]
 
@@ -34,14 +34,14 @@ def conv(A: Any, X: ArrayLike, W: ArrayLike, *, workers: int | None = None) -> n
     Given a list of H matrices, each kernel has its own receptive field: column h of the result is
     A[h] X W[:, h]. A NaN or Inf in X reaches only the rows that have an edge from its node.
     """
-    workers, (x, w) = checked_workers(workers), inputs.features_and_weights(X, W, "outputs")
+    workers, (x, w) = checked_workers(workers), arguments.features_and_weights(X, W, "outputs")
     if scipy.sparse.issparse(A):
-        return routes.in_range(routes.propagate, formats.as_sparse("A", A), x, w, workers)
+        return calls.in_range(calls.propagate, formats.as_sparse("A", A), x, w, workers)
     if formats.is_list_of_matrices(A):
         matrices = [formats.as_sparse(f"A[{h}]", matrix) for h, matrix in enumerate(A)]
-        return routes.in_range(routes.propagate_each, matrices, x, w, workers)
-    matrix = inputs.dense("A", A, "targets", "sources")
-    return routes.in_range(routes.propagate_dense, matrix, x, w, workers)
+        return calls.in_range(calls.propagate_each, matrices, x, w, workers)
+    matrix = arguments.dense("A", A, "targets", "sources")
+    return calls.in_range(calls.propagate_dense, matrix, x, w, workers)
 
 
 def adjacency(
@@ -59,13 +59,13 @@ def adjacency(
     edge that is listed in both directions counts once.
     """
     workers, num_nodes = checked_workers(workers), integer("num_nodes", num_nodes, 0)
-    sources, targets = inputs.edge_list(edges, num_nodes)
+    sources, targets = arguments.edge_list(edges, num_nodes)
     if undirected and weights is None:
         return _counted_once(sources, targets, num_nodes, workers)
-    values, shape = inputs.edge_weights(weights, len(sources)), (num_nodes, num_nodes)
+    values, shape = arguments.edge_weights(weights, len(sources)), (num_nodes, num_nodes)
     format = formats.EDGES if undirected else formats.COO
     entries = formats.from_coordinates("edges", format, targets, sources, values, shape)
-    return sorting.canonical(entries, FLOAT64, workers)
+    return to_csr.canonical(entries, FLOAT64, workers)
 
 
 def _counted_once(
@@ -77,7 +77,7 @@ def _counted_once(
     """
     ones = np.left_shift(1, (sources < targets) * np.uint8(32), dtype=INT64)
     entries = formats.from_coordinates("edges", formats.EDGES, targets, sources, ones, (nodes,) * 2)
-    matrix = sorting.canonical(entries, INT64, workers)
+    matrix = to_csr.canonical(entries, INT64, workers)
     counts = matrix.data.view(np.int32)
     matrix.data = np.maximum(counts[::2], counts[1::2], dtype=FLOAT64)
     return matrix
@@ -93,8 +93,8 @@ def normalize(
     """
     workers = checked_workers(workers)
     matrix, dtype = formats.as_square_csr(A, workers)
-    result = sorting.to_scipy(normalization.normalized(matrix, bool(self_loops), dtype, workers))
-    result.data = routes.rounded(result.data, dtype)
+    result = to_csr.to_scipy(normalization.normalized(matrix, bool(self_loops), dtype, workers))
+    result.data = calls.rounded(result.data, dtype)
     return result
 
 
@@ -105,11 +105,11 @@ def gcn(
 
     To run many layers on one graph, call `normalize` once and then `conv`.
     """
-    workers, (x, w) = checked_workers(workers), inputs.features_and_weights(X, W, "outputs")
+    workers, (x, w) = checked_workers(workers), arguments.features_and_weights(X, W, "outputs")
     hops, (matrix, _) = integer("hops", hops, 0), formats.as_square_csr(A, workers)
     normalized = normalization.normalized(matrix, True, real_part(w.dtype), workers)
-    propagate = functools.partial(routes.propagate, hops=hops)
-    return routes.in_range(propagate, normalized, x, w, workers)
+    propagate = functools.partial(calls.propagate, hops=hops)
+    return calls.in_range(propagate, normalized, x, w, workers)
 
 
 def gat(
@@ -135,22 +135,22 @@ def gat(
     to 1. A node with no incoming edge has an empty row there, and zeros in the result.
     """
     workers = checked_workers(workers)
-    x, w = inputs.features_and_weights(X, W, "heads", "features")
-    inputs.require_real("X or W", w)
+    x, w = arguments.features_and_weights(X, W, "heads", "features")
+    arguments.require_real("X or W", w)
     if not w.size:
         raise ValueError(f"W has shape {w.shape}, but needs a channel, a head and a feature")
-    vectors = inputs.attention_vectors(a_source, a_target, w.shape[1:])
+    vectors = arguments.attention_vectors(a_source, a_target, w.shape[1:])
     if not (isinstance(negative_slope, numbers.Real) and math.isfinite(negative_slope)):
         raise ValueError(f"negative_slope must be a finite number, not {negative_slope!r}")
     matrix, _ = formats.as_square_csr(A, workers)
-    routes.check_sparse(matrix, x, w)
+    calls.check_sparse(matrix, x, w)
     edges = normalization.neighbourhoods(matrix, bool(self_loops), workers)
     options = attention.Options(float(negative_slope), bool(concat), bool(return_attention))
     try:
         result, weights = attention.attend(edges, x, w, vectors, options, workers)
     except NeedsFloat64:
         wide = attention.attend(edges, x, w.astype(FLOAT64), vectors, options, workers)
-        result, weights = (routes.rounded(part, w.dtype) for part in wide)
+        result, weights = (calls.rounded(part, w.dtype) for part in wide)
     if not return_attention:
         return result
-    return result, [sorting.to_scipy(edges.with_values(head)).copy() for head in weights]
+    return result, [to_csr.to_scipy(edges.with_values(head)).copy() for head in weights]

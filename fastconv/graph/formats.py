@@ -11,9 +11,9 @@ from scipy.sparse import issparse
 from fastconv.core.arrays import checked_dtype
 from fastconv.core.dtypes import FLOAT32, FLOAT64, INT64
 from fastconv.cpu.graph.csr import Csr, broken
-from fastconv.cpu.graph.entries import Entries, Format
-from fastconv.cpu.graph.sorting import by_rows
-from fastconv.graph.inputs import COMMON_DTYPES, dense, require_real
+from fastconv.cpu.graph.other_formats import Entries, Format
+from fastconv.cpu.graph.to_csr import by_rows
+from fastconv.graph.arguments import COMMON_DTYPES, dense, require_real
 
 Sparse = Csr | Entries
 INDEX_DTYPES = frozenset(map(np.dtype, (np.int32, np.int64)))

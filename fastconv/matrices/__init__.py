@@ -14,7 +14,7 @@ from fastconv.core.devices import involves_gpu
 from fastconv.core.first_use import load
 from fastconv.core.geometry import Mode, PerAxis
 from fastconv.core.workers import checked_workers
-from fastconv.filtering import load_gpu, result_dtype_for
+from fastconv.filters.calls import load_gpu, result_dtype_for
 from fastconv.matrices.arguments import find_kernel_form
 from fastconv.matrices.columns import find_col2im, find_im2col
 from fastconv.matrices.stored import build_csr, build_dense

@@ -16,12 +16,12 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, contiguous_strides
+from fastconv.core.axis_pattern import folds, most_readers
+from fastconv.core.big_integers import sum_in_limbs, write_exact
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.core.limbs import sum_in_limbs, write_exact
-from fastconv.core.pattern import folds, most_readers
 from fastconv.core.problem import overflow
-from fastconv.correlation import Correlation
-from fastconv.cpu.builders.fold import folding
+from fastconv.cpu.matrices.col2im import folding
+from fastconv.filters.correlation import Correlation
 from fastconv.matrices.columns import Col2im
 
 TOO_LARGE = "multiply by fewer vectors at a time"

@@ -7,15 +7,15 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, checked_dtype, checked_out, empty_on_huge_pages, overlaps
+from fastconv.core.axis_pattern import most_readers
+from fastconv.core.big_integers import sum_in_limbs, write_exact
 from fastconv.core.caching import cached, cached_by_options
 from fastconv.core.geometry import Axis, Geometry, flag
-from fastconv.core.limbs import sum_in_limbs, write_exact
-from fastconv.core.pattern import most_readers
 from fastconv.core.problem import overflow
-from fastconv.correlation import Correlation
-from fastconv.cpu.builders.fold import folding
-from fastconv.cpu.builders.gather import gathering
-from fastconv.cpu.threads import Job
+from fastconv.cpu.matrices.col2im import folding
+from fastconv.cpu.matrices.im2col import gathering
+from fastconv.cpu.runtime.job import Job
+from fastconv.filters.correlation import Correlation
 from fastconv.matrices.arguments import checked_order, matrix_geometry
 
 MATRIX_TOO_LARGE = (

@@ -7,18 +7,19 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import memory_bytes
+from fastconv.core.big_integers import write_exact
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.core.limbs import write_exact
 from fastconv.core.problem import overflow
-from fastconv.cuda import elements
-from fastconv.cuda.arrays import DeviceArray, Queue
-from fastconv.cuda.builders.csr import CsrBuilder
-from fastconv.cuda.builders.fold import folding
-from fastconv.cuda.builders.gather import gathering
-from fastconv.cuda.elements import to_host
-from fastconv.cuda.libraries import backend, empty_beside, find_queue
-from fastconv.cuda.results import on_device, produce, produce_on_host
+from fastconv.cuda.matrices.col2im import folding
+from fastconv.cuda.matrices.im2col import gathering
+from fastconv.cuda.matrices.toeplitz import CsrBuilder
+from fastconv.cuda.runtime import elements
+from fastconv.cuda.runtime.arrays import DeviceArray, Queue
+from fastconv.cuda.runtime.elements import to_host
+from fastconv.cuda.runtime.interop import backend, empty_beside, find_queue
+from fastconv.cuda.runtime.results import on_device, produce, produce_on_host
+from fastconv.filters.on_gpu import CudaCorrelation
 from fastconv.matrices.arguments import KernelForm
 from fastconv.matrices.columns import MATRIX_TOO_LARGE, Col2im, Im2col
 from fastconv.matrices.stored import (
@@ -29,7 +30,6 @@ from fastconv.matrices.stored import (
     find_csr,
     matrix_shape,
 )
-from fastconv.on_gpu import CudaCorrelation
 
 
 def _convert(queue: Queue, source: DeviceArray, target: DeviceArray, clip: bool) -> None:

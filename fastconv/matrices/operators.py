@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 from fastconv.core.arrays import as_array, checked_dtype, memory_bytes, too_large
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.correlation import Correlation
+from fastconv.filters.correlation import Correlation
 from fastconv.matrices.adjoint import Product, transposed
 from fastconv.matrices.columns import Im2col
 from fastconv.matrices.stored import NO_MATRIX, build_csr, build_dense, find_csr, matrix_shape

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from fastconv.core.arrays import allocate, empty_on_huge_pages, memory_bytes, too_large
+from fastconv.core.axis_pattern import folds, index_dtype
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import magnitude_sum
 from fastconv.core.first_use import load
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.core.pattern import folds, index_dtype
-from fastconv.cpu.builders.csr import CsrBuilder
-from fastconv.cpu.builders.dense import scattering
+from fastconv.cpu.matrices.toeplitz_csr import CsrBuilder
+from fastconv.cpu.matrices.toeplitz_dense import scattering
 from fastconv.matrices.arguments import weights_overflow
 
 NO_MATRIX = "linear_operator() multiplies by it without storing it"

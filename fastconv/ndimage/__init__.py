@@ -23,7 +23,7 @@ from numpy.typing import ArrayLike
 
 from fastconv.core.arrays import as_operand
 from fastconv.core.geometry import PerAxis
-from fastconv.ndimage import designs
+from fastconv.ndimage import filters
 from fastconv.ndimage.calls import run
 
 __all__ = [
@@ -71,7 +71,7 @@ def correlate(
     """
     kernel = as_operand("weights", weights)
     options = cval, method, clip, _has_zeros(kernel), False, mode, origin, axes
-    return run(designs.weighted, input, kernel, output, workers, options)
+    return run(filters.weighted, input, kernel, output, workers, options)
 
 
 def convolve(
@@ -94,7 +94,7 @@ def convolve(
     """
     kernel = as_operand("weights", weights)
     options = cval, method, clip, _has_zeros(kernel), True, mode, origin, axes
-    return run(designs.weighted, input, kernel, output, workers, options)
+    return run(filters.weighted, input, kernel, output, workers, options)
 
 
 def correlate1d(
@@ -113,7 +113,7 @@ def correlate1d(
     """Correlate along one axis. Unlike in `correlate`, a zero weight multiplies: 0·NaN is NaN."""
     kernel = as_operand("weights", weights)
     options = cval, method, clip, False, mode, origin, axis
-    return run(designs.weighted_line, input, kernel, output, workers, options)
+    return run(filters.weighted_line, input, kernel, output, workers, options)
 
 
 def convolve1d(
@@ -132,7 +132,7 @@ def convolve1d(
     """Convolve along one axis. Unlike in `convolve`, a zero weight multiplies: 0·NaN is NaN."""
     kernel = as_operand("weights", weights)
     options = cval, method, clip, True, mode, origin, axis
-    return run(designs.weighted_line, input, kernel, output, workers, options)
+    return run(filters.weighted_line, input, kernel, output, workers, options)
 
 
 def gaussian_filter(
@@ -156,7 +156,7 @@ def gaussian_filter(
     2·radius + 1 taps; the default radius is truncate·sigma, rounded. Sigma 0 leaves an axis alone.
     """
     options = cval, method, clip, sigma, order, mode, truncate, radius, axes
-    return run(designs.gaussian, input, None, output, workers, options)
+    return run(filters.gaussian, input, None, output, workers, options)
 
 
 def gaussian_filter1d(
@@ -176,7 +176,7 @@ def gaussian_filter1d(
 ) -> Any:
     """`gaussian_filter` along one axis."""
     options = cval, method, clip, sigma, axis, order, mode, truncate, radius
-    return run(designs.gaussian_line, input, None, output, workers, options)
+    return run(filters.gaussian_line, input, None, output, workers, options)
 
 
 def gaussian_laplace(
@@ -198,7 +198,7 @@ def gaussian_laplace(
     As in SciPy, each of several modes extends all axes for the derivative along its own.
     """
     options = cval, method, clip, 2, sigma, mode, truncate, radius, axes
-    return run(designs.gaussian_derivatives, input, None, output, workers, options)
+    return run(filters.gaussian_derivatives, input, None, output, workers, options)
 
 
 def gaussian_gradient_magnitude(
@@ -221,7 +221,7 @@ def gaussian_gradient_magnitude(
     Each of several modes extends all axes for the derivative along its own.
     """
     options = cval, method, clip, 1, sigma, mode, truncate, radius, axes
-    return run(designs.gaussian_derivatives, input, None, output, workers, options)
+    return run(filters.gaussian_derivatives, input, None, output, workers, options)
 
 
 def uniform_filter(
@@ -239,7 +239,7 @@ def uniform_filter(
 ) -> Any:
     """The mean of each box of `size` samples. A NaN reaches only the boxes that hold it."""
     options = cval, method, clip, size, mode, origin, axes
-    return run(designs.uniform, input, None, output, workers, options)
+    return run(filters.uniform, input, None, output, workers, options)
 
 
 def uniform_filter1d(
@@ -257,7 +257,7 @@ def uniform_filter1d(
 ) -> Any:
     """`uniform_filter` along one axis."""
     options = cval, method, clip, size, axis, mode, origin
-    return run(designs.uniform_line, input, None, output, workers, options)
+    return run(filters.uniform_line, input, None, output, workers, options)
 
 
 def laplace(
@@ -273,7 +273,7 @@ def laplace(
 ) -> Any:
     """The sum of the second differences [1, -2, 1] along `axes`."""
     options = cval, method, clip, mode, axes
-    return run(designs.laplace, input, None, output, workers, options)
+    return run(filters.laplace, input, None, output, workers, options)
 
 
 def sobel(
@@ -289,7 +289,7 @@ def sobel(
 ) -> Any:
     """The difference [-1, 0, 1] along `axis`, smoothed with [1, 2, 1] along every other."""
     options = cval, method, clip, (1, 2, 1), axis, mode
-    return run(designs.edges, input, None, output, workers, options)
+    return run(filters.edges, input, None, output, workers, options)
 
 
 def prewitt(
@@ -305,4 +305,4 @@ def prewitt(
 ) -> Any:
     """The difference [-1, 0, 1] along `axis`, smoothed with [1, 1, 1] along every other."""
     options = cval, method, clip, (1, 1, 1), axis, mode
-    return run(designs.edges, input, None, output, workers, options)
+    return run(filters.edges, input, None, output, workers, options)

@@ -12,13 +12,13 @@ from fastconv.core.caching import Memo, cached_by_options
 from fastconv.core.first_use import load
 from fastconv.core.geometry import flag
 from fastconv.core.workers import checked_workers
-from fastconv.ndimage import designs
+from fastconv.ndimage import filters
+from fastconv.ndimage.arguments import NAMES_OF_DTYPES, checked_output
 from fastconv.ndimage.chains import Combination, Design, Request
-from fastconv.ndimage.conventions import NAMES_OF_DTYPES, checked_output
 
 # For a complex result these refuse a real dtype as `output`, which the others promote.
 _STRICT = frozenset(
-    {designs.gaussian, designs.gaussian_derivatives, designs.edges, designs.laplace}
+    {filters.gaussian, filters.gaussian_derivatives, filters.edges, filters.laplace}
 )
 
 
@@ -87,7 +87,7 @@ def run(
 
 
 def _lazily(operation: Any, x: Any, weights: Any, workers: int | None) -> Any:
-    filter_chunks = load("fastconv.chunked").filter_chunks
+    filter_chunks = load("fastconv.filters.dask_arrays").filter_chunks
     if not isinstance(operation, Combination) or operation.shares_geometry:
         return filter_chunks(operation, x, weights, workers)
     first, *others = (

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastconv.core import dtypes
+from fastconv.core.big_integers import sum_in_limbs, write_exact
 from fastconv.core.boundary import FILL, MIRROR, SYMM, WRAP
 from fastconv.core.first_use import load
 from fastconv.core.float_mode import lasting
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.core.limbs import sum_in_limbs, write_exact
 from fastconv.core.problem import Derivative, overflow
-from fastconv.core.regions import Region
-from fastconv.correlation import Correlation, add_into
-from fastconv.stepwise import Stepwise, working_dtype
+from fastconv.core.slabs import Region
+from fastconv.filters.correlation import Correlation, add_into
+from fastconv.filters.stepwise import Stepwise, working_dtype
 
 # Fused passes filter the halo of each box again and again. These are the most taps an axis at
 # which that still costs less than a temporary, for two fused axes and for three.
@@ -368,7 +368,7 @@ class Combination(Stepwise):
         return out
 
     def _combine(self, values: np.ndarray, out: np.ndarray, workers: int | None) -> None:
-        magnitude = load("fastconv.cpu.magnitude").magnitude
+        magnitude = load("fastconv.cpu.filters.gradient_norm").magnitude
         if self._magnitude and values.dtype.kind == "c":  # as in SciPy, of squares and not moduli
             with np.errstate(all="ignore"):
                 values = np.sqrt(np.square(values).sum(0, keepdims=True))

@@ -8,12 +8,12 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import checked_dtype
+from fastconv.core.big_integers import sum_in_limbs, write_exact
 from fastconv.core.caching import cached
 from fastconv.core.float_mode import in_standard_mode
-from fastconv.core.limbs import sum_in_limbs, write_exact
 from fastconv.core.problem import NOT_A_NUMBER, overflow
 from fastconv.nn.arguments import Spec, are_whole_elements
-from fastconv.nn.routes import find_route
+from fastconv.nn.auto import find_route
 
 FLOAT64_BITS = 52  # sums of whole numbers below this many bits are exact
 Call = Callable[[np.ndarray, np.ndarray, Any, int | None, dict | None], np.ndarray]

@@ -9,8 +9,8 @@ import scipy.sparse
 
 import fastconv
 from fastconv import reference
-from fastconv.cuda import launch
-from fastconv.cuda.arrays import DeviceArray
+from fastconv.cuda.runtime import launch
+from fastconv.cuda.runtime.arrays import DeviceArray
 from tests.checks import assert_correlation
 from tests.cuda.cases import CASES, arrays
 

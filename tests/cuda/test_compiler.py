@@ -10,8 +10,8 @@ import pytest
 import fastconv
 from fastconv import cuda
 from fastconv.core.geometry import make_geometry
-from fastconv.cuda import parameters
-from fastconv.cuda.launch import Inline
+from fastconv.cuda.runtime import parameters
+from fastconv.cuda.runtime.launch import Inline
 from tests.cuda.cases import CASES
 
 HOPPER, TURING = (9, 0), (7, 5)
@@ -28,7 +28,7 @@ def compiled(monkeypatch):
     pytest.importorskip("numba_cuda")
     if cuda.SIMULATED:
         pytest.skip("the simulator has no compiler")
-    from fastconv.cuda import compiler, driver, simulator
+    from fastconv.cuda.runtime import compiler, driver, simulator
 
     class Interrupting(simulator.SimulatedQueue):
         def launch(self, launch, *operands):
@@ -36,7 +36,7 @@ def compiled(monkeypatch):
 
     monkeypatch.setattr(cuda, "missing", lambda: "")
     monkeypatch.setattr(driver, "most_memory", lambda: 0)
-    for module in "fastconv.cuda.results", "fastconv.matrices.on_gpu":
+    for module in "fastconv.cuda.runtime.results", "fastconv.matrices.on_gpu":
         monkeypatch.setattr(importlib.import_module(module), "find_queue", Interrupting)
 
     def compile_first(call, capability=HOPPER):
@@ -48,7 +48,7 @@ def compiled(monkeypatch):
         return launch, ptx, compiler.link(code, capability)[1]
 
     yield compile_first
-    importlib.import_module("fastconv.filtering").load_gpu.cache_clear()
+    importlib.import_module("fastconv.filters.calls").load_gpu.cache_clear()
 
 
 def assert_parameters_match(launch, ptx):
@@ -80,8 +80,8 @@ def test_kernel_is_lean_and_takes_the_packed_parameters(compiled, name):
 
 @pytest.mark.parametrize("on_gpu", [False, True])
 def test_the_search_for_flat_windows_is_lean_and_only_where_needed(compiled, on_gpu):
-    from fastconv.cuda.results import find_queue
-    from fastconv.on_gpu import CudaCorrelation
+    from fastconv.cuda.runtime.results import find_queue
+    from fastconv.filters.on_gpu import CudaCorrelation
 
     x, box = np.zeros((256, 256), "f4"), np.ones((15, 15), "f4")
     geometry = make_geometry(x.shape, box.shape, mode="same")
@@ -103,7 +103,7 @@ def test_older_gpus_get_plain_copies(compiled):
 
 
 def test_an_inline_operand_after_a_pointer_is_aligned(compiled, monkeypatch):
-    from fastconv.cuda.arrays import Queue
+    from fastconv.cuda.runtime.arrays import Queue
 
     def weights_on_the_gpu(queue, array, dtype, most_bytes=0):
         return constant(queue, array, dtype, most_bytes)

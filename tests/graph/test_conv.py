@@ -4,9 +4,9 @@ import scipy.sparse
 
 import fastconv
 from fastconv import graph, reference
-from fastconv.cpu.graph import csr, gather, products
-from fastconv.cpu.threads import Job
-from fastconv.graph import formats, routes
+from fastconv.cpu.graph import csr, csr_product, products
+from fastconv.cpu.runtime.job import Job
+from fastconv.graph import calls, formats
 from tests.checks import assert_within_bound, random_array
 from tests.graph.samples import assert_product, hub, normal, random_matrix, untidy
 from tests.matrices.problems import LAYOUTS
@@ -71,7 +71,7 @@ def test_a_complex_matrix():
 @pytest.mark.parametrize("shape", [(90, 30), (4, 300)])
 @pytest.mark.parametrize("listed_share", [0, 0.1])
 def test_a_dense_matrix_has_no_edge_at_a_zero(density, shape, listed_share, monkeypatch):
-    monkeypatch.setattr(routes, "_listed_share", lambda *_: listed_share)
+    monkeypatch.setattr(calls, "_listed_share", lambda *_: listed_share)
     rng = np.random.default_rng(0)
     A = random_matrix(rng, *shape, density).toarray()
     X, W = normal(rng, (shape[1], 8), (8, 8))
@@ -217,9 +217,9 @@ def test_hubs_are_cut_into_pieces(either_order, monkeypatch, hubs):
     dense = random_matrix(rng, 40, 900, 0.01).toarray()
     dense[hubs] = 1
     A, (X, W) = scipy.sparse.csr_array(dense), normal(rng, (900, 16), (16, 16))
-    find = gather._job
-    monkeypatch.setattr(gather, "_job", lambda *key: (find(*key)[0], 700))
-    assert gather._hubs(formats.as_sparse("A", A), 700) == hubs
+    find = csr_product._job
+    monkeypatch.setattr(csr_product, "_job", lambda *key: (find(*key)[0], 700))
+    assert csr_product._hubs(formats.as_sparse("A", A), 700) == hubs
     assert_product(graph.conv(A, X, W), A, X, W)
     A.indices[A.indptr[hubs[-1]] + 500] = 900
     with pytest.raises(ValueError, match=rf"indices\[{A.indptr[hubs[-1]] + 500}\] is 900"):

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from fastconv import nn, reference
-from fastconv.cpu.layers import depthwise, direct, flat, planes, tuning, winograd
-from fastconv.cpu.layers.flat.sweeps import Tile
+from fastconv.cpu.layers import costs, direct, winograd
+from fastconv.cpu.layers.direct import channels_first, depthwise, flattened
+from fastconv.cpu.layers.direct.flattened.register_tile import Tile
 from fastconv.cpu.layers.winograd.algorithms import FAMILIES
-from fastconv.nn import calls, routes
+from fastconv.nn import auto, calls
 from tests.nn.layers import LAYER_METHODS, assert_layer, channels_last, function_for, random_layer
 
 every_method = pytest.mark.parametrize("method", ["auto", *LAYER_METHODS])
@@ -16,7 +17,7 @@ fast_methods = pytest.mark.parametrize("method", ["im2col", "direct", "winograd"
 
 
 def forget_choices():
-    for cached in calls.find_call, routes.find_route, direct._best_loop, winograd.best_design:
+    for cached in calls.find_call, auto.find_route, direct._best_loop, winograd.best_design:
         cached.cache_clear()
 
 
@@ -84,7 +85,7 @@ def test_edges(method):
 
 @pytest.mark.parametrize(
     ("loop", "seed"),
-    [(depthwise, 400), (planes, 500), (flat, 600)],
+    [(depthwise, 400), (channels_first, 500), (flattened, 600)],
     ids=["depth", "planes", "flat"],
 )
 def test_each_direct_loop(loop, seed, prefer):
@@ -96,9 +97,9 @@ def test_each_direct_loop(loop, seed, prefer):
 @pytest.mark.edges
 def test_flat_edges(prefer, patch):
     """Several patches, blocks and chunks; planes read and written in place; woven phases."""
-    prefer(flat)
-    patch(flat.design, "MOST_ROOM", 150)
-    patch(flat.design, "SWEEPS", [Tile(3, 3)])  # one tile, to compile less
+    prefer(flattened)
+    patch(flattened.design, "MOST_ROOM", 150)
+    patch(flattened.design, "SWEEPS", [Tile(3, 3)])  # one tile, to compile less
     for taps, stride, transposed in (1, 1, False), (3, 1, False), (3, 2, False), (4, 2, True):
         x, weight, bias = normal(taps, (2, 37, 13, 21), (5, 37, taps, taps), 5)
         weight = weight.swapaxes(0, 1) if transposed else weight
@@ -108,7 +109,7 @@ def test_flat_edges(prefer, patch):
 
 @pytest.mark.parametrize("stride", [2, 3, 4])
 def test_woven_phases_of_every_length(stride, prefer):
-    prefer(flat)
+    prefer(flattened)
     for size, extra in itertools.product((16, 17, 33), range(stride)):
         x, weight = normal(size, (2, 3, size), (3, 2, 5))
         options = {"stride": stride, "padding": 1, "output_padding": extra}
@@ -136,7 +137,7 @@ def test_short_rows_beside_an_axis_of_one_sample(unit_axis, prefer):
     ("taps", "stride"), [(2, 1), (3, 1), (3, 2), (4, 1), (5, 1), (5, 2), (7, 1), (7, 2)]
 )
 def test_depthwise_edges(arrange, taps, stride, prefer):
-    prefer(depthwise if arrange is channels_last else planes)
+    prefer(depthwise if arrange is channels_last else channels_first)
     for padding, shape in (taps // 2, (31, 53)), (0, (15, 39)), (taps + 1, (5, 34)):
         x, weight, bias = normal(taps, (2, 19, *shape), (19, 1, taps, taps), 19)
         options = {"stride": stride, "padding": padding, "groups": 19}
@@ -147,7 +148,7 @@ def test_depthwise_edges(arrange, taps, stride, prefer):
 @fast_methods
 def test_bundles_of_any_size(method, patch):
     for name in "PATCH_BYTES", "WORKSPACE_BYTES", "DEPTHWISE_BYTES", "PLANES_BYTES", "STAGE_BYTES":
-        patch(tuning, name, 6000)
+        patch(costs, name, 6000)
     check_random_layers(method, range(300, 340))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastconv import cuda
-from fastconv.cpu.limits import copy_speed, fill_speed, fma_peak
+from fastconv.cpu.peak import copy_speed, fill_speed, fma_peak
 
 from ..operation import Work
 from ..operations.cuda import event_clock, load_cupy
@@ -19,7 +19,7 @@ LONGEST_COPY = {"cpu": 512 << 20, "cuda": 4 << 30}  # bytes; past every cache
 def peak_flops(device: str, dtype: str, workers: int) -> float:
     if device == "cpu":
         return fma_peak(np.dtype(np.float64 if dtype == "float64" else np.float32), workers)
-    from fastconv.cuda.limits import fma_work
+    from fastconv.cuda.peak import fma_work
 
     run, operations = fma_work(dtype)
     return operations / _gpu_seconds(run)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fastconv import __version__
 from fastconv.core.workers import default_workers
-from fastconv.cpu.host import VECTORS
+from fastconv.cpu.runtime.host import VECTORS
 
 from ..memory import installed
 from ..units import nbytes

@@ -14,12 +14,11 @@ import numpy as np
 from fastconv.core.arrays import allocate
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import FLOAT32
-from fastconv.cpu.gemm import padded_columns
 from fastconv.cpu.graph import products
 from fastconv.cpu.graph.csr import Csr
+from fastconv.cpu.graph.csr_product import entry_seconds
+from fastconv.cpu.graph.dense_product import mix
 from fastconv.cpu.graph.features import new_rows, padded_rows
-from fastconv.cpu.graph.gather import entry_seconds
-from fastconv.cpu.graph.mix import mix
 from fastconv.cpu.graph.softmax import larger, leaky_relu, softmax
 from fastconv.cpu.graph.tasks import (
     TOO_NARROW,
@@ -30,11 +29,12 @@ from fastconv.cpu.graph.tasks import (
     roughly,
     split_rows,
 )
-from fastconv.cpu.indices import clamp
-from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, element, inline, routine
+from fastconv.cpu.products.dense import padded_columns
+from fastconv.cpu.products.sparse import VECTORS_A_PASS, row_product
+from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, element, inline, routine
+from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import lanes, lanes_of, load, prefetch, splat, store
-from fastconv.cpu.sparse import VECTORS_A_PASS, row_product
-from fastconv.cpu.threads import Job
 
 BLOCK_ROWS, BLOCK_ENTRIES = 64, 256  # a longer row is a block by itself
 LOOKAHEAD = 24

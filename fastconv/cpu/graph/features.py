@@ -6,14 +6,14 @@ import numpy as np
 
 from fastconv.core.arrays import FRESH_BYTES, allocate, empty_on_huge_pages
 from fastconv.core.caching import cached
-from fastconv.cpu.aligned import aligned_empty
-from fastconv.cpu.gemm import padded_columns
+from fastconv.cpu.copying.rectangles import Run, copy_rectangles
 from fastconv.cpu.graph.tasks import even_start, measure_rows, task_count
-from fastconv.cpu.host import CACHE_LINE
-from fastconv.cpu.native import Operand, Pointer, Real, advance, call, inline, routine
-from fastconv.cpu.rectangles import Run, copy_rectangles
+from fastconv.cpu.products.dense import padded_columns
+from fastconv.cpu.runtime import Operand, Pointer, Real, advance, call, inline, routine
+from fastconv.cpu.runtime.aligned import aligned_empty
+from fastconv.cpu.runtime.host import CACHE_LINE
+from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import lanes_of, prefetch
-from fastconv.cpu.threads import Job
 
 SMALLER = "take fewer nodes or features at a time"
 COPIED_BYTE_SECONDS = 0.15e-9

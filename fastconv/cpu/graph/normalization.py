@@ -12,13 +12,13 @@ import numpy as np
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import FLOAT32, FLOAT64, INT64
 from fastconv.cpu.graph.csr import Csr, refuse
-from fastconv.cpu.graph.sorting import to_scipy, transposed
 from fastconv.cpu.graph.tasks import TOO_NARROW, Form, Split, first_row, split_rows
-from fastconv.cpu.native import Operand, Pointer, Real, Routine, itemsize, routine
-from fastconv.cpu.native.float_state import left_range, watch_range
+from fastconv.cpu.graph.to_csr import to_scipy, transposed
+from fastconv.cpu.products.sparse import BROKEN, Index, Value, is_broken, outside
+from fastconv.cpu.runtime import Operand, Pointer, Real, Routine, itemsize, routine
+from fastconv.cpu.runtime.float_state import left_range, watch_range
+from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import prefetch
-from fastconv.cpu.sparse import BROKEN, Index, Value, is_broken, outside
-from fastconv.cpu.threads import Job
 
 NEGATIVE, UNSORTED = 2, 4  # statuses beside BROKEN
 NO_LOOP = -1

@@ -6,14 +6,14 @@ import numpy as np
 
 from fastconv.core.arrays import all_finite
 from fastconv.core.caching import cached
+from fastconv.cpu.graph.coo_product import WIDEST_BYTES, scatter
 from fastconv.cpu.graph.csr import Csr
-from fastconv.cpu.graph.entries import Entries
+from fastconv.cpu.graph.csr_product import entry_seconds, gather
+from fastconv.cpu.graph.dense_product import STORED_BYTE_SECONDS, mix, row_seconds
 from fastconv.cpu.graph.features import aligned_rows, new_rows, padded_rows, readable
-from fastconv.cpu.graph.gather import entry_seconds, gather
-from fastconv.cpu.graph.mix import STORED_BYTE_SECONDS, mix, row_seconds
-from fastconv.cpu.graph.scatter import WIDEST_BYTES, scatter
-from fastconv.cpu.graph.sorting import by_rows
+from fastconv.cpu.graph.other_formats import Entries
 from fastconv.cpu.graph.tasks import Form
+from fastconv.cpu.graph.to_csr import by_rows
 
 STORING_SECONDS = 4e-6  # to make room for X W, and for one more job
 

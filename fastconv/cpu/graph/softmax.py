@@ -7,10 +7,10 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from fastconv.cpu.native import Pointer, inline
-from fastconv.cpu.native.pointer import Intrinsic
+from fastconv.cpu.products.sparse import RUN_TERMS, add_run
+from fastconv.cpu.runtime import Pointer, inline
+from fastconv.cpu.runtime.pointer import Intrinsic
 from fastconv.cpu.simd import elementwise, emit_llvm, load, splat, store
-from fastconv.cpu.sparse import RUN_TERMS, add_run
 
 # log 2 in two parts. The first has nine bits, so its product with an exponent is exact.
 LOG2_HIGH, LOG2_LOW = 0.693359375, -2.1219444005469057e-4

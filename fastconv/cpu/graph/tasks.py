@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
-from fastconv.cpu.native import Operand, Pointer, inline
-from fastconv.cpu.sparse import Pattern
+from fastconv.cpu.products.sparse import Pattern
+from fastconv.cpu.runtime import Operand, Pointer, inline
 
 CLAIM_SECONDS = 0.2e-6  # to take a task and find its rows
 ROUGH_BITS = 3

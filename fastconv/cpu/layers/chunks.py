@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.layer import Layer
-from fastconv.cpu import gemm
+from fastconv.cpu.products import dense
 from fastconv.cpu.simd import lanes_of
 
 CHUNK_BYTES = 256  # of one pixel's outputs
@@ -41,7 +41,7 @@ def _even_cuts(count: int, longest: int) -> list[tuple[int, int]]:
 
 def cut_chunks(layer: Layer) -> list[Chunk]:
     groups, inputs, outputs, dtype = layer.groups, layer.inputs, layer.outputs, layer.dtype
-    columns, panel = gemm.padded_columns(outputs, dtype), gemm.STRIP * lanes_of(dtype)
+    columns, panel = dense.padded_columns(outputs, dtype), dense.STRIP * lanes_of(dtype)
     widest = max(panel, CHUNK_BYTES // dtype.itemsize)
     if columns == outputs and max(inputs, outputs) < widest:
         return [
@@ -64,7 +64,7 @@ def cut_chunks(layer: Layer) -> list[Chunk]:
 
 
 def count_columns(layer: Layer) -> int:
-    return layer.groups * gemm.padded_columns(layer.outputs, layer.dtype)
+    return layer.groups * dense.padded_columns(layer.outputs, layer.dtype)
 
 
 def is_staged(layer: Layer) -> bool:
@@ -73,11 +73,11 @@ def is_staged(layer: Layer) -> bool:
 
 
 def cut_panels(chunks: list[Chunk], layer: Layer) -> np.ndarray:
-    panels, columns = [], gemm.padded_columns(layer.outputs, layer.dtype)
+    panels, columns = [], dense.padded_columns(layer.outputs, layer.dtype)
     group_stride, output_stride = layer.weight_strides[:2]
     for chunk in chunks:
         column = chunk.first_column
-        for width in gemm.panel_widths(chunk.columns, layer.dtype) * chunk.groups:
+        for width in dense.panel_widths(chunk.columns, layer.dtype) * chunk.groups:
             group, k = divmod(column, columns)
             outputs = group * layer.outputs + k, min(width, layer.outputs - k)
             place = column, width, chunk.first_column, chunk.groups * chunk.columns

@@ -10,10 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.layer import Layer, LayerRunner
-from fastconv.cpu import gemm
-from fastconv.cpu.aligned import aligned_empty
-from fastconv.cpu.indices import clamp
-from fastconv.cpu.layers import tuning
+from fastconv.cpu.layers import costs
 from fastconv.cpu.layers.chunks import (
     Chunk,
     Panel,
@@ -22,12 +19,15 @@ from fastconv.cpu.layers.chunks import (
     cut_panels,
     is_staged,
 )
-from fastconv.cpu.layers.division import Dimension, Division, dimensions, divide, spread_rows
-from fastconv.cpu.layers.filters import Gathering, describe_gathering
 from fastconv.cpu.layers.patches import Access, make_access, tap_offsets
-from fastconv.cpu.native import Operand, Pointer, Real, call, routine
+from fastconv.cpu.layers.tasks import Dimension, Division, dimensions, divide, spread_rows
+from fastconv.cpu.layers.weights import Gathering, describe_gathering
+from fastconv.cpu.products import dense
+from fastconv.cpu.runtime import Operand, Pointer, Real, call, routine
+from fastconv.cpu.runtime.aligned import aligned_empty
+from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import lanes_of
-from fastconv.cpu.threads import Job
 
 PACKED_INPUTS = 32  # at a time, so that their weights stay in the cache until all taps are taken
 
@@ -35,7 +35,7 @@ PACKED_INPUTS = 32  # at a time, so that their weights stay in the cache until a
 class _Task(NamedTuple):
     access: Access
     multiply: int
-    product: Pointer[gemm.Product]
+    product: Pointer[dense.Product]
     chunks: Pointer[Chunk]
     chunk_count: int
     shares: int
@@ -116,7 +116,7 @@ def _packed_bytes(layer: Layer) -> int:
 def _spacing(layer: Layer) -> int:
     """The dilation along rows that windows take on themselves, so that rows are read whole."""
     last = layer.geometry[-1]
-    short = last.extent <= min(last.size // 2, tuning.WIDEST_DILATION)
+    short = last.extent <= min(last.size // 2, costs.WIDEST_DILATION)
     return last.dilation if short and layer.inputs >= lanes_of(layer.dtype) else 1
 
 
@@ -133,37 +133,37 @@ def _in_place(layer: Layer) -> bool:
 def _run_seconds(layer: Layer) -> float:
     cut, vectors = _cut(layer), layer.pixels * count_columns(layer) / lanes_of(layer.dtype)
     chunk = cut_chunks(layer)[0]
-    reading = tuning.read_seconds(layer, cut, chunk.groups * layer.inputs)
-    writing = tuning.write_seconds(layer, cut, chunk.outputs)
+    reading = costs.read_seconds(layer, cut, chunk.groups * layer.inputs)
+    writing = costs.write_seconds(layer, cut, chunk.outputs)
     return (
-        vectors * tuning.product_seconds(layer.terms, layer.outputs, layer.dtype)
-        + reading * (tuning.IN_PLACE_SHARE if _in_place(layer) else 1)
-        + writing * (1 if is_staged(layer) else tuning.IN_PLACE_SHARE)
+        vectors * costs.product_seconds(layer.terms, layer.outputs, layer.dtype)
+        + reading * (costs.IN_PLACE_SHARE if _in_place(layer) else 1)
+        + writing * (1 if is_staged(layer) else costs.IN_PLACE_SHARE)
     )
 
 
 def cost(layer: Layer) -> float:
-    return _run_seconds(layer) + tuning.packing_seconds(layer, _packed_bytes(layer))
+    return _run_seconds(layer) + costs.packing_seconds(layer, _packed_bytes(layer))
 
 
 def _job(layer: Layer, chunks: list[Chunk]) -> Job:
     dtype, seconds = layer.dtype, _run_seconds(layer)
     channels = max(chunk.groups for chunk in chunks) * layer.inputs
-    pitch = 0 if _in_place(layer) else tuning.pixel_pitch(channels, dtype)
+    pitch = 0 if _in_place(layer) else costs.pixel_pitch(channels, dtype)
     widest = max(chunk.groups * chunk.columns for chunk in chunks)
     pixel_bytes, weight_bytes = channels * dtype.itemsize, _packed_bytes(layer)
 
     def fits(division: Division) -> bool:
         nbytes = division.samples * pixel_bytes
-        if division.units <= tuning.FEWEST_ROWS:
-            return nbytes <= tuning.WORKSPACE_BYTES
-        return nbytes <= tuning.PATCH_BYTES and division.units <= tuning.MOST_ROWS
+        if division.units <= costs.FEWEST_ROWS:
+            return nbytes <= costs.WORKSPACE_BYTES
+        return nbytes <= costs.PATCH_BYTES and division.units <= costs.MOST_ROWS
 
     def total_seconds(division: Division, shares: int) -> float:
         reads = max(shares, layer.groups * layer.inputs / channels) * division.samples * pixel_bytes
         spare_rows = 1 / division.units  # what the last tile of a bundle wastes
         return seconds * (1 + spare_rows) + division.bundles * (
-            reads * tuning.READ_SECONDS + weight_bytes * tuning.STREAM_SECONDS
+            reads * costs.READ_SECONDS + weight_bytes * costs.STREAM_SECONDS
         )
 
     division, shares = divide(layer, _cut(layer), fits, total_seconds, len(chunks))
@@ -171,12 +171,12 @@ def _job(layer: Layer, chunks: list[Chunk]) -> Job:
     starts, length = tap_offsets(patches, division)[..., :: _spacing(layer)], layer.inputs
     if patches.columns.sample_pitch * _spacing(layer) == length:
         starts, length = starts[..., 0], length * starts.shape[-1]
-    product = gemm.describe(
+    product = dense.describe(
         dtype, starts.ravel(), length, patches.sources, patches.targets, division.units, True
     )
     task = _Task(
         access,
-        gemm.multiply.compile(Real=dtype),
+        dense.multiply.compile(Real=dtype),
         product,
         np.array(chunks, np.int64),
         len(chunks),
@@ -192,7 +192,7 @@ def packer(layer: Layer) -> Callable[..., tuple]:
     dtype, chunks, nbytes = layer.dtype, cut_chunks(layer), _packed_bytes(layer)
     panels, operands = cut_panels(chunks, layer), map(Operand, range(3))
     packing = _Packing(describe_gathering(layer), panels, layer.inputs, layer.terms, *operands)
-    job = Job(_pack_panel.compile(Real=dtype), packing, len(panels), nbytes * tuning.PACK_SECONDS)
+    job = Job(_pack_panel.compile(Real=dtype), packing, len(panels), nbytes * costs.PACK_SECONDS)
 
     def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
         packed = aligned_empty(nbytes // dtype.itemsize, dtype)

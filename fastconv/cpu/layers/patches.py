@@ -10,11 +10,11 @@ import numpy as np
 
 from fastconv.core.boundary import FILL
 from fastconv.core.layer import Layer
-from fastconv.cpu.host import VECTORS
-from fastconv.cpu.indices import source_index
-from fastconv.cpu.layers.division import Dimension, Division, box_pitches
-from fastconv.cpu.layers.mover import move
-from fastconv.cpu.native import Pointer, Real, Scratch, call, inline, routine
+from fastconv.cpu.copying.strided import move
+from fastconv.cpu.layers.tasks import Dimension, Division, box_pitches
+from fastconv.cpu.runtime import Pointer, Real, Scratch, call, inline, routine
+from fastconv.cpu.runtime.host import VECTORS
+from fastconv.cpu.runtime.indices import source_index
 from fastconv.cpu.simd import lanes, splat, store
 
 FAR = 1 << 30  # further than any patch reaches

@@ -12,11 +12,11 @@ import numpy as np
 from fastconv.core.arrays import allocate, memory_bytes, too_large
 from fastconv.core.boundary import source_index
 from fastconv.core.layer import Layer, LayerRunner
-from fastconv.cpu import sparse
-from fastconv.cpu.indices import clamp
-from fastconv.cpu.native import Operand, Pointer, Real, call, routine
+from fastconv.cpu.products import sparse
+from fastconv.cpu.runtime import Operand, Pointer, Real, call, routine
+from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import lanes, lanes_of
-from fastconv.cpu.threads import Job
 
 ENTRY_SECONDS = 2e-9
 TASK_ENTRIES = 1 << 15

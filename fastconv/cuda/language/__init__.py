@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fastconv.cuda import SIMULATED
 
 if TYPE_CHECKING or SIMULATED:
-    from fastconv.cuda.language import twins as lang
+    from fastconv.cuda.language import simulated as lang
 else:
     from fastconv.cuda.language import intrinsics as lang
 

@@ -5,7 +5,7 @@ may have harmed, and `repair` sums those plainly, as well as any tile that gave 
 """
 
 from fastconv.core.layer import Layer, LayerRunner
-from fastconv.cpu.layers.winograd.design import best_design, fitting_pairs
+from fastconv.cpu.layers.winograd.choose import best_design, fitting_pairs
 from fastconv.cpu.layers.winograd.packing import packer
 from fastconv.cpu.layers.winograd.tiles import tiles_job
 

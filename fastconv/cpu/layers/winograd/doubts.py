@@ -13,16 +13,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastconv.cpu import gemm
-from fastconv.cpu.aligned import aligned_empty
-from fastconv.cpu.indices import clamp
-from fastconv.cpu.layers.division import Division, box_pitches
 from fastconv.cpu.layers.patches import Patches
+from fastconv.cpu.layers.tasks import Division, box_pitches
 from fastconv.cpu.layers.winograd.algorithms import Algorithm
-from fastconv.cpu.layers.winograd.design import Design
-from fastconv.cpu.native import Pointer, Real, Scratch, routine
-from fastconv.cpu.native.pointer import WORD, Intrinsic, PointerType
-from fastconv.cpu.scattered import emit_item, emit_lanes
+from fastconv.cpu.layers.winograd.choose import Design
+from fastconv.cpu.products import dense
+from fastconv.cpu.runtime import Pointer, Real, Scratch, routine
+from fastconv.cpu.runtime.aligned import aligned_empty
+from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType
 from fastconv.cpu.simd import (
     VectorType,
     emit_llvm,
@@ -35,6 +34,7 @@ from fastconv.cpu.simd import (
     store,
     total,
 )
+from fastconv.cpu.simd.masked import emit_item, emit_lanes
 
 ALLOWED_EPS = 750  # of the 1000, since the root of squares is an estimate
 TRANSFORM_EPS = 2  # the rounding of all three transforms
@@ -154,13 +154,13 @@ def _windows(algorithm: Algorithm) -> np.ndarray:
     return (taps >= 0) & (taps < algorithm.taps)
 
 
-def partial_sums(design: Design) -> gemm.Sums:
+def partial_sums(design: Design) -> dense.Sums:
     """Shorter ones for large tiles, whose outputs would otherwise be in doubt on ordinary data."""
     down, across = (_growth(algorithm).max() for algorithm in design.pair)
-    return gemm.Sums(192 if down * across <= SMALL_GROWTH else 64, 32)
+    return dense.Sums(192 if down * across <= SMALL_GROWTH else 64, 32)
 
 
-def _factors(design: Design, product: gemm.Product) -> np.ndarray:
+def _factors(design: Design, product: dense.Product) -> np.ndarray:
     """A sum of n equal terms, whose rounding errors all have one sign, is off by up to n/8 eps."""
     (down, across), dtype = design.pair, design.layer.dtype
     blocks, carried = product.block_count, product.carry_blocks
@@ -168,7 +168,7 @@ def _factors(design: Design, product: gemm.Product) -> np.ndarray:
     allowances = np.kron(_windows(down), _windows(across)) * ALLOWED_EPS
     growths = np.kron(_growth(down), _growth(across)) * (TRANSFORM_EPS + terms / 8)
     outputs, places = len(growths), design.layers * design.points
-    factors = np.zeros((2, gemm.padded_columns(outputs, dtype), places))
+    factors = np.zeros((2, dense.padded_columns(outputs, dtype), places))
     factors[:, :outputs] = np.tile([allowances, growths**2], design.layers)
     table = aligned_empty(factors.size, dtype)
     table[:] = factors.reshape(2, -1, lanes_of(dtype), places).transpose(1, 3, 0, 2).ravel()
@@ -176,12 +176,12 @@ def _factors(design: Design, product: gemm.Product) -> np.ndarray:
 
 
 def describe_doubts(
-    design: Design, division: Division, product: gemm.Product, pitch: int, groups: int
+    design: Design, division: Division, product: dense.Product, pitch: int, groups: int
 ) -> Doubts:
     """For up to `groups` at a time. The buffer needs room for whole vectors of pixels."""
     dtype, (down, across) = design.layer.dtype, design.pair
     tile = np.indices((design.layers, down.points, across.points)).reshape(3, -1)
-    pixels = gemm.padded_columns(division.samples, dtype)
+    pixels = dense.padded_columns(division.samples, dtype)
     return Doubts(
         _weigh.compile(Real=dtype),
         _find.compile(Real=dtype),

@@ -6,16 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.aligned import aligned_empty
-from fastconv.cpu.indices import clamp
 from fastconv.cpu.layers import im2col
 from fastconv.cpu.layers.chunks import (
     Panel,
     cut_chunks,
     cut_panels,
 )
-from fastconv.cpu.layers.filters import Gathering, describe_gathering
-from fastconv.cpu.layers.winograd.design import Design
+from fastconv.cpu.layers.weights import Gathering, describe_gathering
+from fastconv.cpu.layers.winograd.choose import Design
 from fastconv.cpu.layers.winograd.transforms import (
     SLAB_BYTES,
     WEIGHTS,
@@ -23,9 +21,11 @@ from fastconv.cpu.layers.winograd.transforms import (
     describe_passes,
     transform_tile,
 )
-from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.runtime.aligned import aligned_empty
+from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import lanes_of
-from fastconv.cpu.threads import Job
 
 
 class _Packing(NamedTuple):

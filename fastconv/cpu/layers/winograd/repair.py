@@ -2,21 +2,21 @@
 
 from typing import NamedTuple
 
-from fastconv.cpu import gemm
-from fastconv.cpu.indices import clamp
-from fastconv.cpu.layers import tuning
+from fastconv.cpu.layers import costs
 from fastconv.cpu.layers.chunks import Chunk
-from fastconv.cpu.layers.division import Division
 from fastconv.cpu.layers.patches import Access, make_access, tap_offsets
-from fastconv.cpu.layers.winograd.design import Design
-from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.layers.tasks import Division
+from fastconv.cpu.layers.winograd.choose import Design
+from fastconv.cpu.products import dense
+from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.runtime.indices import clamp
 
 
 class Repair(NamedTuple):
     run: int
     access: Access  # of its own, since a window needs all its channels in the buffer at once
     multiply: int
-    product: Pointer[gemm.Product]
+    product: Pointer[dense.Product]
     joined: int
     inputs: int  # of one group, before any are joined
     outputs: int
@@ -64,14 +64,14 @@ def describe_repair(
     design: Design, division: Division, channels: int, stage_pitch: int, marks: Pointer[int]
 ) -> Repair:
     layer, dtype = design.original, design.layer.dtype
-    access, patches = make_access(layer, division, tuning.pixel_pitch(channels, dtype), stage_pitch)
+    access, patches = make_access(layer, division, costs.pixel_pitch(channels, dtype), stage_pitch)
     rows = division.units * design.pair[0].outputs * design.pair[1].outputs
     starts, tables = tap_offsets(patches, division).ravel(), (Scratch(8 * rows), Scratch(8 * rows))
     return Repair(
         _repair.compile(Real=dtype),
         access._replace(stage=Scratch(0)),
-        gemm.multiply.compile(Real=dtype),
-        gemm.describe(dtype, starts, layer.inputs, *tables, rows, biased=True),
+        dense.multiply.compile(Real=dtype),
+        dense.describe(dtype, starts, layer.inputs, *tables, rows, biased=True),
         design.joined,
         layer.inputs,
         layer.outputs,

@@ -10,18 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.cpu import gemm
-from fastconv.cpu.grid import row_pitch
-from fastconv.cpu.indices import clamp
-from fastconv.cpu.layers import tuning
+from fastconv.cpu.filters.grid import row_pitch
+from fastconv.cpu.layers import costs
 from fastconv.cpu.layers.chunks import (
     Chunk,
     cut_chunks,
     is_staged,
 )
-from fastconv.cpu.layers.division import Division, count_units, divide
 from fastconv.cpu.layers.patches import Access, make_access
-from fastconv.cpu.layers.winograd.design import Design
+from fastconv.cpu.layers.tasks import Division, count_units, divide
+from fastconv.cpu.layers.winograd.choose import Design
 from fastconv.cpu.layers.winograd.doubts import Doubts, describe_doubts, partial_sums
 from fastconv.cpu.layers.winograd.repair import Repair, describe_repair
 from fastconv.cpu.layers.winograd.transforms import (
@@ -32,8 +30,10 @@ from fastconv.cpu.layers.winograd.transforms import (
     describe_passes,
     transform_tile,
 )
-from fastconv.cpu.native import Operand, Pointer, Real, Scratch, call, routine
-from fastconv.cpu.threads import Job
+from fastconv.cpu.products import dense
+from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.job import Job
 
 
 class _Task(NamedTuple):
@@ -44,7 +44,7 @@ class _Task(NamedTuple):
     point_rows: int
     point_columns: int
     multiply: int
-    product: Pointer[gemm.Product]
+    product: Pointer[dense.Product]
     doubts: Pointer[Doubts]
     repair: Pointer[Repair]
     chunks: Pointer[Chunk]
@@ -143,23 +143,21 @@ def tiles_job(design: Design) -> Job:
     layer, pair, dtype = design.layer, design.pair, design.layer.dtype
     chunks = cut_chunks(layer)
     channels = max(chunk.groups for chunk in chunks) * layer.inputs
-    layer_pitch = gemm.padded_columns(channels, dtype)
-    sample_tile = tuning.pixel_pitch(design.layers * layer_pitch, dtype)
+    layer_pitch = dense.padded_columns(channels, dtype)
+    sample_tile = costs.pixel_pitch(design.layers * layer_pitch, dtype)
     sum_tile = max(chunk.groups * chunk.columns for chunk in chunks)
     tile_bytes = design.points * (sample_tile + sum_tile) * dtype.itemsize
     slabs = layer.groups * layer.inputs / channels
 
     def fits(division: Division) -> bool:
-        few = division.units <= tuning.FEWEST_ROWS
-        return division.units * tile_bytes <= (
-            tuning.WORKSPACE_BYTES if few else tuning.TILES_BYTES
-        )
+        few = division.units <= costs.FEWEST_ROWS
+        return division.units * tile_bytes <= (costs.WORKSPACE_BYTES if few else costs.TILES_BYTES)
 
     def total_seconds(division: Division, shares: int) -> float:
-        spilled = max(0, math.log2(division.units * tile_bytes / tuning.TILES_BYTES))
-        transforms = count_units(layer, design.cut) * tile_bytes * spilled * tuning.SPILL_SECONDS
+        spilled = max(0, math.log2(division.units * tile_bytes / costs.TILES_BYTES))
+        transforms = count_units(layer, design.cut) * tile_bytes * spilled * costs.SPILL_SECONDS
         reads = division.bundles * division.samples * channels * slabs * dtype.itemsize
-        inputs = design.input_seconds + reads * tuning.READ_SECONDS
+        inputs = design.input_seconds + reads * costs.READ_SECONDS
         products = design.other_seconds * (1 + 0.3 / division.units)  # for the last, short tile
         passes = division.bundles * design.pass_seconds
         return inputs * max(1, shares / slabs) + transforms + products + passes
@@ -173,7 +171,7 @@ def tiles_job(design: Design) -> Job:
     sample_point, sum_point = (
         row_pitch(len(rows) * n, dtype.itemsize) for n in (sample_tile, sum_tile)
     )
-    product = gemm.describe(
+    product = dense.describe(
         dtype, starts, layer.inputs, *tables, len(rows), sums=partial_sums(design)
     )
     doubts = describe_doubts(design, division, product, pitch, channels // design.original.inputs)
@@ -184,7 +182,7 @@ def tiles_job(design: Design) -> Job:
         describe_passes(pair, OUTPUTS, dtype),
         pair[0].points,
         pair[1].points,
-        gemm.multiply.compile(Real=dtype),
+        dense.multiply.compile(Real=dtype),
         product,
         doubts,
         describe_repair(design, division, channels, stage_pitch, doubts.marks),

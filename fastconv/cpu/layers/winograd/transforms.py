@@ -10,10 +10,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.layers.winograd.algorithms import FAMILIES, Algorithm
-from fastconv.cpu.native import Pointer, Real, Routine, Scratch, call, routine
-from fastconv.cpu.native.pointer import WORD, Intrinsic, PointerType, emit_advance
-from fastconv.cpu.scattered import emit_at, emit_item, emit_store_first
+from fastconv.cpu.runtime import Pointer, Real, Routine, Scratch, call, routine
+from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_advance
 from fastconv.cpu.simd import VectorType
+from fastconv.cpu.simd.masked import emit_at, emit_item, emit_store_first
 
 SAMPLES, WEIGHTS, SUMS, OUTPUTS = range(4)  # OUTPUTS is SUMS with the bias and the checks
 STAGES = 4

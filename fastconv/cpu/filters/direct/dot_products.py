@@ -1,0 +1,98 @@
+"""The direct method for long windows that share little: one dot product for each output.
+
+Tiles put neighbouring outputs in a vector's lanes. With a handful of outputs most lanes are spare,
+and a stride as long as the kernel needs a line of the buffer for every tap. Here a box is one
+output, the reader lays its window out as the kernel is, and the lanes hold neighbouring taps.
+"""
+
+import math
+from typing import NamedTuple
+
+from fastconv.core.problem import Problem, Runner
+from fastconv.cpu.filters.boxes import Loop, box_job
+from fastconv.cpu.filters.grid import Grid, Window
+from fastconv.cpu.runtime import Pointer, Real, routine
+from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.simd import add, lanes, load_strip, muladd, total, zero_strip
+
+LEAST_TAPS = 1024  # in shorter windows the bookkeeping of a box outweighs what tiles waste
+LEAST_TERMS = 64  # of a partial sum
+OUTPUT_SECONDS, ROW_SECONDS = 0.3e-6, 15e-9
+BYTE_SECONDS, STRIDED_SECONDS = 0.08e-9, 1e-9  # to copy and multiply; more for a lone sample
+
+
+class _Dot(NamedTuple):
+    taps: int
+    terms: int  # that each of the three levels of partial sums adds
+
+
+@routine
+def _dot(
+    settings: Pointer[_Dot],
+    source: Pointer[Real],
+    weights: Pointer[Real],
+    sums: Pointer[Real],
+    _plane_pitch: int,
+    _row_pitch: int,
+    _planes: int,
+    _rows: int,
+    _columns: int,
+) -> int:
+    taps, terms = settings[0]
+    zero, width = zero_strip(source, 4), 4 * lanes(source)
+    whole, strip, run = taps - taps % width, zero, terms * width
+    for first in range(0, whole, terms * run):
+        group = zero
+        for start in range(first, clamp(first + terms * run, 0, whole), run):
+            block = zero
+            for i in range(start, clamp(start + run, 0, whole), width):
+                block = muladd(load_strip(source + i, 4), load_strip(weights + i, 4), block)
+            group = add(group, block)
+        strip = add(strip, group)
+    result = total((strip[0] + strip[1]) + (strip[2] + strip[3]))
+    for i in range(whole, taps):
+        result += source[i] * weights[i]
+    sums[0] = result
+    return 0
+
+
+class _LoneOutputs(Grid):
+    """A grid whose filtered axes come last, in the kernel's order."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, fold_depth=False)
+        self.dimensions.sort(
+            key=lambda d: (not (d.axis.bank or d.fill_step), d.axis.taps > 1, -d.weight_stride)
+        )
+        planes, rows, columns = (d.axis.outputs for d in self.dimensions[-3:])
+        self.shape = planes, rows, columns
+
+    def windows(self, box: tuple[int, ...]) -> list[Window]:
+        windows, pitch = [], 1
+        for dimension in reversed(self.dimensions):
+            whole = pitch * dimension.axis.taps
+            windows.append(Window(dimension, 1, 1, 1, pitch, whole, by_taps=True))
+            pitch = whole
+        return windows[::-1]
+
+
+def cost(problem: Problem) -> float:
+    taps = problem.geometry.taps
+    if taps < LEAST_TAPS or problem.skip_zeros:
+        return math.inf
+    grid = _LoneOutputs(problem)
+    filtered = [w for w in grid.windows(()) if w.dimension.axis.taps > 1]
+    if any(w.pitch != w.dimension.weight_stride for w in filtered):
+        return math.inf  # the kernels of a bank are interleaved
+    columns = grid.dimensions[-1]
+    strided = columns.axis.dilation * columns.source_stride != problem.source.itemsize
+    tap = problem.compute.itemsize * BYTE_SECONDS + strided * STRIDED_SECONDS
+    return grid.outputs * (OUTPUT_SECONDS + taps * (tap + ROW_SECONDS / columns.axis.taps))
+
+
+def prepare(problem: Problem) -> Runner:
+    taps = problem.geometry.taps
+    settings = _Dot(taps, max(LEAST_TERMS, math.ceil(math.cbrt(taps / 8))))
+    address, roundings = _dot.compile(Real=problem.compute), 3 * settings.terms + 70
+    loop = Loop(address, lambda _: settings, (1, 1), roundings, in_place=False)
+    return Runner(box_job(_LoneOutputs(problem), (1, 1, 1), loop, cost(problem)))

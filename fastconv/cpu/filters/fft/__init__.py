@@ -1,0 +1,57 @@
+"""The FFT method: overlap-save on tiles, with a guard that keeps every output within its bound.
+
+planning     tiling, lengths, rims
+a call       rounds → driver → convolution, which runs one tile; team shares its steps out
+transform    survey, transform, butterflies, tables
+guard        outliers, marks, then guard with doubts and heaviest; taps serves direct sums
+for all      regions, workspace
+"""
+
+import math
+
+from fastconv.core.caching import cached
+from fastconv.core.dtypes import INT64
+from fastconv.core.first_use import load
+from fastconv.core.problem import Problem, Runner
+from fastconv.cpu.filters import direct
+from fastconv.cpu.filters.fft.repair import border_cost
+from fastconv.cpu.filters.fft.tiling import CALL_SECONDS, Tiling
+
+REQUIRES = "the whole kernel, not its factors"
+FEW_TAPS = 48  # the direct loop always wins below this, so `cost` needs no search
+# Tiles span a dilated kernel, gaps and all. Past both limits that is out of proportion.
+MOST_SAMPLES, MOST_GROWTH = 1 << 22, 64
+
+
+def supports(problem: Problem) -> bool:
+    return not problem.factored
+
+
+@cached
+def _first_round(problem: Problem) -> tuple[Tiling | None, float]:
+    """Its tiling, or None where only the direct loop will do, and the seconds of the call."""
+    if problem.compute == INT64:  # the samples themselves may not fit a float
+        return None, 0
+    tiling, geometry = Tiling(problem, False), problem.geometry
+    needed = math.prod(geometry.input_shape) + geometry.outputs + math.prod(geometry.kernel_shape)
+    if tiling.samples * tiling.sheets * tiling.banks > max(MOST_SAMPLES, MOST_GROWTH * needed):
+        return None, 0
+    if not border_cost.defeat(tiling, border_cost.FLAT):
+        return tiling, tiling.seconds + border_cost.seconds(tiling, border_cost.FLAT)
+    precise = Tiling(problem, True)  # the plain round would mostly be lost
+    return precise, precise.seconds
+
+
+def cost(problem: Problem) -> float:
+    if problem.geometry.taps < FEW_TAPS:
+        return CALL_SECONDS + 2 * direct.cost(problem)
+    tiling, seconds = _first_round(problem)
+    return seconds if tiling else math.nextafter(direct.cost(problem), math.inf)
+
+
+def prepare(problem: Problem) -> Runner:
+    tiling, _ = _first_round(problem)
+    if tiling is None:
+        return direct.prepare(problem)
+    rounds = load("fastconv.cpu.filters.fft.rounds")  # "auto" imports this module for `cost` alone
+    return Runner(rounds.Rounds(problem, tiling), lambda weights: (weights, {}))

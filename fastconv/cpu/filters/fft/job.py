@@ -1,0 +1,277 @@
+"""The job of one round: reader → tiles → writer, for each box that is not yet done.
+
+It differs from `cpu/boxes.py` in what a transform needs: a box is never cut into parts, the zeros
+around the input are not stored, and threads with no box left help with the others.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastconv.core.arrays import contiguous_strides
+from fastconv.core.dtypes import FLOAT32
+from fastconv.core.problem import MAY_HIDE_INF, NOT_COMPILED, OVERFLOWED
+from fastconv.cpu.copying.reader import Reading, Span, Stretch, make_reading
+from fastconv.cpu.copying.writer import writer
+from fastconv.cpu.filters import flat_windows
+from fastconv.cpu.filters.boxes import (
+    RESULT,
+    SOURCE,
+    WEIGHTS,
+    box_count,
+    make_buffer,
+    make_writing,
+    span_table,
+)
+from fastconv.cpu.filters.fft.tile import Convolution, correlate_tile
+from fastconv.cpu.filters.fft.tile_state import (
+    DONE,
+    EXCLUDED,
+    WAITING,
+    Extent,
+    Region,
+    Tile,
+    extents_of,
+    kernel_facts,
+    row_of,
+)
+from fastconv.cpu.filters.fft.tiling import Tiling
+from fastconv.cpu.filters.fft.work_sharing import STOP, TEAM_WORDS
+from fastconv.cpu.filters.fft.workspace import Workspace
+from fastconv.cpu.filters.flat_windows import GIVEN
+from fastconv.cpu.filters.flat_windows.records import Outputs
+from fastconv.cpu.filters.grid import Window
+from fastconv.cpu.runtime import Operand, Pointer, Scratch, advance, call, inline, routine
+from fastconv.cpu.runtime.atomics import fetch_add
+from fastconv.cpu.runtime.float_state import overflowed, watch_range
+from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.job import Job
+
+RECORDS, CONTROL, WORKSPACE = range(GIVEN + 1, GIVEN + 4)  # operands
+# CONTROL holds the team's words, these, and then the state of each box.
+CLAIMED, ENDED, UNSETTLED, STATES = range(TEAM_WORDS, TEAM_WORDS + 4)
+HELPED_BOXES = 64  # with more, the wait for the last one matters less than their order
+
+
+@inline
+def _inside(samples: Extent, sums: Extent, taps: Extent) -> int:
+    count = clamp(samples.size - taps.size + 1, 0, samples.size)
+    return clamp(sums.size - samples.first, 0, count)
+
+
+class _Boxes(NamedTuple):
+    convolution: Pointer[Convolution]
+    correlate: int
+    boxes: int
+    helpers: int
+    spans: Pointer[Span]
+    ndim: int
+    axes: int
+    clips: int  # a bit for each of planes, rows and columns
+    box: Pointer[Stretch]
+    samples: Region  # these three start at the operand, or at its buffer
+    sums: Region
+    taps: Region
+    bank_taps: int
+    records: Pointer[int]
+    record_bytes: int
+    source: Pointer[Any]
+    fill: Pointer[Any]
+    reading: Pointer[Reading]
+    reads: int
+    result: Pointer[Any]
+    part_bytes: int
+    write: int
+    writing: Pointer[Any]
+    search: int  # for flat windows; 0 if no rule asks for that
+    flat_windows: Pointer[Any]
+    banks: int
+
+
+@inline
+def _correct_flat_windows(b: _Boxes, tile: Tile, bank: int) -> int:
+    """Of those that lie within the stored samples: the zeros around them rule out any other."""
+    x, y, k = extents_of(tile.samples), extents_of(tile.sums), extents_of(tile.taps)
+    planes, rows, columns = (
+        _inside(x[0], y[0], k[0]),
+        _inside(x[1], y[1], k[1]),
+        _inside(x[2], y[2], k[2]),
+    )
+    c, status = b.convolution[0], 0
+    for part in range(tile.sums.layer_count * (planes * rows * columns > 0)):
+        outputs = Outputs(
+            samples=tile.samples.start,
+            sums=row_of(tile.sums, part, x[0].first, x[1].first) + x[2].first,
+            plane_pitch=y[0].pitch,
+            row_pitch=y[1].pitch,
+            planes=planes,
+            rows=rows,
+            columns=columns,
+            error=c.error[0],
+        )
+        status |= call(b.search, b.flat_windows, bank + part * b.banks, outputs, c.last)
+    return status
+
+
+@routine
+def _run_box(job: Pointer[_Boxes], index: int) -> int:
+    b, team = job[0], job[0].convolution[0].team
+    words, samples, sums, last = team[0].words, b.samples, b.sums, b.ndim - 3
+    watch_range()
+    if b.helpers:  # whoever finds no box left knows that all are under way
+        index = fetch_add(words + CLAIMED, 1)
+        if index >= b.boxes:
+            call(team[0].attend, team, words + ENDED, b.boxes)
+            return OVERFLOWED if overflowed() else 0
+    states, status, read, written, bank = words + (STATES + index), 0, 0, 0, 0
+    if (states[0] != DONE) & (words[STOP] == 0):
+        for a in range(b.ndim - 1, -1, -1):
+            span, axis, zeros = b.spans[a], a - last, 0
+            first, index = index % span.boxes * span.box, index // span.boxes
+            length = clamp(span.outputs - first, 0, span.box)
+            count = length + span.halo
+            if axis >= 3 - b.axes:
+                if b.clips >> axis & 1:
+                    zeros = clamp(span.before - first, 0, count)
+                    count = clamp(span.before + span.size - first, zeros, count) - zeros
+                samples.extents[axis] = Extent(zeros, count, samples.extents[axis].pitch)
+                sums.extents[axis] = Extent(0, length, sums.extents[axis].pitch)
+            b.box[a] = Stretch(first + zeros, count - span.halo)
+            b.box[b.ndim + a] = Stretch(first, length)
+            read += (first + zeros - span.before) * span.source_stride
+            written, bank = written + first * span.result_stride, bank + first * span.kernel_stride
+        if b.reads:
+            call(b.reading[0].read, b.reading, 0, b.source, b.fill, samples.start, 0)
+        source, box = advance(samples.start, 0 if b.reads else read), b.box + (b.ndim + last)
+        target, taps = advance(sums.start, 0 if b.write else written), b.taps
+        across, state = box[1].length if b.axes < 2 else 1, DONE
+        number = across * (box[0].length if b.axes < 3 else 1)
+        while (number > 0) & (state == DONE):
+            number -= 1
+            p, r, x, y = number // across, number % across, samples.extents, sums.extents
+            b.convolution[0].tile[0] = Tile(
+                Region(
+                    source + (p * x[0].pitch + r * x[1].pitch),
+                    samples.layers,
+                    samples.layer_count,
+                    x,
+                ),
+                Region(
+                    target + (p * y[0].pitch + r * y[1].pitch), sums.layers, sums.layer_count, y
+                ),
+                Region(
+                    taps.start + bank * b.bank_taps, taps.layers, taps.layer_count, taps.extents
+                ),
+                advance(b.records, bank * b.record_bytes),
+            )
+            state = call(b.correlate, b.convolution)
+            c = b.convolution[0]
+            if c.facts[EXCLUDED] + kernel_facts(c.tile[0])[EXCLUDED]:
+                status |= MAY_HIDE_INF
+            if (state == DONE) & (b.search != 0):
+                found = _correct_flat_windows(b, c.tile[0], bank)
+                state, status = WAITING if found else DONE, status | (found & NOT_COMPILED)
+        states[0] = state
+        if state != DONE:
+            words[UNSETTLED] = 1
+        for part in range(sums.layer_count * (state == DONE) * (b.write != 0)):
+            for i in range(sums.layers[part]):  # the writer knows one buffer
+                target[i] = target[sums.layers[part] + i]
+            status |= call(
+                b.write, b.writing, box, advance(b.result, written + part * b.part_bytes)
+            )
+    if b.helpers:
+        fetch_add(words + ENDED, 1)
+    return status | (OVERFLOWED if overflowed() else 0)
+
+
+def _region(start: Any, layers: list[int], sizes: tuple, pitches: Any) -> Region:
+    extents = [Extent(0, size, pitch) for size, pitch in zip(sizes, pitches, strict=True)]
+    return Region(start, np.array(layers), len(layers), extents)
+
+
+def _in_place(tiling: Tiling, windows: list[Window]) -> list[Window] | None:
+    clipped = [False] * (len(windows) - tiling.axes) + list(map(tiling.clips, tiling.transformed))
+    axes = (w.dimension.axis for w, clips in zip(windows, clipped, strict=True) if not clips)
+    inside = all(len(axis.interior()) == axis.outputs for axis in axes)
+    return tiling.windows_in_place(windows) if inside else None
+
+
+def round_job(
+    tiling: Tiling, workspace: Workspace, convolution: Convolution, record_bytes: int
+) -> tuple[Job, int]:
+    """The job, and its number of boxes."""
+    problem, dtype, unused = tiling.problem, tiling.problem.compute, Scratch(0)
+    windows = tiling.windows(tiling.box)
+    spans, box = span_table(tiling, windows), Scratch(2 * 16 * len(windows))
+    count = box_count(windows)
+
+    start, reading, fill, in_place = Operand(SOURCE), unused, unused, _in_place(tiling, windows)
+    if not in_place:
+        start = workspace.reserve(make_buffer(tiling, windows).nbytes)
+        reading, fill = make_reading(problem, spans, dtype)
+        reading = reading._replace(box=box)
+    windows = in_place or windows
+    layers = [sum(map(Window.offset, windows, firsts)) for firsts in tiling.layers]
+    samples = _region(start, layers, (1, 1, 1), (w.pitch for w in windows[-3:]))
+
+    writing, write = make_writing(tiling, spans, tiling.box), 0
+    pitches = [d.result_stride / dtype.itemsize for d in tiling.dimensions[-3:]]
+    if problem.result == dtype and writing.contiguous and all(map(float.is_integer, pitches)):
+        sums, writing = _region(Operand(RESULT), [0], (1, 1, 1), map(int, pitches)), unused
+    else:
+        size, write = tiling.box[0] * writing.plane_pitch, writer(dtype, problem.result)
+        writing = writing._replace(sums=workspace.reserve(tiling.parts * size * dtype.itemsize))
+        pitches = [writing.plane_pitch, writing.row_pitch, 1]
+        sums = _region(writing.sums, [0, size][: tiling.parts], (1, 1, 1), pitches)
+
+    size = math.prod(tiling.spans)
+    layers = [
+        (part * tiling.sheets + s) * size
+        for s in range(tiling.sheets)
+        for part in range(tiling.parts)
+    ]
+    taps = _region(Operand(WEIGHTS), layers, tiling.spans, contiguous_strides(tiling.spans, 1))
+    search, flat = 0, unused
+    if problem.rules:
+        search = flat_windows.search.compile(Real=dtype)
+        narrow = problem._replace(compute=FLOAT32) if tiling.narrow else problem
+        kernels = flat_windows.describe_kernels(narrow, dtype, roundings=0, always=True)
+        inside = [  # the outputs whose windows lie within the stored samples
+            w._replace(box=clamp(stored - w.halo, 1, w.box))
+            for w, stored in zip(windows[-3:], tiling.tile_samples, strict=True)
+        ]
+        (flat,) = flat_windows.describe(problem, kernels, [windows[:-3] + inside], dtype)
+    helpers = (tiling.portions - 1) * (count <= HELPED_BOXES)
+    record = _Boxes(
+        convolution=convolution,
+        correlate=correlate_tile.compile(Real=dtype),
+        boxes=count,
+        helpers=helpers,
+        spans=spans,
+        ndim=len(windows),
+        axes=tiling.axes,
+        clips=sum(
+            tiling.clips(w) << axis for axis, w in enumerate(tiling.transformed, 3 - tiling.axes)
+        ),
+        box=box,
+        samples=samples,
+        sums=sums,
+        taps=taps,
+        bank_taps=len(layers) * size,
+        records=Operand(RECORDS),
+        record_bytes=record_bytes,
+        source=Operand(SOURCE),
+        fill=fill,
+        reading=reading,
+        reads=not in_place,
+        result=Operand(RESULT),
+        part_bytes=problem.result.itemsize,
+        write=write,
+        writing=writing,
+        search=search,
+        flat_windows=flat,
+        banks=tiling.banks,
+    )
+    return Job(_run_box.compile(Real=dtype), record, count + helpers, tiling.seconds), count

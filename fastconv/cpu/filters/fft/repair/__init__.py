@@ -1,0 +1,1 @@
+"""Finds the outputs that a transform may have put outside their bound, and mends them."""

@@ -1,0 +1,110 @@
+"""A kernel as direct sums read it: reversed on every axis, with zeros around its rows.
+
+A sample times the vector that starts at its tap is then its share of a vector of outputs.
+"""
+
+from typing import NamedTuple
+
+from fastconv.cpu.filters.fft.tile_state import (
+    HOLES,
+    LAID_OUT,
+    REACH,
+    Tile,
+    extents_of,
+    kernel_store,
+    row_of,
+)
+from fastconv.cpu.filters.fft.tiling import Tiling
+from fastconv.cpu.filters.fft.work_sharing import Team
+from fastconv.cpu.runtime import Pointer, call, inline, routine
+from fastconv.cpu.runtime.atomics import fetch_add
+from fastconv.cpu.runtime.indices import clamp
+
+
+class Reversed(NamedTuple):
+    team: Pointer[Team]
+    tile: Pointer[Tile]
+    lay_out: int
+    start: int  # in the kernel's store
+    stop: int
+    origin: int  # of the first tap, which lies last in the first layer
+    layer_pitch: int
+    plane_pitch: int
+    row_pitch: int
+    paired: int
+    own_taps: int  # the kernel's, without the zeros of a dilation
+
+
+@routine
+def lay_out(job: Pointer[Reversed]) -> int:
+    """Fill in the reversed taps, their REACH and whether they have HOLES, unless that is done."""
+    k = job[0]
+    tile = k.tile[0]
+    if not call(k.team[0].volunteer, k.team, tile.record + LAID_OUT):
+        return 0
+    (planes, rows, columns), store = extents_of(tile.taps), kernel_store(tile)
+    for i in range(k.start, k.stop):
+        store[i] = 0
+    front, top, left, back, bottom, right, nonzero = (
+        planes.size,
+        rows.size,
+        columns.size,
+        0,
+        0,
+        0,
+        0,
+    )
+    for slab in range(tile.taps.layer_count * planes.size):
+        layer, p = slab // planes.size, slab % planes.size
+        for r in range(rows.size):
+            row, before = row_of(tile.taps, layer, p, r), nonzero
+            last = store + (k.origin + layer * k.layer_pitch - p * k.plane_pitch - r * k.row_pitch)
+            for j in range(columns.size):
+                last[-j] = row[j]
+                nonzero += row[j] != 0
+            if nonzero > before:
+                first, stop = 0, columns.size
+                while (first < left) & (row[first] == 0):
+                    first += 1
+                while (stop > right) & (row[stop - 1] == 0):
+                    stop -= 1
+                front, back = clamp(p, 0, front), clamp(p + 1, back, planes.size)
+                top, bottom = clamp(r, 0, top), clamp(r + 1, bottom, rows.size)
+                left, right = first, stop
+    reach, tile.record[HOLES] = tile.record + REACH, nonzero < k.own_taps
+    reach[0], reach[1], reach[2], reach[3], reach[4], reach[5] = (
+        front,
+        back,
+        top,
+        bottom,
+        left,
+        right,
+    )
+    return fetch_add(tile.record + LAID_OUT, 1)
+
+
+@inline
+def first_tap(k: Reversed, layer: int, part: int) -> tuple[Pointer, int]:
+    """The taps that take a layer of the samples to a part of the sums, and their sign."""
+    sign = -1 if part & ~layer else 1
+    return kernel_store(k.tile[0]) + (k.origin + (layer ^ part) * k.layer_pitch), sign
+
+
+def describe(team: Team, tile: Pointer, tiling: Tiling, start: int) -> Reversed:
+    (planes, rows, columns), (_, height, width) = tiling.spans, tiling.patch
+    row_pitch = columns + width - 1
+    plane_pitch = (rows + height - 1) * row_pitch
+    margin, layer_pitch = (height - 1) * row_pitch + width - 1, planes * plane_pitch
+    return Reversed(
+        team=team,
+        tile=tile,
+        lay_out=lay_out.compile(Real=tiling.problem.compute),
+        start=start,
+        stop=start + margin + tiling.sheets * tiling.parts * layer_pitch,
+        origin=start + layer_pitch - 1,
+        layer_pitch=layer_pitch,
+        plane_pitch=plane_pitch,
+        row_pitch=row_pitch,
+        paired=tiling.parts - 1,
+        own_taps=tiling.problem.geometry.taps,
+    )

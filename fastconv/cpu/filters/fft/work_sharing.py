@@ -1,0 +1,75 @@
+"""Lets threads with no tile of their own join in the steps of another's.
+
+A step is a routine `(record, own, index)` with a count of indices, which run in any order; `own`
+is memory of the thread that runs it. One step at a time is on offer. Its counts never depend on
+the threads, so neither do the results.
+"""
+
+from typing import Any, NamedTuple
+
+from fastconv.cpu.runtime import Operand, Pointer, Scratch, call, routine
+from fastconv.cpu.runtime.atomics import atomic_load, fetch_add, replace_if
+from fastconv.cpu.runtime.pool import linger, shared_pool
+
+# The words that the threads of one call share. They start as zeros, and an `_Offer` comes first.
+OFFERED, LEFT, FINISHED, STOP, PATIENT, TEAM_WORDS = range(4, 10)
+UNTOUCHED, STARTED, READY = range(3)  # work that one thread does for all
+
+
+class _Offer(NamedTuple):
+    step: int
+    record: Pointer[Any]
+
+
+class Team(NamedTuple):
+    offer: Pointer[_Offer]
+    words: Pointer[int]
+    own: Pointer[Any]
+    pool: int
+    attend: int
+    share: int
+    volunteer: int
+
+
+@routine
+def attend(team: Pointer[Team], word: Pointer[int], wanted: int) -> int:
+    """Help with whatever is on offer, until `word` reaches `wanted`."""
+    t, spins = team[0], 0
+    while atomic_load(word) < wanted:
+        left = atomic_load(t.words + LEFT)
+        if left and replace_if(t.words + LEFT, left, left - 1):
+            if not t.words[STOP]:
+                call(t.offer[0].step, t.offer[0].record, t.own, left - 1)
+            fetch_add(t.words + FINISHED, 1)
+            spins = 0
+        else:
+            spins = linger(t.pool, spins)
+    return 0
+
+
+@routine
+def share(team: Pointer[Team], step: int, record: Pointer[Any], count: int) -> int:
+    t = team[0]
+    if count > 1 and replace_if(t.words + OFFERED, 0, 1):
+        t.offer[0], t.words[FINISHED] = _Offer(step, record), 0
+        fetch_add(t.words + LEFT, count)
+        call(t.attend, team, t.words + FINISHED, count)
+        return fetch_add(t.words + OFFERED, -1)
+    while count and not t.words[STOP]:
+        count -= 1
+        call(step, record, t.own, count)
+    return 0
+
+
+@routine
+def volunteer(team: Pointer[Team], state: Pointer[int]) -> int:
+    """1 for the first caller, which does the work and then adds 1 to `state`. Others await that."""
+    if replace_if(state, UNTOUCHED, STARTED):
+        return 1
+    return call(team[0].attend, team, state, READY)
+
+
+def describe(operand: int, own_bytes: int) -> Team:
+    routines = attend.compile(), share.compile(), volunteer.compile()
+    words = Operand(operand)
+    return Team(words, words, Scratch(own_bytes), shared_pool().address, *routines)

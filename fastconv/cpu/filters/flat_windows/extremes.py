@@ -1,0 +1,127 @@
+"""Finds each window's least and greatest sample, and corrects its output by them.
+
+A window whose two extremes are equal is flat, and gives that value times Σk. An average is kept
+between its extremes, so the edge of a plateau does not overshoot it. NaN samples are passed over:
+an output that they reach is NaN already, and stays so.
+
+The extremes of 3 neighbours, then of 3 such groups and so on, take a few passes for any window.
+"""
+
+import numpy as np
+
+from fastconv.core.problem import NOT_COMPILED
+from fastconv.cpu.filters.flat_windows.records import (
+    MOST_SPREAD,
+    WANTS_PRECISION,
+    FlatWindows,
+    Outputs,
+    sheet_offsets,
+    taps_in_phase,
+)
+from fastconv.cpu.runtime import Pointer, call, demand, inline, routine
+from fastconv.cpu.simd import lanes, load, muladd, multiply, splat, store
+from fastconv.cpu.simd.compare import (
+    larger,
+    largest,
+    less,
+    load_between,
+    load_over,
+    magnitude,
+    nearest,
+    smaller,
+    store_first,
+    where_at_most,
+    where_zero,
+)
+
+
+@inline
+def _fill(array: Pointer, count: int, value: float) -> None:
+    for i in range(0, count, lanes(array)):
+        store(array + i, splat(array, value))
+
+
+@inline
+def _gather(w: FlatWindows, corner: Pointer, rows: int, columns: int, sign: int) -> bool:
+    """Put the least of ± each sheet's samples in `sliding`. Returns whether any two differ."""
+    least, most = splat(corner, np.inf), splat(corner, -np.inf)
+    for sheet in range(w.sheets):
+        samples = corner + sheet_offsets(w, sheet)[0]
+        for r in range(rows):
+            row, line = samples + r * w.rows.pitch, w.sliding + r * w.sliding_pitch
+            for j in range(0, columns, lanes(row)):
+                values = multiply(load_over(row + j, columns - j, splat(row, np.nan)), sign)
+                store(line + j, smaller(values, load(line + j) if sheet else splat(row, np.inf)))
+                least, most = smaller(values, least), larger(values, most)
+    return less(least, largest(most)) != 0
+
+
+@inline
+def _slide(array: Pointer, length: int, taps: int, step: int) -> None:
+    """Each entry becomes the least of `taps` entries, `step` apart, from itself on."""
+    span = 1
+    while span < taps:
+        near, far = (span if 2 * span < taps else taps - span) * step, taps - span
+        far = (far if far < 2 * span else 2 * span) * step
+        span, length = span * 3, length - far
+        for i in range(0, length, lanes(array)):
+            at = array + i
+            store(at, smaller(smaller(load(at), load(at + near)), load(at + far)))
+
+
+@inline
+def _find_extremes(w: FlatWindows, corner: Pointer, cell: Outputs, extremes: Pointer) -> None:
+    size, pitch = cell.rows * w.pitch, w.sliding_pitch
+    _fill(extremes, 2 * size, np.inf)
+    for turn in range(2 * w.rows.phases * w.columns.phases):
+        phase, is_negated = turn >> 1, turn & 1
+        down, across = phase // w.columns.phases, phase % w.columns.phases
+        height, length = taps_in_phase(w.rows, down), taps_in_phase(w.columns, across)
+        rows, step = cell.rows + (height - 1) * w.rows.jump, w.columns.jump * w.columns.pitch
+        first = corner + (down * w.rows.phase_pitch + across * w.columns.phase_pitch)
+        differ = _gather(w, first, rows, cell.columns + (length - 1) * step, 1 - 2 * is_negated)
+        if differ or w.skip_zeros:
+            _slide(w.sliding, rows * pitch, height, w.rows.jump * pitch)
+            _slide(w.sliding, cell.rows * pitch, length, step)
+        for r in range(cell.rows):
+            line, target = w.sliding + r * pitch, extremes + (is_negated * size + r * w.pitch)
+            for j in range(0, cell.columns, lanes(corner)):
+                store(target + j, smaller(load(line + j), load(target + j)))
+
+
+@routine
+def correct(settings: Pointer[FlatWindows], cell: Outputs, may_sum_again: int) -> int:
+    """One cell of outputs, in one plane."""
+    w, width = settings[0], lanes(cell.sums)
+    gain, size, nearly_flat = w.gain[0], cell.rows * w.pitch, 0
+    for part in range(1 + (w.imaginary_offset != 0)):
+        extremes = w.extremes + 2 * part * size
+        _find_extremes(w, cell.samples + part * w.imaginary_offset, cell, extremes)
+    allowed = splat(cell.sums, cell.error * gain.error_spread)
+    for r in range(cell.rows):
+        lows, sums = w.extremes + r * w.pitch, cell.sums + r * cell.row_pitch
+        for j in range(0, cell.columns, width):
+            low, high = load(lows + j), multiply(load(lows + (size + j)), -1)
+            old, spread = load_between(sums + j, 0, cell.columns - j), high - low
+            flat = muladd(low, gain.snapped, 0)
+            if gain.exact_limit:
+                inexact = where_zero(low - nearest(low), magnitude(low), np.inf)
+                flat = where_at_most(inexact, gain.exact_limit, muladd(low, gain.total, 0), flat)
+            if w.imaginary_offset:
+                other = load(lows + (2 * size + j))
+                spread = spread - (load(lows + (3 * size + j)) + other)
+                flat = muladd(other, gain.imaginary, flat)
+            new = smaller(high, larger(low, old)) if gain.averages else old
+            new = where_at_most(old, np.inf, where_zero(spread, flat, new), old)  # NaN stays
+            store_first(sums + j, cell.columns - j, new)
+            if gain.nearness:
+                limit = muladd(magnitude(low), gain.nearness, allowed)
+                limit = smaller(limit, multiply(magnitude(low), MOST_SPREAD))
+                store(lows + (size + j), where_at_most(spread, limit, spread, 0))
+                nearly_flat |= less(0, load_between(lows + (size + j), 0, cell.columns - j))
+    if not nearly_flat:
+        return 0
+    if not may_sum_again:
+        return WANTS_PRECISION
+    address = demand(w.sum_again)
+    return call(address, settings, w.kernels[0].weights, cell) if address else NOT_COMPILED

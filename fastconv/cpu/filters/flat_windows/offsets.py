@@ -1,0 +1,61 @@
+"""Sums nearly flat windows again without their offset: y = c·Σk + Σ k·(x − c).
+
+With c a sample of the window the differences are small, and so are the rounding errors.
+"""
+
+from typing import Any
+
+from fastconv.cpu.filters.flat_windows.records import (
+    FlatWindows,
+    Given,
+    Outputs,
+    sheet_offsets,
+    taps_in_phase,
+)
+from fastconv.cpu.runtime import Pointer, inline, routine
+from fastconv.cpu.simd import add, lanes, load, load_strip, muladd, store, subtract, zero_strip
+from fastconv.cpu.simd.compare import load_between, load_strip_within, store_first, where_zero
+
+STRIP = 4  # vectors
+RUN = 256  # terms in a partial sum
+
+
+@inline
+def _sum_differences(w: FlatWindows, given: Pointer, corner: Pointer, count: int, c: Any) -> Any:
+    total = run = zeros = zero_strip(corner, STRIP)
+    rows, columns, terms = w.rows, w.columns, 0
+    for sheet in range(w.sheets):
+        sample, weight = sheet_offsets(w, sheet)
+        for r in range(rows.taps):
+            row = sample + r % rows.phases * rows.phase_pitch
+            row += r // rows.phases * rows.jump * rows.pitch
+            for phase in range(columns.phases):
+                samples = corner + (row + phase * columns.phase_pitch)
+                weights = given + (weight + r * rows.weight_stride + phase * columns.weight_stride)
+                for _ in range(taps_in_phase(columns, phase)):
+                    if weights[0] != 0 or not w.skip_zeros:
+                        differences = subtract(load_strip_within(samples, count), c)
+                        run, terms = muladd(differences, weights[0], run), terms + 1
+                    if terms == RUN:
+                        total, run, terms = add(total, run), zeros, 0
+                    samples += columns.jump * columns.pitch
+                    weights += columns.phases * columns.weight_stride
+    return add(total, run)
+
+
+@routine
+def sum_again(settings: Pointer[FlatWindows], given: Pointer[Given], cell: Outputs) -> int:
+    """`extremes` holds each window's least sample, and then its spread, or 0 to leave it alone."""
+    w, width = settings[0], lanes(cell.sums)
+    size, total = cell.rows * w.pitch, w.gain[0].total
+    for r in range(cell.rows):
+        for left in range(0, cell.columns, STRIP * width):
+            lows, count = w.extremes + (r * w.pitch + left), cell.columns - left
+            corner, sums = cell.samples + (r * w.rows.pitch + left), cell.sums + r * cell.row_pitch
+            c = load_strip(lows, STRIP)
+            store(lows, muladd(c, total, _sum_differences(w, given, corner, count, c)))
+            for j in range(0, count if count < STRIP * width else STRIP * width, width):
+                old = load_between(sums + (left + j), 0, count - j)
+                new = where_zero(load(lows + (size + j)), old, load(lows + j))
+                store_first(sums + (left + j), count - j, new)
+    return 0

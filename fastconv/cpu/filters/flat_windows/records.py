@@ -1,0 +1,111 @@
+"""What the steps that correct flat windows tell each other."""
+
+from typing import Annotated, Any, NamedTuple
+
+from fastconv.cpu.runtime import Pointer, Real, inline
+
+Given = Annotated[Any, "Given"]  # the dtype of the caller's own weights
+# A window counts as nearly flat only if its spread is under this many times its least sample.
+# Beyond that, the bound on Σ|x||k| is the tighter one. This also leaves out zeros, which are right.
+MOST_SPREAD = 99
+WANTS_PRECISION = 1 << 32  # the status of an FFT tile that a more precise transform should redo
+
+
+class TapAxis(NamedTuple):
+    """Where one axis's taps find their samples, as in `grid.Window`, and their weights."""
+
+    taps: int
+    phases: int
+    phase_pitch: int
+    jump: int
+    pitch: int
+    weight_stride: int
+
+
+class Outputs(NamedTuple):
+    """A box of sums, and the first sample of its first window."""
+
+    samples: Pointer[Real]
+    sums: Pointer[Real]
+    plane_pitch: int  # of the sums
+    row_pitch: int
+    planes: int
+    rows: int
+    columns: int
+    error: float  # of the sums, beyond the part that follows each window's own samples
+
+
+class Gain(NamedTuple):
+    """What one kernel makes of a flat window."""
+
+    kernel: int  # its number in the bank, or -1 before any is measured
+    matters: int = 0  # whether the method's own sums can break a rule
+    averages: int = 0  # no weight is negative, and they add up to 1
+    total: float = 0  # Σk
+    snapped: float = 0  # the same, but exactly 0 or 1 where it is that to within rounding
+    imaginary: float = 0  # the factor for the imaginary part of complex samples
+    exact_limit: float = 0  # whole samples up to this have exact sums, which no snapping may change
+    nearness: float = 0  # samples within this share of each other need their offset taken off
+    error_spread: float = 0  # the same as an amount, for each unit of `Outputs.error`
+
+
+class Kernels(NamedTuple):
+    """The caller's weights, one kernel after another, and how a method sums them."""
+
+    weights: Pointer[Any]
+    size: int  # of a kernel, in real numbers
+    bank_size: int
+    is_complex: int
+    tolerance: float  # of Σ|k|
+    is_narrow: int  # the sums are float32
+    ignores_offset: int
+    has_sums: int  # otherwise the outputs hold only a mark, which must stay as it is
+    always: int  # flat windows need correcting under any kernel
+    roundings: int  # that one product can meet in the method's sums
+    precision: float  # their eps, in float32's
+    harmless: float  # a smaller Σ|k| has no error that outlasts rounding to an integer
+    gain: Pointer[Gain]
+
+
+class FlatWindows(NamedTuple):
+    kernels: Pointer[Kernels]
+    gain: Pointer[Gain]
+    measure: int
+    correct: Pointer[int]  # these two are compiled on demand
+    sum_again: Pointer[int]
+    leading: Pointer[TapAxis]  # the filtered axes before the rows
+    leading_count: int
+    sheets: int  # the taps of those
+    rows: TapAxis
+    columns: TapAxis
+    plane_pitch: int  # of the samples
+    imaginary_offset: int  # from a sample's real part, under a complex kernel; otherwise 0
+    skip_zeros: int  # so a NaN sample need not spoil its windows
+    cell_rows: int
+    cell_columns: int
+    shared_probes: Pointer[int]  # pairs of samples that are in the windows of all rows of a cell
+    shared_count: int
+    probes: Pointer[int]  # and pairs from all over one window
+    probe_count: int
+    sliding_pitch: int
+    sliding: Pointer[Real]  # rows of a cell's samples, on their way to being extremes
+    pitch: int
+    extremes: Pointer[Real]  # rows of each window's least sample, then of its greatest negated
+
+
+@inline
+def sheet_offsets(windows: FlatWindows, sheet: int) -> tuple[int, int]:
+    """Of the samples and of the weights, for one tap of the axes before the rows."""
+    samples = weights = 0
+    for number in range(windows.leading_count):
+        axis = windows.leading[number]
+        tap, sheet = sheet % axis.taps, sheet // axis.taps
+        samples += tap % axis.phases * axis.phase_pitch
+        samples += tap // axis.phases * axis.jump * axis.pitch
+        weights += tap * axis.weight_stride
+    return samples, weights
+
+
+@inline
+def taps_in_phase(axis: TapAxis, phase: int) -> int:
+    return (axis.taps - phase + axis.phases - 1) // axis.phases

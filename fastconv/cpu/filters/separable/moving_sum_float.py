@@ -1,0 +1,210 @@
+"""The separable method for equal weights, in a time that hardly grows with the window.
+
+A running sum would subtract the samples that leave it, and so carry a NaN, or the rounding error
+of one huge sample, along the whole row. Here every sum holds samples of its own window alone.
+The rows go in blocks as tall as the window: a window is the end of one block and the start of the
+next, so it takes one suffix sum and one prefix sum. `across` then sums each row while it is in L1.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastconv.core.problem import Problem, Runner
+from fastconv.cpu.filters import register_tiles
+from fastconv.cpu.filters.boxes import Loop, box_job, column_granule
+from fastconv.cpu.filters.grid import Grid, Window, grid_of, round_up, row_pitch
+from fastconv.cpu.filters.separable import moving_sum_row as across
+from fastconv.cpu.filters.separable.moving_sum_row import RUN, STRIP, Across, row_for, sum_across
+from fastconv.cpu.runtime import Pointer, Real, Scratch, element, inline, routine
+from fastconv.cpu.runtime.indices import pulled_in
+from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, muladd, store
+
+LINE_BYTES = 4 << 10  # a row's passes across stay in L1
+SUFFIX_BYTES = 192 << 10  # and a block's suffix sums in L2, beside its samples
+LEAST_ROWS, LEAST_OUTPUTS = 16, 16384  # in a box, to be worth a task
+IN_PLACE_TAPS = 40  # beyond this, the parts along a boundary mostly sum their halos
+MAX_HEIGHT = RUN * 400  # with the runs' own and those across, the sums lose under 1000 eps
+DOWN_OPERATIONS = 12  # in FMAs' worth of time
+
+
+class _Windows(NamedTuple):
+    plane_pitch: int
+    row_pitch: int
+    height: int
+    beyond: int  # the samples of a row past the box's columns
+    second_factor: int
+    pitch: int
+    suffixes: Pointer[Real]  # a row of zeros, then the sums of 1, 2, ... rows
+    prefixes: Pointer[Real]  # two rows that take turns; for tall windows, three more
+    across: Across
+
+
+@inline
+def weight(weights: Pointer, second_factor: int) -> float:
+    return weights[0] * weights[second_factor] if second_factor else weights[0]
+
+
+@inline
+def _add_row(samples: Pointer, scale: float, old: Pointer, new: Pointer, count: int) -> None:
+    strip, left = STRIP * lanes(new), 0
+    while left < count:
+        at, left = pulled_in(left, strip, count), left + strip
+        store(new + at, muladd(load_strip(samples + at, STRIP), scale, load_strip(old + at, STRIP)))
+
+
+@inline
+def _scale_row(samples: Pointer, scale: float, new: Pointer, count: int) -> None:
+    strip, left = STRIP * lanes(new), 0
+    while left < count:
+        at, left = pulled_in(left, strip, count), left + strip
+        store(new + at, muladd(load_strip(samples + at, STRIP), scale, 0))
+
+
+@inline
+def _add_ends(
+    samples: Pointer,
+    scale: float,
+    old: Pointer,
+    new: Pointer,
+    other: Pointer,
+    line: Pointer,
+    count: int,
+) -> None:
+    """`_add_row`, and the new sums with the other ones make a line."""
+    strip, left = STRIP * lanes(new), 0
+    while left < count:
+        at, left = pulled_in(left, strip, count), left + strip
+        total = muladd(load_strip(samples + at, STRIP), scale, load_strip(old + at, STRIP))
+        store(new + at, total)
+        store(line + at, add(total, load_strip(other + at, STRIP)))
+
+
+@inline
+def _sum_suffixes(windows: _Windows, middle: Pointer, scale: float, wide: int) -> None:
+    """Of the 1, 2, ... rows above `middle`."""
+    pitch, zeros = windows.pitch, windows.suffixes
+    for above in range(windows.height - 1):
+        samples, suffix = middle - (above + 1) * windows.row_pitch, zeros + (above + 1) * pitch
+        if above < RUN:
+            _add_row(samples, scale, suffix - pitch, suffix, wide)
+        else:
+            since, new = above & (RUN - 1), windows.prefixes + (above & 1) * pitch
+            old = windows.prefixes + (~above & 1) * pitch if since else zeros
+            _add_ends(samples, scale, old, new, suffix - (since + 1) * pitch, suffix, wide)
+
+
+@routine
+def sum_windows(
+    settings: Pointer[_Windows],
+    source: Pointer[Real],
+    weights: Pointer[Real],
+    sums: Pointer[Real],
+    plane_pitch: int,
+    row_pitch: int,
+    planes: int,
+    rows: int,
+    columns: int,
+) -> int:
+    windows, strip = settings[0], STRIP * lanes(source)
+    height, pitch, zeros = windows.height, windows.pitch, windows.suffixes
+    scale, one = weight(weights, windows.second_factor), element(weights, 1)
+    columns = columns if columns > strip else strip
+    wide = columns + windows.beyond
+    for i in range(wide if height > 1 else 0):
+        zeros[i] = 0
+    for plane in range(planes):
+        for top in range(0, rows, height):
+            # The row that all of this block's windows hold starts their prefix sums.
+            middle = source + (plane * windows.plane_pitch + (top + height - 1) * windows.row_pitch)
+            _sum_suffixes(windows, middle, scale, wide)
+            old, earlier_runs = zeros, zeros
+            for i in range(height if height < rows - top else rows - top):
+                samples, new = middle + i * windows.row_pitch, windows.prefixes + (i & 1) * pitch
+                result = sums + (plane * plane_pitch + (top + i) * row_pitch)
+                line = row_for(windows.across) if windows.across.sum_count else result
+                suffix = zeros + (height - 1 - i) * pitch
+                if i >= RUN:
+                    if not i & (RUN - 1):
+                        total = windows.prefixes + (2 + (i // RUN & 1)) * pitch
+                        _add_row(old, one, earlier_runs, total, wide)
+                        old, earlier_runs = zeros, total
+                    _add_row(suffix, one, earlier_runs, windows.prefixes + 4 * pitch, wide)
+                    suffix = windows.prefixes + 4 * pitch
+                if height == 1:
+                    _scale_row(samples, scale, line, wide)
+                else:
+                    _add_ends(samples, scale, old, new, suffix, line, wide)
+                old = new
+                sum_across(windows.across, result, samples + windows.row_pitch, columns)
+    return 0
+
+
+def second_factor(grid: Grid) -> int:
+    """Where its weight is, or 0 if there is none."""
+    return max(d.weight_offset for d in grid.dimensions[-2:]) * grid.problem.factored
+
+
+def _settings(grid: Grid, layout: list[Window]) -> _Windows:
+    compute, (planes, rows, columns) = grid.problem.compute, layout[-3:]
+    height, beyond = rows.dimension.axis.taps, columns.halo * columns.pitch
+    pitch = row_pitch(columns.box * columns.pitch + beyond, compute.itemsize)
+    row_bytes = pitch * compute.itemsize if height > 1 else 0
+    return _Windows(
+        planes.pitch,
+        rows.pitch,
+        height,
+        beyond,
+        second_factor(grid),
+        pitch,
+        Scratch(height * row_bytes),
+        Scratch((5 if height > RUN else 2) * row_bytes),
+        across.make_across(columns, compute),
+    )
+
+
+def is_plain(grid: Grid) -> bool:
+    """Whether the windows are whole rectangles, one sample apart."""
+    *others, rows, columns = (dimension.axis for dimension in grid.dimensions)
+    return not (
+        any(axis.taps > 1 or axis.bank for axis in others)
+        or any(axis.stride > 1 or axis.dilation > 1 for axis in (rows, columns))
+    )
+
+
+def cost(problem: Problem) -> float:
+    """Infinite for a problem that this loop cannot serve."""
+    if not problem.uniform or problem.compute.kind != "f":
+        return np.inf
+    grid = grid_of(problem)
+    rows, columns = (dimension.axis for dimension in grid.dimensions[-2:])
+    if not is_plain(grid) or rows.taps > MAX_HEIGHT:
+        return np.inf
+    sideways = across.operations(columns.taps, grid.depth.axis.size, problem.compute)
+    return register_tiles.seconds(grid, DOWN_OPERATIONS + sideways)
+
+
+def choose_box(grid: Grid, samples: int, line: int, block: int) -> tuple[int, int, int]:
+    """Whole blocks of rows, about a line wide but always a few windows wide."""
+    (planes, rows, columns), width = grid.shape, grid.dimensions[-1].axis.taps
+    widest = max(column_granule(grid, max(line, samples)), (4 if rows > 1 else 2) * width)
+    wide = round_up(-(-columns // -(-columns // widest)), column_granule(grid, samples))
+    lines = -(-LEAST_OUTPUTS // (wide * grid.depth.axis.size))
+    down = min(rows, round_up(lines, block))
+    return min(planes, -(-lines // down)), down, wide
+
+
+def prepare(problem: Problem) -> Runner:
+    grid, seconds, samples = grid_of(problem), cost(problem), STRIP * lanes_of(problem.compute)
+    address, height = sum_windows.compile(Real=problem.compute), grid.dimensions[-2].axis.taps
+    line = min(LINE_BYTES, SUFFIX_BYTES // height) // problem.compute.itemsize
+    box = choose_box(grid, samples, line, round_up(max(2 * height, LEAST_ROWS), height))
+    in_place = min(d.axis.taps for d in grid.dimensions[-2:]) <= IN_PLACE_TAPS
+    loop = Loop(
+        address,
+        lambda layout: _settings(grid, layout),
+        (1, samples),
+        register_tiles.roundings(problem),
+        in_place,
+    )
+    return Runner(box_job(grid, box, loop, seconds))

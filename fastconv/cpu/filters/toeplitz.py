@@ -1,0 +1,125 @@
+"""The Toeplitz method: build the doubly blocked Toeplitz matrix of a box, and apply it.
+
+Block (i, i + a) of the matrix is the Toeplitz matrix of kernel row a, and is constant along each
+diagonal. So a CSR matrix with one entry for each diagonal of each block holds all of it: an entry
+is a weight and the sample at which its diagonal starts, and the sparse product carries it along
+the whole row of outputs. Every box has this same matrix, because the reader extends the
+boundaries and supplies the fill value.
+"""
+
+import sys
+from typing import Any, NamedTuple
+
+from fastconv.core.problem import Problem, Runner
+from fastconv.cpu.filters import register_tiles
+from fastconv.cpu.filters.boxes import Loop, loop_job
+from fastconv.cpu.filters.grid import Window, grid_of
+from fastconv.cpu.filters.register_tiles import Stencil
+from fastconv.cpu.products.sparse import VECTORS_A_PASS, Pattern, Sizes, row_product
+from fastconv.cpu.runtime import Pointer, Real, Scratch, call, element, inline, routine
+from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.simd import lanes, lanes_of
+
+MATRIX_ENTRIES = 512  # later block rows repeat the first ones, further along the diagonal
+OPERATIONS_PER_TAP = 2.5
+
+
+class _Matrix(NamedTuple):
+    stencil: Stencil
+    multiply: int
+    block_rows: int
+    pattern: Pointer[Any]
+    indptr: Pointer[int]
+    indices: Pointer[int]
+    values: Pointer[Real]
+
+
+@inline
+def _build(matrix: _Matrix, weights: Pointer, rows: int) -> None:
+    stencil, entries = matrix.stencil, 0
+    matrix.indptr[0] = 0
+    for row in range(rows):
+        for number in range(stencil.block_count):
+            block = stencil.blocks[number]
+            for r in range(block.height):
+                start = block.source + row * stencil.row_pitch + r * stencil.tap_row
+                taps = weights + (block.weights + r * stencil.weight_row)
+                for c in range(block.width):
+                    weight = taps[c * stencil.weight_column]
+                    if weight != element(weights, 0) or not stencil.skip_zeros:
+                        matrix.indices[entries] = start + c * stencil.tap_column
+                        matrix.values[entries] = weight
+                        entries += 1
+        matrix.indptr[row + 1] = entries
+
+
+@routine
+def apply_matrix(
+    settings: Pointer[_Matrix],
+    source: Pointer[Real],
+    weights: Pointer[Real],
+    sums: Pointer[Real],
+    plane_pitch: int,
+    row_pitch: int,
+    planes: int,
+    rows: int,
+    columns: int,
+) -> int:
+    matrix = settings[0]
+    stencil, narrowest = matrix.stencil, VECTORS_A_PASS * lanes(source)
+    _build(matrix, weights, clamp(rows, 1, matrix.block_rows))
+    for plane in range(planes):
+        for row in range(0, rows, matrix.block_rows):
+            samples = source + (plane * stencil.plane_pitch + row * stencil.row_pitch)
+            results = sums + (plane * plane_pitch + row * row_pitch)
+            count = clamp(rows - row, 1, matrix.block_rows)
+            call(
+                matrix.multiply,
+                matrix.pattern,
+                matrix.values,
+                1,
+                samples,
+                1,
+                results,
+                row_pitch,
+                0,
+                count,
+                columns if columns > narrowest else narrowest,
+            )
+    return 0
+
+
+def supports(problem: Problem) -> bool:
+    return not problem.factored
+
+
+def cost(problem: Problem) -> float:
+    return register_tiles.seconds(grid_of(problem), OPERATIONS_PER_TAP * problem.geometry.taps + 10)
+
+
+def prepare(problem: Problem) -> Runner:
+    compute, taps = problem.compute, problem.geometry.taps
+    block_rows, samples = max(1, MATRIX_ENTRIES // taps), VECTORS_A_PASS * lanes_of(compute)
+
+    def settings(windows: list[Window]) -> _Matrix:
+        indptr, indices = Scratch(8 * (block_rows + 1)), Scratch(8 * block_rows * taps)
+        return _Matrix(
+            register_tiles.make_stencil(windows, False, problem.skip_zeros),
+            row_product(samples, compute, "int64"),
+            block_rows,
+            Pattern(Sizes(block_rows, sys.maxsize, block_rows * taps), indptr, indices),
+            indptr,
+            indices,
+            Scratch(compute.itemsize * block_rows * taps),
+        )
+
+    grid, seconds = grid_of(problem), cost(problem)
+    in_place = min(problem.source_strides, default=0) >= 0  # a column index cannot be negative
+    loop = Loop(
+        apply_matrix.compile(Real=compute),
+        settings,
+        (1, samples),
+        register_tiles.roundings(problem),
+        in_place,
+    )
+    return Runner(loop_job(grid, loop, seconds))

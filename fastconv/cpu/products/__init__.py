@@ -1,0 +1,1 @@
+"""Dense and sparse matrix products, for the methods that are one."""

@@ -1,0 +1,210 @@
+"""The one dense product: Y[i, j] = bias[j] + Σ X[i, k]·W[k, j].
+
+W is packed in panels of `panel_widths`, one after another, each row by row with any bias first. A
+register tile holds some rows of one panel's outputs, and adds a row of the panel times one
+broadcast sample for each of its rows. X is never packed: a table says where each row starts and a
+list of runs which samples it holds, so a row can be a convolution's window. Each output adds its
+terms in the same order wherever it lies.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastconv.cpu.runtime import Pointer, Real, Routine, Scratch, advance, call, inline, routine
+from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
+from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, prefetch, zero_tile
+from fastconv.cpu.simd.masked import add_products, load_each, row_pointers, store_each
+
+# The sums, a row of the panel and a sample fill the registers: 12 + 2 + 1 of 16, or 24 + 4 + 1.
+ROWS, FEWER_ROWS, NARROW_ROWS = 6, 4, 8
+STRIP = 2 if VECTORS.registers == 16 else 4
+
+
+class Sums(NamedTuple):
+    """The partial sums that keep long rows accurate."""
+
+    terms: int  # in a block, whose part of a panel stays in the first cache while the tiles pass
+    blocks: int  # that are summed apart again; a power of two
+
+
+USUAL_SUMS = Sums(384, 512)
+
+
+class Run(NamedTuple):
+    """Samples that lie side by side, counted from the start of a row."""
+
+    start: int
+    stop: int
+
+
+class Block(NamedTuple):
+    first_run: int
+    stop_run: int
+    terms: int
+
+
+class Product(NamedTuple):
+    """The shape of a product, for `multiply`. Build it with `describe` or `describe_matrices`."""
+
+    source_rows: Pointer[int]
+    target_rows: Pointer[int]
+    runs: Pointer[Run]
+    blocks: Pointer[Block]
+    block_count: int
+    carry_blocks: int
+    biased: int
+    prefetch_step: int  # bytes, for every two terms
+    tiles: int
+    short_tiles: int
+    narrow_tiles: int
+    spare_rows: Pointer[int]
+    spare: Pointer[Real]  # a panel of outputs that does not fit the target, then one of carries
+
+
+def _tile_loop(height: int, vectors: int) -> Routine:
+    @routine
+    def sweep(
+        product: Pointer[Product],
+        number: int,
+        source: Pointer[Real],
+        panel: Pointer[Real],
+        target: Pointer[Real],
+        target_rows: Pointer[int],
+        first: int,
+        stop: int,
+    ) -> int:
+        """Add one block of a panel to rows first to stop. A last tile repeats its last row."""
+        source_rows, runs = product[0].source_rows, product[0].runs
+        block, width = product[0].blocks[number], vectors * lanes(source)
+        step = product[0].prefetch_step  # between them, the tiles fetch the block that follows
+        ahead = advance(panel + block.terms * width, first // height * (block.terms >> 1) * step)
+        for row in range(first, stop, height):
+            samples = row_pointers(source, source_rows, row, stop - 1, height)
+            tile, weights = zero_tile(source, height, vectors), panel
+            for run in range(block.first_run, block.stop_run):
+                k, end = runs[run]
+                while k < end - 1:
+                    prefetch(ahead)
+                    tile = add_products(tile, samples, k, weights)
+                    tile = add_products(tile, samples, k + 1, weights + width)
+                    k, weights, ahead = k + 2, weights + 2 * width, advance(ahead, step)
+                if k < end:
+                    tile = add_products(tile, samples, k, weights)
+                    weights += width
+            sums = row_pointers(target, target_rows, row, stop - 1, height)
+            if number & (product[0].carry_blocks - 1):
+                tile = add(tile, load_each(sums, tile))
+            elif product[0].biased and not number:
+                tile = add(tile, load_strip(panel - width, vectors))
+            store_each(sums, tile)
+        return 0
+
+    return sweep
+
+
+_TILE_LOOPS = _tile_loop(ROWS, STRIP), _tile_loop(FEWER_ROWS, STRIP), _tile_loop(NARROW_ROWS, 1)
+
+
+@inline
+def _next_width(packed: Pointer, columns: int) -> int:
+    """The width of the next panel, when this many columns are left."""
+    return STRIP * lanes(packed) if columns > (STRIP - 1) * lanes(packed) else lanes(packed)
+
+
+@routine
+def multiply(
+    product: Pointer[Product],
+    source: Pointer[Real],
+    packed: Pointer[Real],
+    target: Pointer[Real],
+    rows: int,
+    columns: int,
+) -> int:
+    """Write `rows` × `columns` outputs, and nothing beside them."""
+    p, pitch = product[0], STRIP * lanes(source)
+    tall = rows - (-rows % ROWS >> 1) * FEWER_ROWS  # the rest is a whole number of short tiles
+    tall = -(-tall // ROWS) * ROWS if tall > 0 else 0
+    tall = tall if tall < rows else rows
+    carries, left = p.spare + rows * pitch, 0
+    while left < columns:
+        width = _next_width(packed, columns - left)
+        direct = left + width <= columns and p.block_count <= p.carry_blocks
+        sums, table = (target + left, p.target_rows) if direct else (p.spare, p.spare_rows)
+        packed += p.biased * width
+        for number in range(p.block_count):
+            if tall and width == pitch:
+                call(p.tiles, product, number, source, packed, sums, table, 0, tall)
+            rest, first = (p.short_tiles, tall) if width == pitch else (p.narrow_tiles, 0)
+            if first < rows:
+                call(rest, product, number, source, packed, sums, table, first, rows)
+            packed += p.blocks[number].terms * width
+            last = number == p.block_count - 1
+            if not direct and (last or not (number + 1) & (p.carry_blocks - 1)):
+                for row in range(rows):
+                    at = row * pitch
+                    into = target + (p.target_rows[row] + left) if last else carries + at
+                    for j in range(width if left + width < columns else columns - left):
+                        value = sums[at + j]
+                        into[j] = value + carries[at + j] if number >= p.carry_blocks else value
+        left += width
+    return 0
+
+
+def describe(
+    dtype: np.dtype,
+    starts: ArrayLike,
+    length: int,
+    source_rows: Any,
+    target_rows: Any,
+    most_rows: int,
+    biased: bool = False,
+    sums: Sums = USUAL_SUMS,
+) -> Product:
+    """A product whose rows hold `length` samples from each of `starts` on.
+
+    The two tables, arrays or `Scratch`, count in elements from `multiply`'s pointers.
+    """
+    pieces = max(1, -(-length // sums.terms))
+    cuts = list(itertools.pairwise(length * piece // pieces for piece in range(pieces + 1)))
+    runs = (np.asarray(starts, np.int64)[:, None, None] + np.array(cuts)).reshape(-1, 2)
+    count = -(-len(runs) // (sums.terms // max(1, -(-length // pieces))))
+    ends = len(runs) * np.arange(count + 1) // count
+    terms = np.add.reduceat(runs[:, 1] - runs[:, 0], ends[:-1])
+    pitch = STRIP * lanes_of(dtype)
+    tiles, short_tiles, narrow_tiles = (loop.compile(Real=dtype) for loop in _TILE_LOOPS)
+    return Product(
+        source_rows,
+        target_rows,
+        runs,
+        np.stack([ends[:-1], ends[1:], terms], axis=1),
+        count,
+        sums.blocks,
+        biased,
+        min(CACHE_LINE, -(-2 * STRIP * VECTORS.bytes // -(-most_rows // ROWS))),
+        tiles,
+        short_tiles,
+        narrow_tiles,
+        np.arange(most_rows) * pitch,
+        Scratch(2 * most_rows * pitch * dtype.itemsize),
+    )
+
+
+def describe_matrices(
+    dtype: np.dtype, depth: int, source_pitch: int, target_pitch: int, most_rows: int
+) -> Product:
+    """A product of up to `most_rows` rows of `depth` samples, with pitches in elements."""
+    rows = np.arange(most_rows)
+    return describe(dtype, [0], depth, rows * source_pitch, rows * target_pitch, most_rows)
+
+
+def padded_columns(columns: int, dtype: np.dtype) -> int:
+    return -(-columns // lanes_of(dtype)) * lanes_of(dtype)
+
+
+def panel_widths(columns: int, dtype: np.dtype) -> list[int]:
+    narrow = lanes_of(dtype)
+    wide, rest = divmod(-(-columns // narrow), STRIP)
+    return [STRIP * narrow] * wide + [narrow] * rest

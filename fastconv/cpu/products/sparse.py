@@ -1,0 +1,175 @@
+"""The one sparse product: rows of a CSR matrix times a dense one, vectorised along its columns.
+
+sums[i, c] = Σ values[e]·dense[indices[e], c], over the entries e of row i. A row's sums stay in
+registers while its entries go by, so each entry costs one load and one FMA a vector. Rows share
+nothing, and each adds its entries in a fixed order, so any split of them gives the same bits.
+"""
+
+import functools
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from fastconv.cpu.runtime import Pointer, Real, Routine, inline, routine
+from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
+from fastconv.cpu.simd import add, lanes, lanes_of, muladd, prefetch, zero_tile
+from fastconv.cpu.simd.rows import load_row, prefetch_row, splat_each, store_row
+
+Index = Annotated[Any, "Index"]
+Value = Annotated[Any, "Value"]
+VECTORS_A_PASS = 8  # independent sums, enough to hide the latency of the FMAs
+RUN_TERMS = 256  # longer rows are added in runs, each of which makes up for the last one's rounding
+PAIRED_TERMS = 24  # a longer row of one or two vectors would wait for each FMA, so it has two sums
+LINES_AHEAD = 128  # to prefetch: several times what a core can have in flight
+BROKEN = 1  # the status for an `indptr` or an index that is out of range
+
+
+class Sizes(NamedTuple):
+    rows: int
+    sources: int  # every index must be below this
+    entries: int  # the length of `indices`
+
+
+class Pattern(NamedTuple):
+    """Where the entries of a CSR matrix lie. They may be unsorted, repeated, or even broken."""
+
+    sizes: Pointer[Sizes]
+    indptr: Pointer[Index]
+    indices: Pointer[Index]
+
+
+@inline
+def outside(index: int, count: int) -> Any:
+    return np.uint64(index) >= np.uint64(count)
+
+
+@inline
+def is_broken(first: int, stop: int, entries: int) -> Any:
+    """Whether two neighbours in `indptr` fail to mark out a run of the entries."""
+    return outside(stop, entries + 1) or outside(first, stop + 1)
+
+
+@inline
+def add_run(total: Any, run: Any) -> tuple[Any, Any]:
+    """Kahan's sum: the new total, and what it lost, which starts the next run."""
+    after = add(total, run)
+    return after, muladd(muladd(total, -1, after), -1, run)
+
+
+@functools.cache
+def _product(heads: int, vectors: int, filled: int, prefetches: bool) -> Routine:
+    lookahead = LINES_AHEAD // (heads * vectors * VECTORS.bytes // CACHE_LINE + 1)
+    paired = heads * vectors <= 2
+    short = PAIRED_TERMS if paired else RUN_TERMS
+
+    @inline
+    def add_term(run: Any, weight: Pointer, dense: Any, columns: Any, index: int, soon: int) -> Any:
+        (source, pitch), (apart, last, reach) = dense, columns
+        if prefetches:
+            prefetch_row(source + soon * pitch, run)
+            prefetch(source + (soon * pitch + reach))  # NumPy's rows straddle cache lines
+        samples = load_row(source + index * pitch, apart, last, filled, run)
+        return muladd(samples, splat_each(weight, run), run)
+
+    @inline
+    def add_terms(
+        run: Any, matrix: Any, dense: Any, columns: Any, entry: int, end: int, pairs: bool
+    ) -> Any:
+        """The sums with these entries added, and whether an index was out of range."""
+        sizes, indices, weights, step = matrix
+        weights += entry * step
+        ahead = indices + (lookahead if end + lookahead <= sizes.entries else 0)
+        if paired and pairs:
+            odd = zero_tile(dense[0], heads, vectors)
+            while entry + 1 < end:
+                one, two = indices[entry], indices[entry + 1]
+                if outside(one, sizes.sources) or outside(two, sizes.sources):
+                    return run, True
+                run = add_term(run, weights, dense, columns, one, ahead[entry])
+                odd = add_term(odd, weights + step, dense, columns, two, ahead[entry + 1])
+                entry, weights = entry + 2, weights + 2 * step
+            run = add(run, odd)
+        while entry < end:
+            index = indices[entry]
+            if outside(index, sizes.sources):
+                return run, True
+            run = add_term(run, weights, dense, columns, index, ahead[entry])
+            entry, weights = entry + 1, weights + step
+        return run, False
+
+    @routine
+    def multiply_rows(
+        pattern: Pointer[Pattern],
+        values: Pointer[Value],
+        values_pitch: int,
+        dense: Pointer[Real],
+        dense_pitch: int,
+        sums: Pointer[Real],
+        sums_pitch: int,
+        first_row: int,
+        stop_row: int,
+        columns: int,
+    ) -> int:
+        sizes, indptr = pattern[0].sizes[0], pattern[0].indptr
+        matrix = sizes, pattern[0].indices, values, values_pitch
+        zeros, size = zero_tile(dense, heads, vectors), lanes(dense)
+        width = columns if columns < vectors * size else vectors * size
+        last = width - size if vectors > 1 else 0
+        shape = columns, last, (heads - 1) * columns + width - 1
+        simple = short if width == columns else -1  # the longest row of one sum in one pass
+        for row in range(first_row, stop_row):
+            first, stop = indptr[row], indptr[row + 1]
+            if is_broken(first, stop, sizes.entries):
+                return BROKEN
+            if stop - first <= simple:  # narrow rows would spend half their time in the loops below
+                whole = dense, dense_pitch
+                run, broken = add_terms(zeros, matrix, whole, shape, first, stop, False)
+                if broken:
+                    return BROKEN
+                store_row(sums, columns, last, filled, run)
+                sums += sums_pitch
+                continue
+            column = 0
+            while True:
+                source, target = (dense + column, dense_pitch), sums + column
+                run, start = zeros, first
+                while True:
+                    end = stop if stop - start < RUN_TERMS else start + RUN_TERMS
+                    total, broken = add_terms(run, matrix, source, shape, start, end, True)
+                    if broken:
+                        return BROKEN
+                    if start > first:
+                        total, run = add_run(load_row(target, columns, last, filled, run), total)
+                    store_row(target, columns, last, filled, total)
+                    if end == stop:
+                        break
+                    start = end
+                if column + width == columns:
+                    break
+                column = column + width if column + 2 * width < columns else columns - width
+            sums += sums_pitch
+        return 0
+
+    return multiply_rows
+
+
+def row_product(
+    columns: int, dtype: Any, index: Any, value: Any = None, heads: int = 1, far: bool = False
+) -> int:
+    """The address of a loop for this many columns, which returns 0 or BROKEN:
+
+        call(address, pattern, values, values_pitch, dense, dense_pitch, sums, sums_pitch,
+             first_row, stop_row, columns)
+
+    `pattern` points at a `Pattern` of `index` integers, and `sums` at the sums of `first_row`.
+    Entry e weighs values[e·values_pitch], of dtype `value`. Several `heads` are blocks of
+    `columns` side by side, and head h takes the h-th value from there. A loop for a vector's
+    width or more serves wider rows too.
+    Say `far` if the rows of `dense` lie scattered outside the caches: they are then prefetched.
+    """
+    size = lanes_of(dtype)
+    vectors = -(-columns // size)
+    passes = -(-vectors // VECTORS_A_PASS)
+    loop = _product(heads, -(-vectors // passes), min(columns, size), far)
+    real, value = np.dtype(dtype), np.dtype(dtype if value is None else value)
+    return loop.compile(Real=real, Index=np.dtype(index), Value=value)

@@ -1,0 +1,101 @@
+"""Loads and stores that touch a row of any width exactly, without a loop for its tail.
+
+A row is a tile with a strip for each head, and the heads start `pitch` elements apart. A strip's
+last vector lies at `last`, where it may overlap the one before. A head narrower than a vector has
+only `filled` lanes, a constant; the others load as zeros.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastconv.cpu.runtime import encodings
+from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
+from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_access, emit_advance
+from fastconv.cpu.simd import emit_prefetch, emit_shuffle, emit_splat
+
+
+def _places(builder: ir.IRBuilder, args: Any, filled: int) -> Iterator[list[ir.Value]]:
+    """The addresses of each strip's vectors."""
+    start, pitch, last, _, tile = args
+    strip = tile.type.element
+    size, kind = VECTORS.bytes // strip.element.count, ir.VectorType(strip.element.element, filled)
+    offsets = [*(WORD(i * strip.element.count) for i in range(strip.count - 1)), last]
+    for i in range(tile.type.count):
+        head = emit_advance(builder, start, builder.mul(pitch, WORD(i * size)))
+        places = (emit_advance(builder, head, builder.mul(at, WORD(size))) for at in offsets)
+        yield [emit_access(builder, place, kind, filled * size) for place in places]
+
+
+def _resized(builder: ir.IRBuilder, vector: ir.Value, count: int) -> ir.Value:
+    own = vector.type.count
+    if count == own:
+        return vector
+    return emit_shuffle(builder, vector, vector.type(None), [min(i, own) for i in range(count)])
+
+
+@intrinsic(prefer_literal=True)
+def load_row(
+    _: Any, start: PointerType, pitch: Any, last: Any, filled: Any, like: Any
+) -> Intrinsic:
+    count, lanes = filled.literal_value, like.dtype.dtype.lanes
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        strips = [
+            [_resized(builder, builder.load(place, align=1), lanes) for place in places]
+            for places in _places(builder, args, count)
+        ]
+        return cgutils.pack_array(builder, [cgutils.pack_array(builder, s) for s in strips])
+
+    return like(start, types.int64, types.int64, filled, like), emit
+
+
+@intrinsic(prefer_literal=True)
+def store_row(
+    _: Any, start: PointerType, pitch: Any, last: Any, filled: Any, tile: Any
+) -> Intrinsic:
+    count = filled.literal_value
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
+        for i, places in enumerate(_places(builder, args, count)):
+            for j, place in enumerate(places):
+                vector = builder.extract_value(args[4], [i, j])
+                builder.store(_resized(builder, vector, count), place, align=1)
+
+    return types.none(start, types.int64, types.int64, filled, tile), emit
+
+
+@intrinsic
+def splat_each(_: Any, values: PointerType, like: Any) -> Intrinsic:
+    """A tile that has values[i], cast, in every lane of strip i."""
+    vector, dtype = like.dtype.dtype, values.dtype
+    if dtype is None:
+        return None
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        kind, size, strips = context.get_value_type(values.element), dtype.itemsize, []
+        for i in range(like.count):
+            place = emit_advance(builder, args[0], WORD(i * size))
+            bits = builder.load(emit_access(builder, place, ir.IntType(8 * size), size), align=1)
+            value = encodings.decode(builder, dtype, bits, kind)
+            cast = context.cast(builder, value, values.element, vector.element)
+            strip = [emit_splat(builder, cast, vector.lanes)] * like.dtype.count
+            strips.append(cgutils.pack_array(builder, strip))
+        return cgutils.pack_array(builder, strips)
+
+    return like(values, like), emit
+
+
+@intrinsic
+def prefetch_row(_: Any, start: PointerType, like: Any) -> Intrinsic:
+    """Ask for as many bytes as a tile holds."""
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
+        for offset in range(0, like.count * like.dtype.count * VECTORS.bytes, CACHE_LINE):
+            emit_prefetch(builder, emit_advance(builder, args[0], WORD(offset)))
+
+    return types.none(start, like), emit

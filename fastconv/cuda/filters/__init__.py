@@ -1,0 +1,1 @@
+"""Correlation on a GPU: one tile kernel, and an inner loop for each method."""

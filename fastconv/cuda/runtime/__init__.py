@@ -1,0 +1,1 @@
+"""Compiles kernels, launches them, and handles the arrays on a GPU."""

@@ -1,0 +1,1 @@
+"""What the signal functions, `Plan` and `ndimage` share: from their options to a method."""
