@@ -37,7 +37,7 @@ from fastconv.core.problem import (
     split_weights,
 )
 from fastconv.core.slabs import Region, in_pieces, slabs
-from fastconv.cpu.runtime.compiler import compile_demanded
+from fastconv.cpu.runtime.routines import compile_demanded
 from fastconv.filters import headroom, infinities
 from fastconv.filters.auto import Route
 

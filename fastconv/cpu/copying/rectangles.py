@@ -4,11 +4,11 @@ from typing import Annotated, Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.runtime import Pointer, Real, advance, inline, itemsize, routine
 from fastconv.cpu.runtime.indices import pulled_in
+from fastconv.cpu.runtime.numba_internals import alloca_once
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_advance, settled
 from fastconv.cpu.simd import (
     I32,
@@ -66,7 +66,7 @@ def load_spaced(_: Any, pointer: PointerType, step: Any, like: PointerType) -> I
             return bits
 
         kind = ir.VectorType(ir.IntType(8 * nbytes), count)
-        loaded, done = cgutils.alloca_once(builder, kind), builder.append_basic_block()
+        loaded, done = alloca_once(builder, kind), builder.append_basic_block()
         switch = builder.switch(step, builder.append_basic_block())
         ways = {0: repeated, -nbytes: backwards, 2 * nbytes: every_other, None: one_by_one}
         for spacing, way in ways.items():

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.core.dtypes import integer_range
+from fastconv.cpu.runtime.numba_internals import alloca_once, alloca_once_value, for_range_slice
 from fastconv.cpu.runtime.pointer import (
     WORD,
     Intrinsic,
@@ -54,12 +54,12 @@ def round_line(
         pitch = builder.mul(pitch, WORD(real.itemsize))
         bits = builder.select(clip, word(most_bits), word(own_bits))
         least = builder.select(clip, word(-(2 ** (most_bits - 1))), word(own_least))
-        all_seen, done = cgutils.alloca_once(builder, word), builder.append_basic_block()
+        all_seen, done = alloca_once(builder, word), builder.append_basic_block()
 
         def write(width: int, pitch: ir.Value, step: ir.Value) -> None:
-            seen = cgutils.alloca_once_value(builder, ir.VectorType(word, width)(None))
+            seen = alloca_once_value(builder, ir.VectorType(word, width)(None))
             last = builder.sub(count, WORD(width))
-            with cgutils.for_range_slice(builder, WORD(0), count, WORD(width)) as (i, _):
+            with for_range_slice(builder, WORD(0), count, WORD(width)) as (i, _):
                 i = builder.select(builder.icmp_signed("<", i, last), i, last)
                 at = emit_advance(builder, source, builder.mul(i, pitch))
                 nearest = _emit_nearest(

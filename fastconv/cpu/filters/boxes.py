@@ -27,18 +27,19 @@ from fastconv.cpu.filters import flat_windows
 from fastconv.cpu.filters.flat_windows import gain_of
 from fastconv.cpu.filters.flat_windows.records import FlatWindows, Outputs
 from fastconv.cpu.filters.flat_windows.three_by_three import sum_with_care
-from fastconv.cpu.filters.grid import Grid, Window, row_pitch
+from fastconv.cpu.filters.grid import Grid, Window
 from fastconv.cpu.runtime import (
+    UNUSED,
     Operand,
     Pointer,
     Real,
     Scratch,
     advance,
     call,
-    demand,
     inline,
     routine,
 )
+from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.float_state import overflowed, watch_range
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
@@ -91,7 +92,6 @@ class _Boxes(NamedTuple):
     flat_buffered: Pointer[FlatWindows]
     flat_unbuffered: Pointer[FlatWindows]
     is_3x3: int
-    sum_with_care: Pointer[int]
 
 
 @inline
@@ -133,10 +133,9 @@ def _run_part(job: Pointer[_Boxes], in_place: bool) -> int:
     outputs = Outputs(source, sums, plane_pitch, pitch, planes, rows, columns, 0.0)
     needs_care, is_summed = boxes.search != 0 and gain_of(flat[0], kernel).matters != 0, 0
     if needs_care and boxes.is_3x3:
-        address = demand(boxes.sum_with_care)
-        if not address:
+        is_summed = sum_with_care(flat, outputs, weights)
+        if is_summed == NOT_COMPILED:
             return NOT_COMPILED
-        is_summed = call(address, flat, outputs, weights)
     if not is_summed:
         call(boxes.loop, settings, source, weights, sums, plane_pitch, pitch, planes, rows, columns)
     if needs_care and not is_summed:
@@ -262,7 +261,7 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
     result_rows_align = problem.result == compute and not rows.result_stride % PAGE_BYTES
 
     buffered, search = loop.settings(windows), 0
-    flat: list[Any] = [Scratch(0)]
+    flat: list[Any] = [UNUSED]
     if problem.rules and (loop.roundings or problem.rules.is_part) and grid.buffer_dtype == compute:
         search = flat_windows.search.compile(Real=compute)
         kernels = flat_windows.describe_kernels(problem, compute, loop.roundings, False)
@@ -300,7 +299,6 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
         flat_buffered=flat[0],
         flat_unbuffered=flat[-1],
         is_3x3=loop.is_3x3,
-        sum_with_care=sum_with_care.on_demand(Real=compute),
     )
     return Job(_run_box.compile(Real=compute), record, box_count(windows), seconds)
 

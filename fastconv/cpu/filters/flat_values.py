@@ -6,7 +6,7 @@ from fastconv.core.problem import Problem
 from fastconv.cpu.filters import register_tiles
 from fastconv.cpu.filters.boxes import Loop, loop_job
 from fastconv.cpu.filters.grid import grid_of
-from fastconv.cpu.runtime import Pointer, Real, Scratch, routine
+from fastconv.cpu.runtime import UNUSED, Pointer, Real, routine
 from fastconv.cpu.runtime.job import Job
 
 OPERATIONS = 20  # in FMAs' worth of time
@@ -34,5 +34,5 @@ def _mark_all(
 def prepare(problem: Problem) -> Job:
     """A job whose loop writes Inf, which stays wherever `flat_windows` has nothing to correct."""
     grid, address = grid_of(problem), _mark_all.compile(Real=problem.compute)
-    loop = Loop(address, lambda _: Scratch(0), (1, 1), roundings=0)
+    loop = Loop(address, lambda _: UNUSED, (1, 1), roundings=0)
     return loop_job(grid, loop, register_tiles.seconds(grid, OPERATIONS))

@@ -16,7 +16,7 @@ from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis
 from fastconv.core.problem import Derivative, Problem
-from fastconv.cpu.runtime.host import CACHE_LINE
+from fastconv.cpu.runtime.aligned import round_up, row_pitch
 from fastconv.cpu.simd import lanes_of
 
 MAX_DEPTH = 64  # a longer last axis fills vectors well enough as the columns
@@ -76,15 +76,6 @@ def window_of(dimension: Dimension, box: int) -> Window:
     if shared.phases * (box + shared.halo) <= axis.taps * box:
         return shared
     return Window(dimension, box, axis.taps, 1)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
-def row_pitch(samples: int, itemsize: int) -> int:
-    """An odd number of cache lines, so that the rows of a tile fall into different cache sets."""
-    return (-(-samples * itemsize // CACHE_LINE) | 1) * CACHE_LINE // itemsize
 
 
 def dimensions_of(problem: Problem) -> list[Dimension]:

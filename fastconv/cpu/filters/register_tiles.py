@@ -15,6 +15,7 @@ import numpy as np
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import INT64
 from fastconv.core.problem import Problem
+from fastconv.cpu import tuning
 from fastconv.cpu.filters.boxes import Loop
 from fastconv.cpu.filters.grid import BUFFER_BYTES, Grid, Window
 from fastconv.cpu.runtime import Pointer, Real, Scratch, call, element, inline, routine
@@ -32,7 +33,6 @@ TILE_BYTES = ROWS * STRIP * VECTORS.bytes
 # the blocks in pairs, on a run of tiles that is short enough for its partial sums to stay in L1.
 BLOCK_TAPS = 512
 RUN_TILES = (8 << 10) // TILE_BYTES
-FMA_SECONDS = 0.16e-9  # for a vector: two a cycle at about 3 GHz
 BYTE_SECONDS = 0.02e-9  # to read or write through the caches
 LINE_SECONDS = 11e-9  # to start copying a row, or its two ends
 STRIDED_SECONDS = 0.9e-9  # to copy a sample whose neighbours in the row lie elsewhere
@@ -297,7 +297,7 @@ def _moving_seconds(grid: Grid) -> float:
 def seconds(grid: Grid, vector_operations: float) -> float:
     """The time of a method that takes this many FMAs' worth of work for each vector of outputs."""
     slowdown = 4 if grid.problem.compute == INT64 else 1  # few processors multiply int64 vectors
-    arithmetic = covered(grid, is_flat(grid)) * vector_operations * slowdown * FMA_SECONDS
+    arithmetic = covered(grid, is_flat(grid)) * vector_operations * slowdown * tuning.FMA_SECONDS
     return arithmetic + _moving_seconds(grid)
 
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
-from fastconv.cpu.filters.register_tiles import FMA_SECONDS
 from fastconv.cpu.graph import dense_product as mix
 from fastconv.cpu.graph.csr import Csr, refuse
 from fastconv.cpu.graph.dense_product import GRANULE, STORED_BYTE_SECONDS, Mix, block_end, mix_rows
@@ -22,6 +21,7 @@ from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, inline, 
 from fastconv.cpu.runtime.float_state import left_range, watch_range
 from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.cpu.runtime.job import Job
+from fastconv.cpu.tuning import FMA_SECONDS
 
 ROW_SECONDS = 6e-9  # the branch that ends a row is mispredicted
 ENTRY_SECONDS = 1e-9

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
-from fastconv.cpu.filters.register_tiles import FMA_SECONDS
 from fastconv.cpu.graph.features import Copy, Layout, copy_from, copy_rows, layout_of
 from fastconv.cpu.graph.tasks import (
     TOO_NARROW,
@@ -35,6 +34,7 @@ from fastconv.cpu.simd import (
     total,
     zero_strip,
 )
+from fastconv.cpu.tuning import FMA_SECONDS
 
 GRANULE = 24  # rows: a whole number of every tile of the dense product
 BLOCK_ROWS, MOST_BLOCK_ROWS = 4 * GRANULE, 6 * GRANULE
@@ -165,6 +165,7 @@ def mix_record(depth: int, source_pitch: int, weights: Layout, target: Layout, o
     """For a job that has W as this operand, and the target as the next."""
     columns, strides, dtype = weights
     settings: tuple
+    loop: Any
     if _fmas(depth, columns, dtype)[1]:
         fresh = np.arange(lanes_of(dtype)) >= -depth % lanes_of(dtype)
         loop, settings = _dots, _Dots(depth, source_pitch, target.pitch, fresh.astype(dtype))

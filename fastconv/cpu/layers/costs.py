@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fastconv.core.layer import Layer
-from fastconv.cpu.filters.register_tiles import FMA_SECONDS
 from fastconv.cpu.layers.tasks import Dimension
 from fastconv.cpu.products import dense
 from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.cpu.simd import lanes_of
+from fastconv.cpu.tuning import FMA_SECONDS
 
 PATCH_BYTES = 192 << 10  # a bundle's samples stay in a second cache of 512 kB while weights pass
 WORKSPACE_BYTES = 4 << 20  # for each thread, when even a few rows are more than that

@@ -14,7 +14,6 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.core.axis_pattern import Sweep, exchanged, stretch, sweep_of
@@ -22,7 +21,6 @@ from fastconv.core.boundary import source_index
 from fastconv.core.dtypes import real_part
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.cpu.copying.rectangles import Source
-from fastconv.cpu.filters.grid import round_up, row_pitch
 from fastconv.cpu.matrices.axes import (
     PREFETCH_BYTES,
     Strand,
@@ -32,7 +30,9 @@ from fastconv.cpu.matrices.axes import (
     units_per_task,
 )
 from fastconv.cpu.runtime import Operand, Pointer, Scratch, advance, call, inline, itemsize, routine
+from fastconv.cpu.runtime.aligned import round_up, row_pitch
 from fastconv.cpu.runtime.job import Job
+from fastconv.cpu.runtime.numba_internals import raw_memcpy
 from fastconv.cpu.runtime.pointer import Intrinsic, emit_access, settled
 from fastconv.cpu.simd import prefetch
 
@@ -101,7 +101,7 @@ def _move(_: Any, source: Any, target: Any, nbytes: Any) -> Intrinsic:
 def _copy_bytes(_: Any, source: Any, target: Any, nbytes: Any) -> Intrinsic:
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
         source, target = (emit_access(builder, end, ir.IntType(8), args[2]) for end in args[:2])
-        cgutils.raw_memcpy(builder, target, source, args[2], 1)
+        raw_memcpy(builder, target, source, args[2], 1)
 
     return types.none(source, target, types.int64), emit
 

@@ -17,3 +17,12 @@ def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
     memory = np.empty(size + CACHE_LINE // dtype.itemsize, dtype)
     skip = bytes_to_line(memory) // dtype.itemsize
     return memory[skip : skip + size]
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def row_pitch(samples: int, itemsize: int) -> int:
+    """An odd number of cache lines, so that the rows of a tile fall into different cache sets."""
+    return (-(-samples * itemsize // CACHE_LINE) | 1) * CACHE_LINE // itemsize

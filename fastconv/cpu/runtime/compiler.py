@@ -10,8 +10,7 @@ import copy
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from types import FunctionType
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -23,16 +22,14 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 
-from fastconv.core.code_cache import CodeCache
 from fastconv.core.first_use import locks_for_fork, uninterrupted
-from fastconv.core.float_mode import lasting
-from fastconv.cpu.runtime.host import BOUNDS_CHECKED, TARGET, VECTORS, Target
-from fastconv.cpu.runtime.pointer import WORD, PointerTo, PointerType, register_function
-from fastconv.cpu.runtime.record import field_types
+from fastconv.cpu.runtime.host import BOUNDS_CHECKED, TARGET, Target
+from fastconv.cpu.runtime.numba_internals import register_function
+from fastconv.cpu.runtime.pointer import WORD
+from fastconv.cpu.runtime.signatures import Dtypes, numba_type, parameters
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 ENTRY = "entry"
-_cache = CodeCache("cpu")
 # The collector takes the second lock too, whenever it frees one of LLVM's objects.
 locks_for_fork += global_compiler_lock, llvm.ffi.lib._lock
 
@@ -112,22 +109,6 @@ def inline(function: Function) -> Function:
     return function
 
 
-def _numba_type(annotation: Any, dtypes: dict[str, np.dtype]) -> types.Type:
-    if annotation in (int, float):
-        return types.int64 if annotation is int else types.float64
-    if get_origin(annotation) is not PointerTo:
-        fields = [_numba_type(field, dtypes) for field in field_types(annotation).values()]
-        return types.BaseTuple.from_types(fields, annotation)
-    (target,) = get_args(annotation)
-    if get_origin(target) is Annotated:
-        return PointerType(dtypes[target.__metadata__[0]])
-    if target is Any:  # only passed on, to a routine that knows what it points at
-        return PointerType(np.dtype(np.uint8))
-    if get_origin(target) is PointerTo or issubclass(target, tuple):
-        return PointerType(_numba_type(target, dtypes))
-    return PointerType(np.dtype(np.int64 if target is int else target))
-
-
 @functools.cache
 def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
@@ -159,105 +140,53 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-class Routine:
-    """A function that returns an int, to be compiled once for each choice of dtypes."""
+def exclusively(work: Callable[[], None]) -> None:
+    """Compile or load, in one thread at a time, and so that Ctrl-C cannot leave it half done."""
 
-    def __init__(self, function: Callable[..., int]) -> None:
-        self._function = function
-        self._addresses: dict[tuple, int] = {}
-
-    def on_demand(self, **dtypes: Any) -> np.ndarray:
-        """Room for the address, for a routine that most programs never need: see `demand`."""
-        return _demands.setdefault((self, tuple(dtypes.items())), np.zeros(2, np.int64))
-
-    def compile(self, **dtypes: Any) -> int:
-        """The address of the machine code, given a dtype for Real and its like."""
-        choice = tuple(dtypes.items())
-        if choice not in self._addresses:
-            if global_compiler_lock.is_locked():  # by this thread, so a helper would wait for ever
-                self._add(choice)
-            else:
-                uninterrupted(lambda: self._add(choice))
-        return self._addresses[choice]
-
-    def _add(self, choice: tuple) -> None:
+    def locked() -> None:
         with global_compiler_lock, np.errstate(all="ignore"):
-            if choice not in self._addresses:
-                self._addresses[choice] = _load(lasting(self._object_code, dict(choice)))
+            work()
 
-    def assembly(self, target: Target = TARGET, **dtypes: Any) -> str:
-        with global_compiler_lock:
-            return _machine(target).emit_assembly(self._module(target, dtypes))
-
-    def _object_code(self, dtypes: dict[str, Any]) -> bytes:
-        function = self._function
-        key = (
-            f"{function.__name__} {_describe(function)} "
-            f"{[(name, np.dtype(dtype).str) for name, dtype in dtypes.items()]} "
-            f"{TARGET} {VECTORS} {BOUNDS_CHECKED} {object.__basicsize__} {tuple.__basicsize__}"
-        )
-        code = _cache.load(key)
-        if code is None:
-            with _collector_paused():
-                code = _machine(TARGET).emit_object(self._module(TARGET, dtypes))
-            _cache.save(key, code)
-        return code
-
-    def _module(self, target: Target, dtypes: dict[str, Any]) -> llvm.ModuleRef:
-        if config.DISABLE_JIT:
-            raise RuntimeError("fastconv has to compile its loops: unset NUMBA_DISABLE_JIT")
-        bound = {name: np.dtype(dtype) for name, dtype in dtypes.items()}
-        annotations = [
-            kind for name, kind in field_types(self._function).items() if name != "return"
-        ]
-        arguments = tuple(_numba_type(annotation, bound) for annotation in annotations)
-        body = _translate(self._function, arguments, types.int64)
-
-        module = llvm.parse_assembly(str(_entry_point(body)))
-        for text in reversed(body.library.texts):  # callers first, or unused helpers are dropped
-            module.link_in(llvm.parse_assembly(text))
-        for symbol in (*module.functions, *module.global_variables):
-            if not symbol.is_declaration and symbol.name != ENTRY:
-                symbol.linkage = "internal"
-        machine = _machine(target)
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
-        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-        tuning.loop_unrolling = False  # tiles are unrolled by hand, to fit the registers exactly
-        tuning.loop_interleaving = False  # rows are short, and would end in long scalar tails
-        tuning.loop_vectorization = not BOUNDS_CHECKED
-        passes = llvm.create_pass_builder(machine, tuning)
-        passes.getModulePassManager().run(module, passes)
-        return module
+    if global_compiler_lock.is_locked():  # by this thread, so a helper would wait for ever
+        locked()
+    else:
+        uninterrupted(locked)
 
 
-_demands: dict[tuple[Routine, tuple], np.ndarray] = {}
+def object_code(function: Callable, dtypes: Dtypes) -> tuple[list[str], bytes]:
+    """The names of the variables that the code expects from outside, and the object file."""
+    with _collector_paused():
+        module = _optimised(function, dtypes, TARGET)
+        outside = [symbol.name for symbol in module.global_variables if symbol.is_declaration]
+        return outside, _machine(TARGET).emit_object(module)
 
 
-@inline
-def demand(room: PointerTo[int]) -> int:
-    """The address in `room`, or 0 after asking for it: the caller then stops and starts again."""
-    if not room[0]:
-        room[1] = 1
-    return room[0]
+def assembly(function: Callable, dtypes: Dtypes, target: Target) -> str:
+    with global_compiler_lock:
+        return _machine(target).emit_assembly(_optimised(function, dtypes, target))
 
 
-def compile_demanded() -> None:
-    for (wanted, choice), room in list(_demands.items()):
-        if room[1]:
-            room[0] = wanted.compile(**dict(choice))
+def _optimised(function: Callable, dtypes: Dtypes, target: Target) -> llvm.ModuleRef:
+    if config.DISABLE_JIT:
+        raise RuntimeError("fastconv has to compile its loops: unset NUMBA_DISABLE_JIT")
+    arguments = tuple(numba_type(kind, dtypes) for kind in parameters(function).values())
+    body = _translate(function, arguments, types.int64)
 
-
-def _describe(constant: Any) -> str:
-    """A closure variable in words that are the same in every process."""
-    if not isinstance(constant, FunctionType):
-        return repr(constant)
-    inner = [_describe(cell.cell_contents) for cell in constant.__closure__ or ()]
-    return f"{constant.__module__}.{constant.__qualname__}{inner}"
-
-
-def routine(function: Callable[..., int]) -> Routine:
-    """Mark a function as a `Routine`. Constants and functions that it closes over join its key."""
-    return Routine(function)
+    module = llvm.parse_assembly(str(_entry_point(body)))
+    for text in reversed(body.library.texts):  # callers first, or unused helpers are dropped
+        module.link_in(llvm.parse_assembly(text))
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != ENTRY:
+            symbol.linkage = "internal"
+    machine = _machine(target)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_unrolling = False  # tiles are unrolled by hand, to fit the registers exactly
+    tuning.loop_interleaving = False  # rows are short, and would end in long scalar tails
+    tuning.loop_vectorization = not BOUNDS_CHECKED
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
 
 
 def _entry_point(body: Any) -> ir.Module:
@@ -272,7 +201,10 @@ def _entry_point(body: Any) -> ir.Module:
     return module
 
 
-def _load(code: bytes) -> int:
+def load(code: bytes, variables: dict[str, int]) -> int:
+    """The address of its entry point, given those of the variables that it expects."""
+    for name, address in variables.items():
+        llvm.add_symbol(name, address)
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(TARGET))
@@ -281,16 +213,3 @@ def _load(code: bytes) -> int:
     address = engine.get_function_address(ENTRY)
     engine.detach()  # never unloaded: worker threads are still in this code at exit
     return address
-
-
-def call(address: int, *arguments: Any) -> int:
-    """Call the routine at `address`. Nothing checks the arguments against its signature."""
-    raise TypeError("call() works only inside a routine")
-
-
-def _emit_indirect_call(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-    kind = ir.FunctionType(WORD, [value.type for value in args[1:]])
-    return builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
-
-
-register_function(call, lambda *kinds: types.int64(*kinds), _emit_indirect_call)

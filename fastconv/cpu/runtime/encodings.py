@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.core import cgutils
+
+from fastconv.cpu.runtime.numba_internals import get_or_insert_function
 
 I16, I32, FLOAT = ir.IntType(16), ir.IntType(32), ir.FloatType()
 HALF_BIAS_GAP = (127 - 15) << 23  # between the two exponent biases, in float32's bits
@@ -32,7 +33,7 @@ def _constant(value: ir.Value, scalar: ir.Type, number: Any) -> ir.Constant:
 def _swap_bytes(builder: ir.IRBuilder, bits: ir.Value, width: int) -> ir.Value:
     lanes = f"v{bits.type.count}" if isinstance(bits.type, ir.VectorType) else ""
     kind, name = ir.FunctionType(bits.type, [bits.type]), f"llvm.bswap.{lanes}i{width}"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [bits])
+    return builder.call(get_or_insert_function(builder.module, kind, name), [bits])
 
 
 def decode(builder: ir.IRBuilder, dtype: np.dtype, bits: ir.Value, scalar: ir.Type) -> ir.Value:

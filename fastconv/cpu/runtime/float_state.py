@@ -8,11 +8,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.runtime.compiler import inline
 from fastconv.cpu.runtime.host import IS_ARM, IS_X86
+from fastconv.cpu.runtime.numba_internals import alloca_once, alloca_once_value
 from fastconv.cpu.runtime.pointer import BYTE_POINTER, WORD, Intrinsic, emit_call
 
 I32, VOID = ir.IntType(32), ir.VoidType()
@@ -25,7 +25,7 @@ def _register(arm_name: str, elsewhere: int) -> tuple[Any, Any]:
 
     def emit_read(_: Any, builder: ir.IRBuilder, *__: Any) -> ir.Value:
         if IS_X86:
-            slot = cgutils.alloca_once(builder, I32)
+            slot = alloca_once(builder, I32)
             emit_call(builder, "llvm.x86.sse.stmxcsr", VOID, builder.bitcast(slot, BYTE_POINTER))
             return builder.zext(builder.load(slot), WORD)
         if IS_ARM:
@@ -34,7 +34,7 @@ def _register(arm_name: str, elsewhere: int) -> tuple[Any, Any]:
 
     def emit_write(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         if IS_X86:
-            slot = cgutils.alloca_once_value(builder, builder.trunc(args[0], I32))
+            slot = alloca_once_value(builder, builder.trunc(args[0], I32))
             emit_call(builder, "llvm.x86.sse.ldmxcsr", VOID, builder.bitcast(slot, BYTE_POINTER))
         elif IS_ARM:
             builder.asm(ir.FunctionType(VOID, [WORD]), f"msr {arm_name}, $0", "r", args, True)

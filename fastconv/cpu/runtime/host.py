@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 from numba import config
-from numba.core.codegen import get_host_cpu_features
+
+from fastconv.cpu.runtime.numba_internals import get_host_cpu_features
 
 
 class Target(NamedTuple):

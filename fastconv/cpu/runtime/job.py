@@ -1,7 +1,10 @@
 """The one driver: runs a routine's numbered tasks on the shared pool."""
 
+import functools
 import threading
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +15,8 @@ from fastconv.core.workers import default_workers
 from fastconv.cpu.runtime.host import BOUNDS_CHECKED, CACHE_LINE
 from fastconv.cpu.runtime.pool import MAX_WORKERS, POST_BYTES, shared_pool
 from fastconv.cpu.runtime.record import Layout, pointer_words
+from fastconv.cpu.runtime.routines import Compiled
+from fastconv.cpu.runtime.signatures import parameters, target_of
 
 SECONDS_PER_THREAD = 3e-6  # with less work than this, the hand-off costs more than it saves
 ROUND_SECONDS = 0.05  # how long the interpreter, and so Ctrl-C, waits
@@ -25,6 +30,13 @@ class _PerThread(threading.local):
 _per_thread = _PerThread()
 
 
+@functools.cache
+def _check_task(function: Callable, record: type) -> None:
+    settings, *others = parameters(function).values()
+    if target_of(settings) not in (record, Any) or others != [int]:
+        raise TypeError(f"{function.__name__} is no task for a {record.__name__} and an index")
+
+
 class Job:
     """`task(record, index)` for each index below `count`, prepared to run many times.
 
@@ -32,11 +44,17 @@ class Job:
     copy of `record`, with its `Scratch` and the call's `Operand`s filled in. Tasks run in any
     order, so a result is the same for any number of workers as long as `count` is. `seconds` is
     a rough estimate of the whole job on one thread. A job may be called from several threads.
+
+    A job can serve arrays of many sizes. Then `fit` is a routine `(Pointer[Record]) -> int` that
+    completes each copy from the operands' `ShapeOf`, and returns how many of the tasks they need.
     """
 
-    def __init__(self, task: int, record: tuple, count: int, seconds: float) -> None:
+    def __init__(
+        self, task: Compiled, record: tuple, count: int, seconds: float, fit: int = 0
+    ) -> None:
+        _check_task(task.function, type(record))
         layout, self._pool = Layout(record), shared_pool()
-        self._words, self._alive = self._pool.job_words(task, layout), layout.arrays
+        self._words, self._alive = self._pool.job_words(task, fit, layout), layout.arrays
         charge(sum(array.nbytes for array in (self._words, *self._alive)))  # plans keep their jobs
         self._seat_bytes = POST_BYTES + layout.area_bytes
         self._count, self._seconds = count, seconds
@@ -60,7 +78,9 @@ class Job:
             if len(scratch) <= KEPT_SCRATCH_BYTES:
                 _per_thread.scratch = scratch
         if BOUNDS_CHECKED:
-            operands = tuple(np.array(pointer_words(operand)) for operand in operands)
+            shapes = [np.array(a.shape + a.strides, np.int64) for a in operands]
+            words = zip(map(pointer_words, operands), map(pointer_words, shapes), strict=True)
+            operands = tuple(np.array(data + shape) for data, shape in words)
         if self._seconds < ROUND_SECONDS:
             return self._pool.lead(self._words, scratch, operands, 0, self._count, seats)
         return self._run_in_rounds(scratch, operands, seats)

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, models, register_model
 
 from fastconv.cpu.runtime import encodings
 from fastconv.cpu.runtime.host import BOUNDS_CHECKED
+from fastconv.cpu.runtime.numba_internals import get_or_insert_function, printf, register_function
 
 Element = TypeVar("Element")
 Real = Annotated[Any, "Real"]  # in annotations: the dtype given to `Routine.compile(Real=...)`
@@ -89,7 +88,7 @@ def emit_access(builder: ir.IRBuilder, pointer: ir.Value, kind: ir.Type, nbytes:
         above = builder.icmp_signed(">", stop, builder.extract_value(pointer, 2))
         outside = builder.and_(builder.or_(below, above), builder.icmp_signed("<", start, stop))
         with builder.if_then(outside, likely=False):
-            cgutils.printf(builder, f"out of bounds in {builder.function.name[:90]}\n")
+            printf(builder, f"out of bounds in {builder.function.name[:90]}\n")
             emit_call(builder, "fflush", ir.IntType(32), BYTE_POINTER(None))
             emit_call(builder, "llvm.trap", ir.VoidType())
     return builder.bitcast(address, kind.as_pointer())
@@ -120,24 +119,7 @@ def emit_volatile_load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
 
 def emit_call(builder: ir.IRBuilder, name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
     kind = ir.FunctionType(returns, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-def register_function(function: Any, typer: Callable, emit: Emit, patterns: tuple = ()) -> None:
-    """Teach Numba a function, for arguments of these type classes or, given none, for any.
-
-    `numba.extending.overload` would compile one more function for each combination of types.
-    """
-
-    class Template(AbstractTemplate):
-        key = function
-
-        def generic(self, args: tuple, kws: dict) -> Any:
-            fits = len(args) == len(patterns) and all(map(isinstance, args, patterns))
-            return typer(*map(types.unliteral, args)) if fits or not patterns else None
-
-    infer_global(function, types.Function(Template))
-    lower_builtin(function, *(patterns or [types.VarArg(types.Any)]))(emit)
+    return builder.call(get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def _emit_offset(context: Any, builder: Any, signature: Any, args: Any, sign: int = 1) -> ir.Value:

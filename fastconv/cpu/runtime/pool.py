@@ -10,18 +10,20 @@ it never waits for a thread that has not started. Workers take on its floating-p
 import ctypes
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastconv.cpu.runtime import advance, call, inline, routine
+from fastconv.cpu.runtime import advance, inline, routine
 from fastconv.cpu.runtime.atomics import atomic_load, fetch_add, pause, replace_if
 from fastconv.cpu.runtime.float_state import read_mode, write_mode
 from fastconv.cpu.runtime.host import BOUNDS_CHECKED, CACHE_LINE
 from fastconv.cpu.runtime.pointer import POINTER_WORDS, address_of, words_at
-from fastconv.cpu.runtime.record import OWN_AREA, Layout, whole_lines
+from fastconv.cpu.runtime.record import DATA, OWN_AREA, Layout, whole_lines
+from fastconv.cpu.runtime.routines import call_unchecked
 
 MAX_WORKERS = 256
 SPINS = 4096  # pauses of about 25 ns
@@ -29,13 +31,13 @@ NAP_MICROSECONDS = 30
 LINE = CACHE_LINE // 8
 
 # The words of a job's header; the record and then its patches follow.
-POOL, WORK, TASK, RECORD_WORDS, PATCHES, AREA_BYTES, HEADER_WORDS = range(7)
+POOL, FIT, TASK, RECORD_WORDS, PATCHES, AREA_BYTES, HEADER_WORDS = range(7)
 # The words of a post, which opens each thread's part of the scratch memory.
 NEXT, STOP, FINISHED, STATUS, SEAT, SEATS, JOB, OPERANDS, HIRED, MODE = range(10)
 POST_BYTES = 2 * CACHE_LINE
 # The pool's own words, and those of each worker's line after them.
 THREADS, ALWAYS_LOCKED, ACQUIRE, RELEASE, DETACH, ATTACH, FROM_PYTHON, TO_PYTHON = range(LINE)
-MAILBOX, LOCK, OWN_POOL, OWN_WORK = range(4)
+MAILBOX, LOCK, OWN_POOL = range(3)
 IDLE, ASLEEP, BUSY = range(3)  # any other value in a mailbox is the address of a post
 
 C_FUNCTIONS = {
@@ -49,6 +51,7 @@ C_FUNCTIONS = {
 NAME, METH_FASTCALL = b"run_tasks", 0x80  # of the builtin, as profilers show it
 # CPython's and NumPy's stable layouts: a tuple's items, and an array's data.
 TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
+ARRAY_SHAPE = ARRAY_DATA + 2  # it points at the sizes, which the strides follow
 
 
 @inline
@@ -57,36 +60,41 @@ def _data(array: int) -> int:
 
 
 @inline
-def _operand(operands: int, position: int) -> int:
-    return _data(words_at(operands)[TUPLE_ITEMS + position])
-
-
-@inline
 def linger(pool: int, spins: int) -> int:
     """Wait a moment for another thread, and count that."""
     pause()
     if spins > SPINS:  # it may be waiting for this very core
-        call(words_at(pool)[ACQUIRE], words_at(pool)[ALWAYS_LOCKED], NAP_MICROSECONDS, 0)
+        call_unchecked(words_at(pool)[ACQUIRE], words_at(pool)[ALWAYS_LOCKED], NAP_MICROSECONDS, 0)
     return spins + 1
 
 
 @routine
-def _work(post_address: int) -> int:
-    """Copy the job's record for this thread, then run its own tasks and whatever others left."""
+def _copy_record(post_address: int) -> int:
+    """Make this thread's own copy of the job's record. Returns the most tasks that there are."""
     post = words_at(post_address)
     job, record = words_at(post[JOB]), advance(post, POST_BYTES)
     for i in range(job[RECORD_WORDS]):
         record[i] = job[HEADER_WORDS + i]
     patches = job + (HEADER_WORDS + job[RECORD_WORDS])
     for i in range(job[PATCHES]):
-        word, source = patches[2 * i], patches[2 * i + 1]
-        if source == OWN_AREA:
+        word, source, part = patches[3 * i], patches[3 * i + 1], patches[3 * i + 2]
+        if part == OWN_AREA:
             record[word] += address_of(record)
-        elif BOUNDS_CHECKED:  # each operand is then an array of its pointer's words
+            continue
+        array = words_at(words_at(post[OPERANDS])[TUPLE_ITEMS + source])
+        if BOUNDS_CHECKED:  # each operand is then an array of its two pointers' words
             for j in range(POINTER_WORDS):
-                record[word + j] = words_at(_operand(post[OPERANDS], source))[j]
+                record[word + j] = words_at(array[ARRAY_DATA])[part * POINTER_WORDS + j]
         else:
-            record[word] = _operand(post[OPERANDS], source)
+            record[word] = array[ARRAY_DATA if part == DATA else ARRAY_SHAPE]
+    return call_unchecked(job[FIT], record) if job[FIT] else sys.maxsize
+
+
+@routine
+def _work(post_address: int) -> int:
+    """Run this thread's own tasks, and then whatever others left."""
+    post = words_at(post_address)
+    job, record = words_at(post[JOB]), advance(post, POST_BYTES)
     seat, seats, status = post[SEAT], post[SEATS], 0
     for i in range(seats):
         owner = advance(post, ((seat + i) % seats - seat) * (POST_BYTES + job[AREA_BYTES]))
@@ -94,7 +102,7 @@ def _work(post_address: int) -> int:
             index = fetch_add(owner + NEXT, 1)
             if index >= owner[STOP]:
                 break
-            status |= call(job[TASK], record, index)
+            status |= call_unchecked(job[TASK], record, index)
     return status
 
 
@@ -107,13 +115,20 @@ def _lead(_: int, arguments: int, __: int) -> int:
     given = words_at(arguments)
     job, operands = _data(given[0]), given[2]
     pool = words_at(words_at(job)[POOL])
-    first, stop = call(pool[FROM_PYTHON], given[3]), call(pool[FROM_PYTHON], given[4])
-    seats = call(pool[FROM_PYTHON], given[5])
+    first, stop = (
+        call_unchecked(pool[FROM_PYTHON], given[3]),
+        call_unchecked(pool[FROM_PYTHON], given[4]),
+    )
+    seats = call_unchecked(pool[FROM_PYTHON], given[5])
     if seats < 1:
         return 0  # no integer: the exception is set
-    interpreter = call(pool[DETACH])
+    interpreter = call_unchecked(pool[DETACH])
     posts = words_at((_data(given[1]) + CACHE_LINE - 1) & -CACHE_LINE)
     spacing = POST_BYTES + words_at(job)[AREA_BYTES]
+    posts[JOB], posts[OPERANDS] = job, operands
+    count = _copy_record(address_of(posts))
+    stop = count if count < stop else stop
+    seats = seats if seats < stop - first else stop - first if stop > first else 1
     for seat in range(seats):
         post = advance(posts, seat * spacing)
         # Neighbouring tasks stay with one thread, and with the same one in the next call.
@@ -129,9 +144,9 @@ def _lead(_: int, arguments: int, __: int) -> int:
             post[HIRED] = worker
             hired += 1
             if state == ASLEEP:
-                call(pool[RELEASE], mailbox[LOCK])
+                call_unchecked(pool[RELEASE], mailbox[LOCK])
         worker += 1
-    status = call(words_at(job)[WORK], address_of(posts))
+    status = _work(address_of(posts))
     for seat in range(hired):
         post = advance(posts, (seat + 1) * spacing)
         if not replace_if(pool + post[HIRED] * LINE, address_of(post), IDLE):
@@ -139,26 +154,27 @@ def _lead(_: int, arguments: int, __: int) -> int:
             while not atomic_load(post + FINISHED):
                 spins = linger(address_of(pool), spins)
             status |= post[STATUS]
-    call(pool[ATTACH], interpreter)
-    return call(pool[TO_PYTHON], status)
+    call_unchecked(pool[ATTACH], interpreter)
+    return call_unchecked(pool[TO_PYTHON], status)
 
 
 @routine
 def _serve(line: int) -> int:
     """The whole life of a worker."""
     mailbox = words_at(line)
-    pool, work, spins = words_at(mailbox[OWN_POOL]), mailbox[OWN_WORK], 0
+    pool, spins = words_at(mailbox[OWN_POOL]), 0
     while pool[THREADS]:
         state = atomic_load(mailbox)
         if state > BUSY and replace_if(mailbox, state, BUSY):
             post = words_at(state)
             write_mode(post[MODE])
-            post[STATUS] = call(work, state)
+            _copy_record(state)
+            post[STATUS] = _work(state)
             replace_if(mailbox, BUSY, IDLE)
             fetch_add(post + FINISHED, 1)
             spins = 0
         elif spins > SPINS and replace_if(mailbox, IDLE, ASLEEP):
-            call(pool[ACQUIRE], mailbox[LOCK], -1, 0)
+            call_unchecked(pool[ACQUIRE], mailbox[LOCK], -1, 0)
             spins = 0
         else:
             pause()
@@ -198,7 +214,7 @@ class Pool:
         words = (MAX_WORKERS + 1) * LINE
         self.address = whole_lines(_lasting(8 * words + CACHE_LINE))
         self._words: Any = (ctypes.c_int64 * words).from_address(self.address)
-        self._work, self._serve = _work.compile(), _serve.compile()
+        self._serve = _serve.compile()
         self.lead = _builtin(_lead.compile())
         for word, name in C_FUNCTIONS.items():
             self._words[word] = ctypes.cast(_c_function(name), ctypes.c_void_p).value or 0
@@ -221,14 +237,14 @@ class Pool:
         start = _c_function("PyThread_start_new_thread", ctypes.c_void_p, ctypes.c_void_p)
         with self._growing:
             for worker in range(self.threads + 1, threads + 1):
-                line = [IDLE, self._held_lock(), self.address, self._work]
+                line = [IDLE, self._held_lock(), self.address]
                 self._words[worker * LINE : worker * LINE + len(line)] = line
                 self._words[THREADS] = self.threads = worker
                 # If the system refuses the thread, callers just withdraw their offers to it.
                 start(self._serve, self.address + worker * CACHE_LINE)
 
-    def job_words(self, task: int, layout: Layout) -> np.ndarray:
-        header = [self.address, self._work, task]
+    def job_words(self, task: int, fit: int, layout: Layout) -> np.ndarray:
+        header = [self.address, fit, task]
         sizes = [len(layout.words), len(layout.patches), layout.area_bytes]
         patches = [word for patch in layout.patches for word in patch]
         return np.array(header + sizes + layout.words + patches, np.int64)

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from fastconv.cpu.runtime import encodings
 from fastconv.cpu.runtime.host import VECTORS
+from fastconv.cpu.runtime.numba_internals import pack_array, register_function
 from fastconv.cpu.runtime.pointer import (
     WORD,
     Intrinsic,
@@ -26,7 +26,6 @@ from fastconv.cpu.runtime.pointer import (
     emit_address,
     emit_advance,
     emit_call,
-    register_function,
 )
 
 I32 = ir.IntType(32)
@@ -91,7 +90,7 @@ def emit_each(builder: ir.IRBuilder, operation: Callable, *operands: ir.Value) -
     for i in range(deepest.count):
         parts = [builder.extract_value(o, i) if o.type == deepest else o for o in operands]
         results.append(emit_each(builder, operation, *parts))
-    return cgutils.pack_array(builder, results)
+    return pack_array(builder, results)
 
 
 def _is_float(vector: ir.Value) -> bool:
@@ -214,7 +213,7 @@ def emit_load(
     if isinstance(kind, ir.VectorType):
         return builder.load(emit_access(builder, pointer, kind, VECTORS.bytes), align=1)
     parts = [emit_load(builder, at, kind.element) for at in _parts(builder, pointer, kind, pitch)]
-    return cgutils.pack_array(builder, parts)
+    return pack_array(builder, parts)
 
 
 def _emit_store(
@@ -351,7 +350,7 @@ def transpose_square(
         starts = _parts(builder, args[0], square, _bytes(context, builder, source, args[1]))
         rows = [emit_load_bits(builder, at, source.itemsize(context), len(starts)) for at in starts]
         rows = [emit_convert(context, builder, bits, source, vector) for bits in rows]
-        columns = cgutils.pack_array(builder, emit_transpose(builder, rows))
+        columns = pack_array(builder, emit_transpose(builder, rows))
         _emit_store(builder, args[2], columns, _bytes(context, builder, target, args[3]))
 
     return types.none(source, types.int64, target, types.int64), emit

@@ -6,10 +6,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.runtime.host import VECTORS
+from fastconv.cpu.runtime.numba_internals import (
+    alloca_once,
+    alloca_once_value,
+    gep_inbounds,
+    unpack_tuple,
+)
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, emit_access, emit_advance, emit_call
 from fastconv.cpu.simd import I32, VectorType, elementwise, emit_llvm, emit_load
 from fastconv.cpu.simd.masked import emit_lanes
@@ -65,9 +70,7 @@ def less(_: Any, a: Any, b: Any) -> Intrinsic:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         flags, bits = compared[1](context, builder, signature, args), WORD(0)
         is_strip = isinstance(flags.type, ir.ArrayType)
-        for number, part in enumerate(
-            cgutils.unpack_tuple(builder, flags) if is_strip else [flags]
-        ):
+        for number, part in enumerate(unpack_tuple(builder, flags) if is_strip else [flags]):
             mask = builder.zext(builder.bitcast(part, ir.IntType(part.type.count)), WORD)
             bits = builder.or_(bits, builder.shl(mask, WORD(number * part.type.count)))
         return bits
@@ -90,7 +93,7 @@ def _emit_between(
 ) -> ir.Value:
     """Store some lanes of `value`, or load them over it, and touch no other memory."""
     kind, lanes = value.type, value.type.count
-    result, itemsize = cgutils.alloca_once_value(builder, value), WORD(VECTORS.bytes // lanes)
+    result, itemsize = alloca_once_value(builder, value), WORD(VECTORS.bytes // lanes)
     starts = builder.icmp_signed("<=", first, WORD(0))
     ends = builder.icmp_signed(">=", stop, WORD(lanes))
     with builder.if_else(builder.and_(starts, ends), likely=True) as (whole, partial):
@@ -147,7 +150,7 @@ def load_strip_within(_: Any, pointer: Any, count: Any) -> Intrinsic:
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         kind, (first, count) = context.get_value_type(strip), args
-        result, lanes = cgutils.alloca_once(builder, kind), kind.element.count
+        result, lanes = alloca_once(builder, kind), kind.element.count
         is_whole = builder.icmp_signed(">=", count, WORD(4 * lanes))
         with builder.if_else(is_whole, likely=True) as (whole, partial):
             with whole:
@@ -157,7 +160,7 @@ def load_strip_within(_: Any, pointer: Any, count: Any) -> Intrinsic:
                     at = emit_advance(builder, first, WORD(i * VECTORS.bytes))
                     stop = builder.sub(count, WORD(i * lanes))
                     vector = _emit_between(builder, "load", at, WORD(0), stop, kind.element(None))
-                    builder.store(vector, cgutils.gep_inbounds(builder, result, 0, i))
+                    builder.store(vector, gep_inbounds(builder, result, 0, i))
         return builder.load(result)
 
     return strip(pointer, types.int64), emit

@@ -5,10 +5,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.runtime.host import BOUNDS_CHECKED, VECTORS
+from fastconv.cpu.runtime.numba_internals import alloca_once, pack_array, unpack_tuple
 from fastconv.cpu.runtime.pointer import (
     WORD,
     Intrinsic,
@@ -57,7 +57,7 @@ def emit_load_lanes(
         return emit_item(builder, pointer, WORD(0), kind)
     if BOUNDS_CHECKED:
         bits = builder.zext(builder.bitcast(mask, ir.IntType(kind.count)), WORD)
-        skipped, nbytes = builder.cttz(bits, cgutils.false_bit), WORD(VECTORS.bytes // kind.count)
+        skipped, nbytes = builder.cttz(bits, ir.IntType(1)(0)), WORD(VECTORS.bytes // kind.count)
         first = emit_advance(builder, pointer, builder.mul(skipped, nbytes))
         emit_access(builder, first, kind, builder.mul(builder.ctpop(bits), nbytes))
     name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
@@ -96,7 +96,7 @@ def row_pointers(
     kind = types.UniTuple(base, count.literal_value)
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        pointers = cgutils.alloca_once(builder, context.get_value_type(kind))
+        pointers = alloca_once(builder, context.get_value_type(kind))
         rows = [builder.add(args[2], WORD(i)) for i in range(kind.count)]
 
         def find(row: ir.Value) -> ir.Value:
@@ -106,10 +106,10 @@ def row_pointers(
 
         with builder.if_else(builder.icmp_signed("<=", rows[-1], args[3]), True) as (whole, ragged):
             with whole:
-                builder.store(cgutils.pack_array(builder, list(map(find, rows))), pointers)
+                builder.store(pack_array(builder, list(map(find, rows))), pointers)
             with ragged:
                 found = [find(_emit_least(builder, row, args[3])) for row in rows]
-                builder.store(cgutils.pack_array(builder, found), pointers)
+                builder.store(pack_array(builder, found), pointers)
         return builder.load(pointers)
 
     return kind(base, table, types.int64, types.int64, count), emit
@@ -132,10 +132,10 @@ def add_products(_: Any, tile: Any, rows: Any, index: Any, weights: PointerType)
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
         strip, sums = emit_load(builder, args[3], args[0].type.element), []
-        for row, pointer in zip(*(cgutils.unpack_tuple(builder, a) for a in args[:2]), strict=True):
+        for row, pointer in zip(*(unpack_tuple(builder, a) for a in args[:2]), strict=True):
             sample = emit_item(builder, pointer, args[2], strip.type.element.element)
             sums.append(emit_each(builder, emit_muladd, strip, sample, row))
-        return cgutils.pack_array(builder, sums)
+        return pack_array(builder, sums)
 
     return tile(tile, rows, types.int64, weights), emit
 
@@ -145,8 +145,8 @@ def load_each(_: Any, rows: Any, like: Any) -> Intrinsic:
     """A tile shaped as `like`, with a row from each pointer."""
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        pointers, kind = cgutils.unpack_tuple(builder, args[0]), args[1].type.element
-        return cgutils.pack_array(builder, [emit_load(builder, at, kind) for at in pointers])
+        pointers, kind = unpack_tuple(builder, args[0]), args[1].type.element
+        return pack_array(builder, [emit_load(builder, at, kind) for at in pointers])
 
     return like(rows, like), emit
 
@@ -154,8 +154,8 @@ def load_each(_: Any, rows: Any, like: Any) -> Intrinsic:
 @intrinsic
 def store_each(_: Any, rows: Any, tile: Any) -> Intrinsic:
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
-        for pointer, row in zip(*(cgutils.unpack_tuple(builder, a) for a in args), strict=True):
-            for i, vector in enumerate(cgutils.unpack_tuple(builder, row)):
+        for pointer, row in zip(*(unpack_tuple(builder, a) for a in args), strict=True):
+            for i, vector in enumerate(unpack_tuple(builder, row)):
                 place = emit_at(builder, pointer, WORD(i * vector.type.count), vector.type)
                 builder.store(vector, place, align=1)
 
@@ -167,6 +167,6 @@ def store_first(_: Any, pointer: PointerType, pitch: Any, strip: Any, count: Any
     """Write the first `count` vectors of a tuple, at least one, `pitch` elements apart."""
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
-        emit_store_first(builder, args[0], args[1], cgutils.unpack_tuple(builder, args[2]), args[3])
+        emit_store_first(builder, args[0], args[1], unpack_tuple(builder, args[2]), args[3])
 
     return types.none(pointer, types.int64, strip, types.int64), emit

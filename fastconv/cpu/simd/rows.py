@@ -10,11 +10,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.runtime import encodings
 from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
+from fastconv.cpu.runtime.numba_internals import pack_array
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_access, emit_advance
 from fastconv.cpu.simd import emit_prefetch, emit_shuffle, emit_splat
 
@@ -49,7 +49,7 @@ def load_row(
             [_resized(builder, builder.load(place, align=1), lanes) for place in places]
             for places in _places(builder, args, count)
         ]
-        return cgutils.pack_array(builder, [cgutils.pack_array(builder, s) for s in strips])
+        return pack_array(builder, [pack_array(builder, s) for s in strips])
 
     return like(start, types.int64, types.int64, filled, like), emit
 
@@ -84,8 +84,8 @@ def splat_each(_: Any, values: PointerType, like: Any) -> Intrinsic:
             value = encodings.decode(builder, dtype, bits, kind)
             cast = context.cast(builder, value, values.element, vector.element)
             strip = [emit_splat(builder, cast, vector.lanes)] * like.dtype.count
-            strips.append(cgutils.pack_array(builder, strip))
-        return cgutils.pack_array(builder, strips)
+            strips.append(pack_array(builder, strip))
+        return pack_array(builder, strips)
 
     return like(values, like), emit
 

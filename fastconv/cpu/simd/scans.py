@@ -8,9 +8,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastconv.cpu.runtime.numba_internals import pack_array, unpack_tuple
 from fastconv.cpu.runtime.pointer import Intrinsic
 from fastconv.cpu.simd import emit_add, emit_shuffle
 
@@ -31,10 +31,10 @@ def neighbour_sums(_: Any, strip: Any, before: Any, direction: Any) -> Intrinsic
     depth, width, forwards = strip.count, strip.dtype.lanes, direction.literal_value > 0
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        levels = [cgutils.unpack_tuple(builder, args[0])]
+        levels = [unpack_tuple(builder, args[0])]
         for level in range(before.count - 1):
             own, sums = levels[-1], []
-            earlier = cgutils.unpack_tuple(builder, builder.extract_value(args[1], level))
+            earlier = unpack_tuple(builder, builder.extract_value(args[1], level))
             both = earlier + own if forwards else own + earlier
             shift = depth * width - (depth << level) if forwards else depth << level
             for number, vector in enumerate(own):
@@ -43,6 +43,6 @@ def neighbour_sums(_: Any, strip: Any, before: Any, direction: Any) -> Intrinsic
                 shifted = emit_shuffle(builder, both[first], both[first + 1], picked)
                 sums.append(emit_add(builder, vector, shifted))
             levels.append(sums)
-        return cgutils.pack_array(builder, [cgutils.pack_array(builder, sums) for sums in levels])
+        return pack_array(builder, [pack_array(builder, sums) for sums in levels])
 
     return before(strip, before, direction), emit

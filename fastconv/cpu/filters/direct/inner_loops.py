@@ -4,7 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.filters import register_tiles
@@ -12,6 +11,13 @@ from fastconv.cpu.filters.register_tiles import ROWS, STRIP, Block, Patch, Stenc
 from fastconv.cpu.runtime import Pointer, inline, routine
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.indices import clamp, pulled_in
+from fastconv.cpu.runtime.numba_internals import (
+    alloca_once_value,
+    for_range,
+    gep_inbounds,
+    pack_array,
+    unpack_tuple,
+)
 from fastconv.cpu.runtime.pointer import (
     WORD,
     Intrinsic,
@@ -51,21 +57,16 @@ def _add_rows(_: Any, tile: Any, rows: Any, weights: Any, taps: Any, split: Any)
     pointer, parts = rows.dtype, (range(split.literal_value), range(split.literal_value, ROWS))
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        unrolled, width, *steps = cgutils.unpack_tuple(builder, args[3])
+        unrolled, width, *steps = unpack_tuple(builder, args[3])
         scalar, nbytes = context.get_value_type(pointer.element), pointer.itemsize(context)
         sample_step, row_step, column_step = (builder.mul(step, WORD(nbytes)) for step in steps)
-        sources = list(
-            zip(parts, *(cgutils.unpack_tuple(builder, a) for a in args[1:3]), strict=True)
-        )
-        sums = cgutils.alloca_once_value(builder, args[0])
-        slots = [
-            [cgutils.gep_inbounds(builder, sums, 0, i, j) for j in range(STRIP)]
-            for i in range(ROWS)
-        ]
+        sources = list(zip(parts, *(unpack_tuple(builder, a) for a in args[1:3]), strict=True))
+        sums = alloca_once_value(builder, args[0])
+        slots = [[gep_inbounds(builder, sums, 0, i, j) for j in range(STRIP)] for i in range(ROWS)]
 
         def add_tap(column: ir.Value, strips: range, row: ir.Value, kernel_row: ir.Value) -> None:
             at = emit_advance(builder, row, builder.mul(column, sample_step))
-            samples = cgutils.unpack_tuple(builder, emit_load(builder, at, args[0].type.element))
+            samples = unpack_tuple(builder, emit_load(builder, at, args[0].type.element))
             for i in strips:
                 offset = builder.sub(
                     builder.mul(column, column_step), builder.mul(WORD(i), row_step)
@@ -84,7 +85,7 @@ def _add_rows(_: Any, tile: Any, rows: Any, weights: Any, taps: Any, split: Any)
         for column in map(WORD, range(max(UNROLLED_WIDTHS))):
             with builder.if_then(builder.icmp_signed("<", column, unrolled)):
                 add_column(column)
-        with cgutils.for_range(builder, width, start=unrolled) as loop:
+        with for_range(builder, width, start=unrolled) as loop:
             add_column(loop.index)
         return builder.load(sums)
 
@@ -223,8 +224,8 @@ def _add_pair(_: Any, tile: Any, samples: Any, near: Any, far: Any) -> Intrinsic
     """Add two taps that lie one vector apart to a flat tile: each load serves both."""
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        strips = cgutils.unpack_tuple(builder, args[0])
-        sums = [vector for strip in strips for vector in cgutils.unpack_tuple(builder, strip)]
+        strips = unpack_tuple(builder, args[0])
+        sums = [vector for strip in strips for vector in unpack_tuple(builder, strip)]
         weights = [emit_splat(builder, weight, sums[0].type.count) for weight in args[2:]]
         for i in range(len(sums) + 1):
             at = emit_advance(builder, args[1], WORD(i * VECTORS.bytes))
@@ -233,7 +234,7 @@ def _add_pair(_: Any, tile: Any, samples: Any, near: Any, far: Any) -> Intrinsic
                 if 0 <= output < len(sums):
                     sums[output] = emit_muladd(builder, vector, weight, sums[output])
         rows = [sums[row * STRIP : (row + 1) * STRIP] for row in range(ROWS)]
-        return cgutils.pack_array(builder, [cgutils.pack_array(builder, row) for row in rows])
+        return pack_array(builder, [pack_array(builder, row) for row in rows])
 
     return tile(tile, samples, near, far), emit
 

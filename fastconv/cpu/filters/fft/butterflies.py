@@ -12,12 +12,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.filters.fft.lengths import RADICES
 from fastconv.cpu.runtime import Pointer, Real, routine
 from fastconv.cpu.runtime.host import VECTORS
+from fastconv.cpu.runtime.numba_internals import for_range, pack_array, unpack_tuple
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, emit_access, emit_advance, emit_settled
 from fastconv.cpu.simd import VectorType, emit_load, emit_muladd, emit_splat
 
@@ -104,7 +104,7 @@ def _emit_butterfly(
 @intrinsic
 def _stage(_: Any, data: Any, twiddles: Any, sizes: Any) -> Intrinsic:
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
-        chosen, blocks, step, lines, pitch, count = cgutils.unpack_tuple(builder, args[2])
+        chosen, blocks, step, lines, pitch, count = unpack_tuple(builder, args[2])
         kind, nbytes = context.get_value_type(VectorType(data.element)), data.itemsize(context)
         step, pitch = (builder.mul(elements, WORD(nbytes)) for elements in (step, pitch))
 
@@ -120,9 +120,9 @@ def _stage(_: Any, data: Any, twiddles: Any, sizes: Any) -> Intrinsic:
             size = abs(radix)
             with (
                 builder.if_then(builder.icmp_signed("==", chosen, WORD(radix))),
-                cgutils.for_range(builder, blocks) as block,
-                cgutils.for_range(builder, lines) as line,
-                cgutils.for_range(builder, count) as column,
+                for_range(builder, blocks) as block,
+                for_range(builder, lines) as line,
+                for_range(builder, count) as column,
             ):
                 start = moved(args[0], block.index, builder.mul(step, WORD(size)))
                 start = moved(start, line.index, pitch)
@@ -164,8 +164,6 @@ def times(_: Any, a: Any, b: Any) -> Intrinsic:
     """The product of two complex vectors."""
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        return cgutils.pack_array(
-            builder, _times(builder, *(cgutils.unpack_tuple(builder, pair) for pair in args))
-        )
+        return pack_array(builder, _times(builder, *(unpack_tuple(builder, pair) for pair in args)))
 
     return a(a, b), emit

@@ -42,7 +42,7 @@ from fastconv.cpu.filters.fft.workspace import Workspace
 from fastconv.cpu.filters.flat_windows import GIVEN
 from fastconv.cpu.filters.flat_windows.records import Outputs
 from fastconv.cpu.filters.grid import Window
-from fastconv.cpu.runtime import Operand, Pointer, Scratch, advance, call, inline, routine
+from fastconv.cpu.runtime import UNUSED, Operand, Pointer, Scratch, advance, call, inline, routine
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.float_state import overflowed, watch_range
 from fastconv.cpu.runtime.indices import clamp
@@ -202,7 +202,7 @@ def round_job(
     tiling: Tiling, workspace: Workspace, convolution: Convolution, record_bytes: int
 ) -> tuple[Job, int]:
     """The job, and its number of boxes."""
-    problem, dtype, unused = tiling.problem, tiling.problem.compute, Scratch(0)
+    problem, dtype, unused = tiling.problem, tiling.problem.compute, UNUSED
     windows = tiling.windows(tiling.box)
     spans, box = span_table(tiling, windows), Scratch(2 * 16 * len(windows))
     count = box_count(windows)

@@ -57,7 +57,7 @@ from fastconv.cpu.filters.fft.transform import (
 from fastconv.cpu.filters.fft.work_sharing import Team
 from fastconv.cpu.filters.fft.workspace import Workspace
 from fastconv.cpu.filters.whole_numbers import FINEST_GRAIN, grain_of
-from fastconv.cpu.runtime import Pointer, Scratch, call, inline, routine
+from fastconv.cpu.runtime import UNUSED, Pointer, Scratch, call, inline, routine
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.simd import lanes, muladd, multiply, splat
@@ -264,7 +264,7 @@ def describe(
     problem = tiling.problem
     dtype = tiling.problem.compute
     tile = Scratch(ROOM_BYTES)
-    unused = Scratch(0)
+    unused = UNUSED
     own_bytes = max(2 * tiling.columns * VECTORS.bytes, outliers.BLOCK_BYTES)
     threads = team.describe(control, own_bytes)
     surveyor = survey.describe(threads, dtype, tiling.portions)

@@ -10,15 +10,8 @@ from fastconv.core.caching import cached, once
 from fastconv.core.dtypes import FLOAT32, FLOAT64
 from fastconv.core.problem import Problem
 from fastconv.cpu.filters.fft.lengths import LEAST_MULTIPLE, folded_columns, multiples, stage_cycles
-from fastconv.cpu.filters.grid import (
-    UNIT,
-    Dimension,
-    Grid,
-    Window,
-    dimensions_of,
-    row_pitch,
-    window_of,
-)
+from fastconv.cpu.filters.grid import UNIT, Dimension, Grid, Window, dimensions_of, window_of
+from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.simd import lanes_of
 

@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 
 from fastconv.core import dtypes
-from fastconv.core.problem import NOT_COMPILED, Problem
-from fastconv.cpu.filters.flat_windows import extremes, gain, offsets
+from fastconv.core.problem import Problem
+from fastconv.cpu.filters.flat_windows import gain
+from fastconv.cpu.filters.flat_windows.extremes import correct
 from fastconv.cpu.filters.flat_windows.gain import FLOAT32_EPS
 from fastconv.cpu.filters.flat_windows.offsets import STRIP
 from fastconv.cpu.filters.flat_windows.records import (
@@ -29,8 +30,9 @@ from fastconv.cpu.filters.flat_windows.records import (
     Outputs,
     TapAxis,
 )
-from fastconv.cpu.filters.grid import UNIT, Window, round_up
-from fastconv.cpu.runtime import Operand, Pointer, Scratch, call, demand, inline, routine
+from fastconv.cpu.filters.grid import UNIT, Window
+from fastconv.cpu.runtime import Operand, Pointer, Scratch, call, inline, routine
+from fastconv.cpu.runtime.aligned import round_up
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.simd import (
@@ -128,9 +130,6 @@ def search(settings: Pointer[FlatWindows], kernel: int, box: Outputs, may_sum_ag
                 first *= w.cell_columns == strip  # a wider cell has strips that were not probed
                 if not gain_of(w, kernel).matters:
                     return 0
-                correct = demand(w.correct)
-                if not correct:
-                    return NOT_COMPILED
                 sums = box.sums + (plane * box.plane_pitch + (top + first) * box.row_pitch + left)
                 cell = Outputs(
                     samples=corner + first * w.rows.pitch,
@@ -142,7 +141,7 @@ def search(settings: Pointer[FlatWindows], kernel: int, box: Outputs, may_sum_ag
                     columns=clamp(count, 0, w.cell_columns),
                     error=box.error,
                 )
-                status |= call(correct, settings, cell, may_sum_again)
+                status |= correct(settings, cell, may_sum_again)
                 if status:
                     return status
                 left += w.cell_columns
@@ -204,6 +203,7 @@ def describe_kernels(problem: Problem, dtype: np.dtype, roundings: int, always: 
         harmless = 0.5 / (largest * (roundings + 10) * float(np.finfo(problem.compute).eps))
     return Kernels(
         weights=Operand(GIVEN),
+        is_wide=rules.weights == dtypes.FLOAT64,
         size=geometry.taps // parts * (1 + rules.complex_kernel),
         bank_size=banks // (1 + rules.complex_kernel),
         is_complex=rules.complex_kernel,
@@ -253,8 +253,6 @@ def describe(
             kernels=kernels,
             gain=kernels.gain,
             measure=gain.measure.compile(Given=given),
-            correct=extremes.correct.on_demand(Real=dtype),
-            sum_again=offsets.sum_again.on_demand(Real=dtype, Given=given),
             leading=outer,
             leading_count=len(outer),
             sheets=sheets,

@@ -9,7 +9,7 @@ The extremes of 3 neighbours, then of 3 such groups and so on, take a few passes
 
 import numpy as np
 
-from fastconv.core.problem import NOT_COMPILED
+from fastconv.cpu.filters.flat_windows.offsets import sum_again
 from fastconv.cpu.filters.flat_windows.records import (
     MOST_SPREAD,
     WANTS_PRECISION,
@@ -18,7 +18,7 @@ from fastconv.cpu.filters.flat_windows.records import (
     sheet_offsets,
     taps_in_phase,
 )
-from fastconv.cpu.runtime import Pointer, call, demand, inline, routine
+from fastconv.cpu.runtime import Pointer, inline, on_demand, view
 from fastconv.cpu.simd import lanes, load, muladd, multiply, splat, store
 from fastconv.cpu.simd.compare import (
     larger,
@@ -89,7 +89,7 @@ def _find_extremes(w: FlatWindows, corner: Pointer, cell: Outputs, extremes: Poi
                 store(target + j, smaller(load(line + j), load(target + j)))
 
 
-@routine
+@on_demand
 def correct(settings: Pointer[FlatWindows], cell: Outputs, may_sum_again: int) -> int:
     """One cell of outputs, in one plane."""
     w, width = settings[0], lanes(cell.sums)
@@ -123,5 +123,6 @@ def correct(settings: Pointer[FlatWindows], cell: Outputs, may_sum_again: int) -
         return 0
     if not may_sum_again:
         return WANTS_PRECISION
-    address = demand(w.sum_again)
-    return call(address, settings, w.kernels[0].weights, cell) if address else NOT_COMPILED
+    if w.kernels[0].is_wide:
+        return sum_again(settings, view(w.kernels[0].weights, np.float64), cell)
+    return sum_again(settings, view(w.kernels[0].weights, np.float32), cell)

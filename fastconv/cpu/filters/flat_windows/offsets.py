@@ -12,7 +12,7 @@ from fastconv.cpu.filters.flat_windows.records import (
     sheet_offsets,
     taps_in_phase,
 )
-from fastconv.cpu.runtime import Pointer, inline, routine
+from fastconv.cpu.runtime import Pointer, inline, on_demand
 from fastconv.cpu.simd import add, lanes, load, load_strip, muladd, store, subtract, zero_strip
 from fastconv.cpu.simd.compare import load_between, load_strip_within, store_first, where_zero
 
@@ -43,7 +43,7 @@ def _sum_differences(w: FlatWindows, given: Pointer, corner: Pointer, count: int
     return add(total, run)
 
 
-@routine
+@on_demand
 def sum_again(settings: Pointer[FlatWindows], given: Pointer[Given], cell: Outputs) -> int:
     """`extremes` holds each window's least sample, and then its spread, or 0 to leave it alone."""
     w, width = settings[0], lanes(cell.sums)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NamedTuple
 
-from fastconv.cpu.runtime import Pointer, Real, inline
+from fastconv.cpu.runtime import Address, Pointer, Real, inline
 
 Given = Annotated[Any, "Given"]  # the dtype of the caller's own weights
 # A window counts as nearly flat only if its spread is under this many times its least sample.
@@ -53,6 +53,7 @@ class Kernels(NamedTuple):
     """The caller's weights, one kernel after another, and how a method sums them."""
 
     weights: Pointer[Any]
+    is_wide: int  # they are float64, and not float32
     size: int  # of a kernel, in real numbers
     bank_size: int
     is_complex: int
@@ -67,12 +68,17 @@ class Kernels(NamedTuple):
     gain: Pointer[Gain]
 
 
+def measure_prototype(
+    kernels: Pointer[Kernels], given: Pointer[Any], number: int, room: Pointer[Any]
+) -> int:
+    """`gain.measure`, for whichever dtype the caller's weights have."""
+    raise NotImplementedError
+
+
 class FlatWindows(NamedTuple):
     kernels: Pointer[Kernels]
     gain: Pointer[Gain]
-    measure: int
-    correct: Pointer[int]  # these two are compiled on demand
-    sum_again: Pointer[int]
+    measure: Address[measure_prototype]
     leading: Pointer[TapAxis]  # the filtered axes before the rows
     leading_count: int
     sheets: int  # the taps of those

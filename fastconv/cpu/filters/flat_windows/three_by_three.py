@@ -10,7 +10,7 @@ import numpy as np
 
 from fastconv.cpu.filters.flat_windows.records import FlatWindows, Outputs
 from fastconv.cpu.filters.whole_numbers import FINEST_GRAIN
-from fastconv.cpu.runtime import Pointer, Real, inline, routine
+from fastconv.cpu.runtime import Pointer, Real, inline, on_demand
 from fastconv.cpu.runtime.indices import pulled_in
 from fastconv.cpu.runtime.pointer import settled
 from fastconv.cpu.simd import lanes, load_rows, muladd, store_rows, subtract, zero_strip
@@ -49,7 +49,7 @@ def _add_column(y: Any, samples: Pointer, pitch: int, c: Any, weights: Pointer, 
     return muladd(subtract((x[2], x[3], x[4], x[5]), c), weights[2 * step], y)
 
 
-@routine
+@on_demand
 def sum_with_care(settings: Pointer[FlatWindows], box: Outputs, kernel: Pointer[Real]) -> int:
     """At least ROWS rows of a vector each. Returns 0 if the plain loop has to sum them instead."""
     w, width, zeros = settings[0], lanes(kernel), zero_strip(kernel, ROWS)

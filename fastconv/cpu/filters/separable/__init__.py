@@ -16,10 +16,11 @@ from fastconv.cpu.filters import direct, register_tiles
 from fastconv.cpu.filters.boxes import Loop, box_job, column_granule, loop_job
 from fastconv.cpu.filters.direct import differences
 from fastconv.cpu.filters.direct.inner_loops import ANY_WIDTH, PAIRED, UNSHARED
-from fastconv.cpu.filters.grid import UNIT, Grid, Window, grid_of, round_up, row_pitch
+from fastconv.cpu.filters.grid import UNIT, Grid, Window, grid_of
 from fastconv.cpu.filters.register_tiles import ROWS
 from fastconv.cpu.filters.separable import factorize, moving_sum_float, moving_sum_int
 from fastconv.cpu.runtime import Pointer, Real, Scratch, call, inline, routine
+from fastconv.cpu.runtime.aligned import round_up, row_pitch
 from fastconv.cpu.runtime.indices import clamp, pulled_in
 
 REQUIRES = "one real kernel that is an outer product of 1-D kernels"

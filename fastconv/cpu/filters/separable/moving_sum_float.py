@@ -13,10 +13,11 @@ import numpy as np
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu.filters import register_tiles
 from fastconv.cpu.filters.boxes import Loop, box_job, column_granule
-from fastconv.cpu.filters.grid import Grid, Window, grid_of, round_up, row_pitch
+from fastconv.cpu.filters.grid import Grid, Window, grid_of
 from fastconv.cpu.filters.separable import moving_sum_row as across
 from fastconv.cpu.filters.separable.moving_sum_row import RUN, STRIP, Across, row_for, sum_across
 from fastconv.cpu.runtime import Pointer, Real, Scratch, element, inline, routine
+from fastconv.cpu.runtime.aligned import round_up, row_pitch
 from fastconv.cpu.runtime.indices import pulled_in
 from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, muladd, store
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.core import dtypes
@@ -24,6 +23,7 @@ from fastconv.cpu.filters.grid import Grid, Window, grid_of
 from fastconv.cpu.filters.separable import moving_sum_float
 from fastconv.cpu.runtime import Pointer, Routine, Scratch, inline, routine
 from fastconv.cpu.runtime.indices import pulled_in
+from fastconv.cpu.runtime.numba_internals import pack_array
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_advance
 from fastconv.cpu.simd import (
     VectorType,
@@ -89,7 +89,7 @@ def _changes(_: Any, entering: PointerType, leaving: PointerType, like: Any) -> 
                     *(emit_convert(context, builder, b, entering, like.dtype) for b in bits)
                 )
             )
-        return cgutils.pack_array(builder, vectors)
+        return pack_array(builder, vectors)
 
     return like(entering, leaving, like), emit
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
-from fastconv.cpu.filters.grid import Window, row_pitch
+from fastconv.cpu.filters.grid import Window
 from fastconv.cpu.runtime import Pointer, Real, Scratch, inline
+from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.indices import pulled_in
 from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, prefetch, store, zero_strip
 from fastconv.cpu.simd.scans import neighbour_sums, no_neighbours

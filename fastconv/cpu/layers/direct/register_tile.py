@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.core.boundary import FILL
@@ -18,6 +17,7 @@ from fastconv.cpu.layers.tasks import Dimension
 from fastconv.cpu.runtime import Pointer, Real, inline
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.numba_internals import alloca_once, for_range, pack_array, unpack_tuple
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_advance
 from fastconv.cpu.simd import VectorType, emit_muladd, emit_shuffle, emit_splat, lanes_of
 from fastconv.cpu.simd.masked import (
@@ -147,7 +147,7 @@ def _emit_lines(
     builder: ir.IRBuilder, variant: Variant, broadcast: bool, guarded: bool, sums: list, args: Any
 ) -> None:
     (window, corner, weights), kind = args[:3], sums[0].allocated_type
-    _, pitch, lines, count, _, zeros, *_ = cgutils.unpack_tuple(builder, window)
+    _, pitch, lines, count, _, zeros, *_ = unpack_tuple(builder, window)
     nbytes, order = WORD(VECTORS.bytes // kind.count), _every_second(kind.count)
 
     def weight(index: ir.Value) -> ir.Value:
@@ -158,7 +158,7 @@ def _emit_lines(
     bias = weight(WORD(0))
     for total in sums:
         builder.store(bias, total)
-    with cgutils.for_range(builder, count) as line:
+    with for_range(builder, count) as line:
         first, entry = (builder.mul(line.index, WORD(n)) for n in (variant.taps, len(Line._fields)))
         taps = [weight(builder.add(first, WORD(1 + t))) for t in range(variant.taps)]
         step, position = (
@@ -229,7 +229,7 @@ def sliding_sums(variants: tuple[Variant, ...], broadcast: bool) -> Any:
 
         def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
             kind, done = context.get_value_type(vector), builder.append_basic_block()
-            sums = [cgutils.alloca_once(builder, kind) for _ in range(LENGTH)]
+            sums = [alloca_once(builder, kind) for _ in range(LENGTH)]
             blocks = [builder.append_basic_block() for _ in variants]
             switch = builder.switch(builder.extract_value(args[0], 0), blocks[0])
             for i, (variant, block) in enumerate(zip(variants, blocks, strict=True)):
@@ -238,7 +238,7 @@ def sliding_sums(variants: tuple[Variant, ...], broadcast: bool) -> Any:
                 _emit_variant(builder, variant, broadcast, sums, args)
                 builder.branch(done)
             builder.position_at_end(done)
-            return cgutils.pack_array(builder, [builder.load(total) for total in sums])
+            return pack_array(builder, [builder.load(total) for total in sums])
 
         return types.UniTuple(vector, LENGTH)(window, corner, weights, word, word, word), emit
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.layers.patches import Patches
@@ -21,6 +20,7 @@ from fastconv.cpu.products import dense
 from fastconv.cpu.runtime import Pointer, Real, Scratch, routine
 from fastconv.cpu.runtime.aligned import aligned_empty
 from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.numba_internals import alloca_once_value, for_range_slice
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType
 from fastconv.cpu.simd import (
     VectorType,
@@ -63,8 +63,8 @@ def _masses(_: Any, samples: PointerType, pitch: Any, channels: Any) -> Intrinsi
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         kind = context.get_value_type(vector)
-        sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(kind.count)]
-        with cgutils.for_range_slice(builder, WORD(0), args[2], WORD(kind.count)) as (channel, _):
+        sums = [alloca_once_value(builder, kind(None)) for _ in range(kind.count)]
+        with for_range_slice(builder, WORD(0), args[2], WORD(kind.count)) as (channel, _):
             inside = emit_lanes(builder, kind, WORD(0), builder.sub(args[2], channel))
             for pixel, slot in enumerate(sums):
                 at = builder.add(builder.mul(args[1], WORD(pixel)), channel)

@@ -8,7 +8,7 @@ from fastconv.cpu.layers.patches import Access, make_access, tap_offsets
 from fastconv.cpu.layers.tasks import Division
 from fastconv.cpu.layers.winograd.choose import Design
 from fastconv.cpu.products import dense
-from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.runtime import UNUSED, Operand, Pointer, Real, Scratch, call, routine
 from fastconv.cpu.runtime.indices import clamp
 
 
@@ -69,7 +69,7 @@ def describe_repair(
     starts, tables = tap_offsets(patches, division).ravel(), (Scratch(8 * rows), Scratch(8 * rows))
     return Repair(
         _repair.compile(Real=dtype),
-        access._replace(stage=Scratch(0)),
+        access._replace(stage=UNUSED),
         dense.multiply.compile(Real=dtype),
         dense.describe(dtype, starts, layer.inputs, *tables, rows, biased=True),
         design.joined,

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.filters.grid import row_pitch
 from fastconv.cpu.layers import costs
 from fastconv.cpu.layers.chunks import (
     Chunk,
@@ -32,6 +31,7 @@ from fastconv.cpu.layers.winograd.transforms import (
 )
 from fastconv.cpu.products import dense
 from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
 

@@ -6,11 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastconv.cpu.layers.winograd.algorithms import FAMILIES, Algorithm
 from fastconv.cpu.runtime import Pointer, Real, Routine, Scratch, call, routine
+from fastconv.cpu.runtime.numba_internals import (
+    alloca_once_value,
+    for_range,
+    for_range_slice,
+    unpack_tuple,
+)
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_advance
 from fastconv.cpu.simd import VectorType
 from fastconv.cpu.simd.masked import emit_at, emit_item, emit_store_first
@@ -59,8 +64,8 @@ def _emit_pass(
         return emit_advance(builder, base, builder.mul(offset, nbytes))
 
     with (
-        cgutils.for_range(builder, lines) as line,
-        cgutils.for_range_slice(builder, WORD(0), channels, WORD(kind.count)) as (channel, _),
+        for_range(builder, lines) as line,
+        for_range_slice(builder, WORD(0), channels, WORD(kind.count)) as (channel, _),
     ):
         here = place(source, source_line, line.index, channel)
         there = place(target, target_line, line.index, channel)
@@ -87,8 +92,8 @@ def _transform(
 ) -> Intrinsic:
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         kind = context.get_value_type(VectorType(like.element))
-        probe, done = cgutils.alloca_once_value(builder, kind(None)), builder.append_basic_block()
-        values, switch = cgutils.unpack_tuple(builder, args[4]), builder.switch(args[2], done)
+        probe, done = alloca_once_value(builder, kind(None)), builder.append_basic_block()
+        values, switch = unpack_tuple(builder, args[4]), builder.switch(args[2], done)
         for algorithm in FAMILIES[taps.literal_value, stride.literal_value]:
             for stage in range(STAGES):
                 block = builder.append_basic_block()

@@ -7,8 +7,6 @@ given up as soon as that shows the transform's values to be good enough.
 
 from typing import NamedTuple
 
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
-
 from fastconv.cpu.filters.fft.repair import largest_taps as heaviest
 from fastconv.cpu.filters.fft.repair import lower_bounds as doubts
 from fastconv.cpu.filters.fft.repair.largest_taps import Heaviest
@@ -28,8 +26,9 @@ from fastconv.cpu.filters.fft.tile_state import (
 )
 from fastconv.cpu.filters.fft.tiling import PATCH_VECTORS, Tiling
 from fastconv.cpu.filters.fft.work_sharing import PATIENT, STOP
-from fastconv.cpu.runtime import Pointer, Real, Scratch, call, inline, routine
+from fastconv.cpu.runtime import UNUSED, Pointer, Real, Scratch, call, inline, routine
 from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.numba_internals import leading_zeros, trailing_zeros
 from fastconv.cpu.runtime.pointer import settled
 from fastconv.cpu.simd import (
     add,
@@ -212,7 +211,7 @@ def describe(
         heaviest=heaviest.describe(
             taps, tiling, 8 * (finder.tap_table + finder.tap_cells[0].block)
         ),
-        marks=marks or Scratch(0),
+        marks=marks or UNUSED,
         **addresses(dtype, run=guard, sum_patch=_sum_patch, step=_sum_patches),
         has_marks=marks is not None,
         map_cycles=MAP_CYCLES * vectors,

@@ -14,7 +14,7 @@ from fastconv.cpu.filters.fft.tile_state import (
     row_of,
 )
 from fastconv.cpu.filters.fft.tiling import PATCH_VECTORS, Tiling
-from fastconv.cpu.runtime import Pointer, Scratch, advance, call, routine, view
+from fastconv.cpu.runtime import UNUSED, Pointer, advance, call, routine, view
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.simd import lanes, load_rows, muladd, zero_strip
@@ -98,4 +98,4 @@ def sift(
 
 def describe(taps: Reversed, tiling: Tiling, start: int) -> Heaviest:
     compiled = sift.compile(Real=tiling.problem.compute)
-    return Heaviest(taps, compiled, start, Scratch(0), *tiling.patch[1:])
+    return Heaviest(taps, compiled, start, UNUSED, *tiling.patch[1:])

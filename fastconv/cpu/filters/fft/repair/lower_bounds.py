@@ -30,7 +30,7 @@ from fastconv.cpu.filters.fft.tile_state import (
     size_of,
 )
 from fastconv.cpu.filters.fft.tiling import PATCH_VECTORS, Tiling
-from fastconv.cpu.runtime import Pointer, Scratch, call, element, inline, routine, view
+from fastconv.cpu.runtime import UNUSED, Pointer, Scratch, call, element, inline, routine, view
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.simd import lanes, lanes_of, load_as, load_rows, splat, store, total, zero_strip
@@ -276,7 +276,7 @@ def describe(taps: Reversed, tiling: Tiling, marks: Marks | None) -> Doubts:
         patch=np.array(patch),
         stack=Scratch(6 * 8 * DEEPEST),
         found=Scratch(8 * len(Doubt._fields) * (patches + 1)),
-        map=marks.map if marks else Scratch(0),
+        map=marks.map if marks else UNUSED,
         map_plane=marks.plane_pitch if marks else 0,
         map_row=marks.row_pitch if marks else 0,
     )

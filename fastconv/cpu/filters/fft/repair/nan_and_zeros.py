@@ -21,8 +21,8 @@ from fastconv.cpu.filters.fft.tile_state import (
 )
 from fastconv.cpu.filters.fft.tiling import Tiling
 from fastconv.cpu.filters.fft.transform import NONZERO, ROUND, Transform
-from fastconv.cpu.filters.grid import round_up
 from fastconv.cpu.runtime import Pointer, Scratch, call, element, routine
+from fastconv.cpu.runtime.aligned import round_up
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.cpu.simd import lanes, load, load_as, muladd, splat, store

@@ -7,7 +7,6 @@ Sparse samples are all outliers, and then need no transform at all.
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fastconv.cpu.filters.fft.repair.reversed_kernel import Reversed, first_tap
 from fastconv.cpu.filters.fft.statistics import Survey
@@ -24,9 +23,10 @@ from fastconv.cpu.filters.fft.tile_state import (
     row_of,
 )
 from fastconv.cpu.filters.fft.tiling import Tiling
-from fastconv.cpu.filters.grid import round_up
 from fastconv.cpu.runtime import Pointer, Real, Scratch, call, element, inline, routine
+from fastconv.cpu.runtime.aligned import round_up
 from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.numba_internals import trailing_zeros
 from fastconv.cpu.simd import lanes, lanes_of, load, muladd, splat, store
 from fastconv.cpu.simd.compare import less, load_between, magnitude, store_first
 

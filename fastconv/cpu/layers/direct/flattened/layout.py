@@ -13,11 +13,11 @@ from typing import NamedTuple
 from fastconv.core.caching import cached, once
 from fastconv.core.geometry import Axis
 from fastconv.core.layer import Layer, Phase, output_shape
-from fastconv.cpu.filters.grid import row_pitch
 from fastconv.cpu.layers import costs
 from fastconv.cpu.layers.direct.flattened.register_tile import SWEEPS, Tile
 from fastconv.cpu.layers.direct.flattened.transfer import Boxes, Streams
 from fastconv.cpu.layers.tasks import box_pitches
+from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.simd import lanes_of
 
 MOST_TAPS = 1024  # one accumulator adds those of a channel, and then the stage adds the blocks
