@@ -56,7 +56,7 @@ def cut(axis: Axis, edges: Iterable[int]) -> list[Selection]:
     return [select(axis, first, stop) for first, stop in itertools.pairwise(edges)]
 
 
-class Region(NamedTuple):
+class Slab(NamedTuple):
     """A box of outputs. `geometry` gives them from `samples(x)` and `weights(kernel)`."""
 
     outputs: tuple[Any, ...]  # an index, whose ellipsis keeps a 0-d result a view
@@ -64,14 +64,14 @@ class Region(NamedTuple):
     geometry: Geometry
 
     @classmethod
-    def of(cls, selections: Sequence[Selection]) -> "Region":
+    def of(cls, selections: Sequence[Selection]) -> "Slab":
         outputs, runs, axes = zip(*selections, strict=True) if selections else ((), (), ())
         return cls((*outputs, ...), runs, Geometry(axes))
 
-    def within(self, geometry: Geometry) -> "Region":
+    def within(self, geometry: Geometry) -> "Slab":
         """The same outputs of another geometry."""
         boxes = zip(geometry, self.outputs[:-1], strict=True)
-        return Region.of([select(axis, box.start, box.stop) for axis, box in boxes])
+        return Slab.of([select(axis, box.start, box.stop) for axis, box in boxes])
 
     def samples(self, x: Any) -> np.ndarray:
         """A view of `x`, unless the box wraps around it."""
@@ -104,12 +104,12 @@ def in_pieces(array: np.ndarray) -> Iterable[np.ndarray]:
     """Views that cover `array`, for a reduction that Ctrl-C can stop and whose temporaries fit."""
     if array.size <= SLAB_SAMPLES:
         return (array,)
-    return (array[region.outputs] for region in slabs(Geometry(map(Axis, array.shape))))
+    return (array[slab.outputs] for slab in slabs(Geometry(map(Axis, array.shape))))
 
 
-def slabs(geometry: Geometry, samples: int | None = None) -> Iterable[Region]:
+def slabs(geometry: Geometry, samples: int | None = None) -> Iterable[Slab]:
     """Boxes that cover the outputs, each reading about this many samples, or a few windows."""
-    return map(Region.of, itertools.product(*_cuts(geometry, samples or SLAB_SAMPLES)))
+    return map(Slab.of, itertools.product(*_cuts(geometry, samples or SLAB_SAMPLES)))
 
 
 @cached

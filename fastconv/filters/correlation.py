@@ -36,7 +36,7 @@ from fastconv.core.problem import (
     split_complex,
     split_weights,
 )
-from fastconv.core.slabs import Region, in_pieces, slabs
+from fastconv.core.slabs import Slab, in_pieces, slabs
 from fastconv.cpu.runtime.routines import compile_demanded
 from fastconv.filters import headroom, infinities
 from fastconv.filters.auto import Route
@@ -184,10 +184,10 @@ class Correlation:
         if (bits := exponent - np.finfo(np.float64).maxexp) <= 0:
             _in_float64(self)(x, kernel, result, workers)
             return True
-        for region in slabs(self.geometry):
-            part, out = _scaled(self, bits).on(region.geometry), result[region.outputs]
-            correlate = functools.partial(part, kernel=region.weights(kernel), workers=workers)
-            values = headroom.scaled_down(correlate, region.samples(x), bits)
+        for slab in slabs(self.geometry):
+            part, out = _scaled(self, bits).on(slab.geometry), result[slab.outputs]
+            correlate = functools.partial(part, kernel=slab.weights(kernel), workers=workers)
+            values = headroom.scaled_down(correlate, slab.samples(x), bits)
             if dtypes.is_integer(self.dtype):
                 add_into(out, values[np.newaxis], self.clip, self._dtype_argument, workers)
             else:  # the others may rest on samples too small to scale
@@ -198,17 +198,17 @@ class Correlation:
     def _restore_infinities(
         self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: int | None
     ) -> None:
-        def count(region: Region, change: Callable, weights: np.ndarray) -> np.ndarray:
-            arrays, fill = (change(region.samples(x)), weights), int(change(self.fill))
-            counter = Correlation.find(region.geometry, INT8, INT8, dtypes.INT64, fill=fill)
+        def count(slab: Slab, change: Callable, weights: np.ndarray) -> np.ndarray:
+            arrays, fill = (change(slab.samples(x)), weights), int(change(self.fill))
+            counter = Correlation.find(slab.geometry, INT8, INT8, dtypes.INT64, fill=fill)
             return counter(*arrays, None, workers)
 
         weights = self._weights(kernel)
         is_everywhere = math.isinf(abs(self.fill)) or np.isinf(weights).any()
-        for region in slabs(self.geometry):
-            if is_everywhere or np.isinf(region.samples(x)).any():
-                out, counts = result[region.outputs], functools.partial(count, region)
-                infinities.restore(out, counts, region.weights(weights), self.skip_zeros)
+        for slab in slabs(self.geometry):
+            if is_everywhere or np.isinf(slab.samples(x)).any():
+                out, counts = result[slab.outputs], functools.partial(count, slab)
+                infinities.restore(out, counts, slab.weights(weights), self.skip_zeros)
 
     def flat_values(self, x: np.ndarray, kernel: Any, workers: int | None) -> np.ndarray:
         """The outputs of the windows that are flat but for NaN samples, and Inf for the others."""
@@ -232,9 +232,9 @@ class Correlation:
 
     def _run_widened(self, workers: Any, x: np.ndarray, result: np.ndarray, kernel: Any) -> int:
         """A complex fill value needs complex samples beside it."""
-        for region in slabs(self.geometry):
-            samples, weights = region.samples(x).astype(self.dtype), region.weights(kernel)
-            self.on(region.geometry)(samples, weights, result[region.outputs], workers)
+        for slab in slabs(self.geometry):
+            samples, weights = slab.samples(x).astype(self.dtype), slab.weights(kernel)
+            self.on(slab.geometry)(samples, weights, result[slab.outputs], workers)
         return 0
 
     def _run_measured(
@@ -342,11 +342,11 @@ class Correlation:
             return limb(x, weights, None, workers)
 
         weights = self._weights(kernel)
-        for region in slabs(self.geometry, LIMB_SAMPLES):
-            limb = functools.partial(correlate, region.geometry)
-            arrays = region.samples(x), region.weights(weights)
+        for slab in slabs(self.geometry, LIMB_SAMPLES):
+            limb = functools.partial(correlate, slab.geometry)
+            arrays = slab.samples(x), slab.weights(weights)
             total = sum_in_limbs(limb, *arrays, self.fill, self.geometry.taps)
-            if status := write_exact(total, result[region.outputs], self.clip):
+            if status := write_exact(total, result[slab.outputs], self.clip):
                 return status
         return 0
 

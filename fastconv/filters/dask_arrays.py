@@ -22,7 +22,7 @@ from dask.highlevelgraph import HighLevelGraph
 from fastconv.core.arrays import as_operand, empty_apart_from
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.core.slabs import Region, cut, join, select
+from fastconv.core.slabs import Slab, cut, join, select
 
 Box = tuple[tuple[int, int], ...]  # a start and a stop for each axis; slices do not hash
 COPIED_SAMPLES = 1 << 19  # joining fewer costs less than filtering the seams apart
@@ -114,10 +114,10 @@ class _Mosaic:
         ]
         return join(parts, ([piece.length for piece in axis] for axis in pieces))
 
-    def regions(self, geometry: Geometry) -> list[Region]:
+    def cut_at_seams(self, geometry: Geometry) -> list[Slab]:
         """The outputs that read the largest piece alone, and the bands around those."""
         inner = [select(axis, 0, axis.outputs) for axis in geometry]
-        regions = []
+        bands = []
         for number, (axis, edges) in enumerate(zip(geometry, self._edges, strict=True)):
             start, stop = max(itertools.pairwise(edges), key=lambda ends: ends[1] - ends[0])
             # An end of the input is no seam: the boundary extends it as before.
@@ -128,13 +128,13 @@ class _Mosaic:
                 for band in (0, first), (last, axis.outputs):
                     if band[0] < band[1]:
                         rest = inner[:number], inner[number + 1 :]
-                        regions.append(Region.of([*rest[0], select(axis, *band), *rest[1]]))
+                        bands.append(Slab.of([*rest[0], select(axis, *band), *rest[1]]))
                 inner[number] = select(axis, first, last)
-        return [*regions, Region.of(inner)]
+        return [*bands, Slab.of(inner)]
 
 
 def _filter_chunk(
-    setup: _Setup, region: Region, pieces: list[list[_Piece]], kernel: Any, *sources: Any
+    setup: _Setup, slab: Slab, pieces: list[list[_Piece]], kernel: Any, *sources: Any
 ) -> np.ndarray:
     parts = []
     for place, source in zip(itertools.product(*pieces), sources, strict=True):
@@ -144,15 +144,15 @@ def _filter_chunk(
         parts.append(part.astype(setup.source, casting="same_kind", copy=False))
     if isinstance(kernel, np.ndarray | np.generic):
         kernel = as_operand("the kernel", kernel)
-    operation, geometry = _first_copy(setup).operation, region.geometry
-    kernel = region.weights(kernel)
+    operation, geometry = _first_copy(setup).operation, slab.geometry
+    kernel = slab.weights(kernel)
     if len(parts) < 2 or math.prod(geometry.input_shape) <= COPIED_SAMPLES:
         lengths = ([piece.length for piece in axis] for axis in pieces)
         samples = join(parts, lengths) if parts else np.empty(geometry.input_shape, setup.source)
         return operation.on(geometry)(samples, kernel, None, setup.workers)
     mosaic, largest = _Mosaic(parts, pieces), max(parts, key=np.size)
     result = empty_apart_from(largest, geometry.output_shape, operation.dtype)
-    for band in mosaic.regions(geometry):
+    for band in mosaic.cut_at_seams(geometry):
         arrays = band.samples(mosaic), band.weights(kernel), result[band.outputs]
         operation.on(band.geometry)(*arrays, setup.workers)
     return result
@@ -194,7 +194,7 @@ def filter_chunks(
     rims: dict[tuple, set[Box]] = defaultdict(set)
     for index in np.ndindex(*map(len, cuts)):
         chosen = [axis[i] for axis, i in zip(cuts, index, strict=True)]
-        region, pieces = Region.of([s for s, _ in chosen]), [p for _, p in chosen]
+        slab, pieces = Slab.of([s for s, _ in chosen]), [p for _, p in chosen]
         sources = []
         for place in itertools.product(*pieces):
             chunk, (box, shape) = tuple(p.chunk for p in place), _box_and_shape(place)
@@ -203,7 +203,7 @@ def filter_chunks(
             else:
                 rims[chunk, shape].add(box)
                 sources.append((rims_name, *chunk))
-        task = functools.partial(_filter_chunk, setup, region, pieces)
+        task = functools.partial(_filter_chunk, setup, slab, pieces)
         tasks[name, *index] = (task, kernel_key, *sources)
     for (chunk, shape), boxes in rims.items():
         tasks[rims_name, *chunk] = (functools.partial(_cut_rims, boxes, shape), (x.name, *chunk))

@@ -9,7 +9,7 @@ import numpy as np
 from fastconv.core import dtypes
 from fastconv.core.first_use import load
 from fastconv.core.float_mode import lasting
-from fastconv.core.slabs import Region
+from fastconv.core.slabs import Slab
 from fastconv.filters.correlation import Correlation, add_into
 from fastconv.filters.stepwise import Stepwise, working_dtype
 
@@ -77,7 +77,7 @@ class Omission(Stepwise):
 
     def compute(
         self,
-        region: Region,
+        slab: Slab,
         x: np.ndarray,
         kernel: np.ndarray,
         out: np.ndarray,
@@ -85,15 +85,15 @@ class Omission(Stepwise):
         memo: dict,
     ) -> None:
         shares = memo.get(Shares) or memo.setdefault(Shares, lasting(self.shares, kernel))
-        geometry = region.geometry
+        geometry = slab.geometry
 
         def run(name: str, samples: np.ndarray, weights: np.ndarray, out: Any = None) -> np.ndarray:
             # In a bank, slabs of one geometry differ in their weights.
             kept = None if geometry.is_bank else memo.setdefault((name, geometry), {})
             step = self._steps[name].on(geometry)
-            return step(samples, region.weights(weights), out, workers, kept)
+            return step(samples, slab.weights(weights), out, workers, kept)
 
-        samples, ma = region.samples(x), load("numpy.ma")
+        samples, ma = slab.samples(x), load("numpy.ma")
         absent, samples = ma.getmask(samples), np.asarray(samples)
         is_marked = absent is np.ma.nomask and samples.dtype.kind == "f"  # by NaN alone
         if samples.dtype.kind in "fc":
@@ -117,7 +117,7 @@ class Omission(Stepwise):
         with np.errstate(all="ignore"):
             means = np.divide(total, share, out=total if dtypes.is_integer(out.dtype) else out)
         gaps = samples if is_marked else np.where(absent, _nan_like(samples), samples)
-        flat = self._steps["sum"].on(geometry).flat_values(gaps, region.weights(kernel), workers)
+        flat = self._steps["sum"].on(geometry).flat_values(gaps, slab.weights(kernel), workers)
         if (found := np.isfinite(flat)).any():
             with np.errstate(all="ignore"):
                 np.copyto(means, flat, where=found & ~np.isnan(means))

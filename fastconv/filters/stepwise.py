@@ -9,7 +9,7 @@ import numpy as np
 from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, checked_out, overlaps
 from fastconv.core.geometry import Geometry
-from fastconv.core.slabs import Region, slabs
+from fastconv.core.slabs import Slab, slabs
 from fastconv.filters.correlation import TOO_LARGE
 
 
@@ -45,14 +45,14 @@ class Stepwise(ABC):
                 out[...] = self(x, kernel, None, workers, memo)
                 return out
         memo = {} if memo is None else memo
-        for region in slabs(self.geometry):
-            self.compute(region, x, kernel, result[region.outputs], workers, memo)
+        for slab in slabs(self.geometry):
+            self.compute(slab, x, kernel, result[slab.outputs], workers, memo)
         return result
 
     @abstractmethod
     def compute(
         self,
-        region: Region,
+        slab: Slab,
         x: np.ndarray,
         kernel: Any,
         out: np.ndarray,

@@ -13,7 +13,7 @@ from fastconv.core.first_use import load
 from fastconv.core.float_mode import lasting
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.problem import Derivative, overflow
-from fastconv.core.slabs import Region
+from fastconv.core.slabs import Slab
 from fastconv.filters.correlation import Correlation, add_into
 from fastconv.filters.stepwise import Stepwise, working_dtype
 
@@ -291,14 +291,14 @@ class Passes(Stepwise):
 
     def compute(
         self,
-        region: Region,
+        slab: Slab,
         x: np.ndarray,
         kernel: list[np.ndarray],
         out: np.ndarray,
         workers: int | None,
         memo: dict,
     ) -> None:
-        geometry, values = region.geometry, region.samples(x)
+        geometry, values = slab.geometry, slab.samples(x)
         if not (steps := memo.get(geometry)):
             steps = memo.setdefault(geometry, lasting(self._prepare, geometry, kernel))
         try:
@@ -310,7 +310,7 @@ class Passes(Stepwise):
                 passes = Passes(request, geometry, self._groups, self._kernel)
                 return passes(x, kernel, None, workers)
 
-            total = _in_limbs(self._request, run, region.samples(x), kernel)
+            total = _in_limbs(self._request, run, slab.samples(x), kernel)
             _store_exact(self._request, total, out)
         else:
             step, factors, kept = steps[-1]
@@ -333,7 +333,7 @@ class Combination(Stepwise):
 
     def compute(
         self,
-        region: Region,
+        slab: Slab,
         x: np.ndarray,
         kernel: list,
         out: np.ndarray,
@@ -342,19 +342,19 @@ class Combination(Stepwise):
     ) -> None:
         values = np.empty((len(self.terms), *out.shape), self.terms[0].dtype)
         for number, term in enumerate(self.terms):
-            part = region if self.shares_geometry else region.within(term.geometry)
+            part = slab if self.shares_geometry else slab.within(term.geometry)
             geometry = part.geometry
             kept = memo.setdefault((number, geometry), {})
             try:
                 term.on(geometry)(part.samples(x), kernel[number], values[number], workers, kept)
             except OverflowError:  # of an int64 term, though the sum may fit or clip
-                parts = zip((region.within(t.geometry) for t in self.terms), kernel, strict=True)
+                parts = zip((slab.within(t.geometry) for t in self.terms), kernel, strict=True)
                 total = sum(self._exact_term(*pair, x, workers) for pair in parts)
                 _store_exact(self._request, np.asarray(total, object), out)
                 return
         self._combine(values, out, workers)
 
-    def _exact_term(self, part: Region, factors: list, x: Any, workers: int | None) -> np.ndarray:
+    def _exact_term(self, part: Slab, factors: list, x: Any, workers: int | None) -> np.ndarray:
         def term(request: Request, x: np.ndarray) -> np.ndarray:
             correlation = request.correlation(part.geometry, dtypes.INT64, chain=True)
             return correlation(x, factors, None, workers)

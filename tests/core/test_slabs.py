@@ -46,7 +46,7 @@ def test_a_selection_reads_the_same_samples_as_the_whole_axis(boundary):
 )
 def test_slabs_cover_the_outputs_with_few_samples_each(shape, kernel, stride, boundary):
     geometry = make_geometry(shape, kernel, mode="same", boundary=boundary, stride=stride)
-    parts = [region.geometry for region in slabs.slabs(geometry)]
+    parts = [slab.geometry for slab in slabs.slabs(geometry)]
     samples = [math.prod(part.input_shape) for part in parts]
     assert sum(part.outputs for part in parts) == geometry.outputs
     assert max(samples) <= 2 * slabs.SLAB_SAMPLES
@@ -56,7 +56,7 @@ def test_slabs_cover_the_outputs_with_few_samples_each(shape, kernel, stride, bo
 def test_a_region_that_does_not_wrap_is_a_view():
     x = np.arange(20.0).reshape(4, 5)
     geometry = make_geometry(x.shape, (3, 3), mode="same", boundary="symm")
-    samples = slabs.Region.of(
+    samples = slabs.Slab.of(
         [slabs.select(geometry[0], 0, 1), slabs.select(geometry[1], 2, 4)]
     ).samples(x)
     assert np.shares_memory(samples, x)

@@ -98,8 +98,8 @@ def test_each_direct_loop(loop, seed, prefer):
 def test_flat_edges(prefer, patch):
     """Several patches, blocks and chunks; planes read and written in place; woven phases."""
     prefer(flattened)
-    patch(flattened.design, "MOST_ROOM", 150)
-    patch(flattened.design, "SWEEPS", [Tile(3, 3)])  # one tile, to compile less
+    patch(flattened.layout, "MOST_ROOM", 150)
+    patch(flattened.layout, "SWEEPS", [Tile(3, 3)])  # one tile, to compile less
     for taps, stride, transposed in (1, 1, False), (3, 1, False), (3, 2, False), (4, 2, True):
         x, weight, bias = normal(taps, (2, 37, 13, 21), (5, 37, taps, taps), 5)
         weight = weight.swapaxes(0, 1) if transposed else weight
@@ -236,7 +236,7 @@ def test_winograd_keeps_the_bound_on_equal_terms_of_an_impulse(tap, channels):
 def test_each_winograd_family_keeps_the_bound_on_equal_terms(taps, stride, patch):
     """With the largest tile, whose errors are the worst, and an impulse at each place in it."""
     largest = FAMILIES[taps, stride][-1]
-    patch(winograd.design, "FAMILIES", {(taps, stride): [largest]})
+    patch(winograd.choose, "FAMILIES", {(taps, stride): [largest]})
     span, rng = largest.outputs * stride, np.random.default_rng(0)
     x = np.zeros((span, 384, 2 * taps + span, 2 * taps + span), np.float32)
     x[range(span), :, range(taps, taps + span), range(taps, taps + span)] = 1

@@ -15,7 +15,7 @@ from fastconv.cpu.runtime.indices import stretch
 MANY_CHANNELS = 8  # are copied pixel by pixel, and fewer channel by channel
 
 
-class Span(NamedTuple):
+class BoxAxis(NamedTuple):
     """One axis of a `Grid`, with its `Window`."""
 
     size: int
@@ -40,7 +40,7 @@ class Span(NamedTuple):
     step: int
 
 
-class Stretch(NamedTuple):
+class Interval(NamedTuple):
     """A box's outputs along one axis."""
 
     first: int
@@ -48,9 +48,9 @@ class Stretch(NamedTuple):
 
 
 class Reading(NamedTuple):
-    spans: Pointer[Span]  # followed by the depth's
+    spans: Pointer[BoxAxis]  # followed by the depth's
     ndim: int
-    box: Pointer[Stretch]
+    box: Pointer[Interval]
     runs: Pointer[Run]  # the one in hand along each axis, and room for three more
     buffer_bytes: int  # of a sample
     read: int  # `read_box` itself

@@ -10,7 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastconv.core.problem import NOT_A_NUMBER, OUT_OF_RANGE
-from fastconv.cpu.copying.reader import Span, Stretch
+from fastconv.cpu.copying.reader import BoxAxis, Interval
 from fastconv.cpu.copying.rounding import round_line
 from fastconv.cpu.runtime import Pointer, Real, Routine, advance, element, inline, itemsize, routine
 from fastconv.cpu.runtime.pointer import Intrinsic, emit_call
@@ -19,7 +19,7 @@ Result = Annotated[Any, "Result"]
 
 
 class Writing(NamedTuple):
-    spans: Pointer[Span]  # planes, rows, columns and depth
+    spans: Pointer[BoxAxis]  # planes, rows, columns and depth
     sums: Pointer[Real]
     plane_pitch: int
     row_pitch: int
@@ -82,7 +82,7 @@ def _write_small_integers(
 @functools.cache
 def _writer(write_line: Callable[..., int]) -> Routine:
     @routine
-    def write_box(job: Pointer[Writing], box: Pointer[Stretch], corner: Pointer[Result]) -> int:
+    def write_box(job: Pointer[Writing], box: Pointer[Interval], corner: Pointer[Result]) -> int:
         writing, width, status = job[0], box[2].length, 0
         spans, depth = writing.spans, writing.spans[3]
         for p in range(box[0].length):

@@ -21,13 +21,13 @@ import numpy as np
 from fastconv.core.arrays import PAGE_BYTES, memory_bytes, too_large
 from fastconv.core.dtypes import range_limits
 from fastconv.core.problem import NOT_COMPILED, OVERFLOWED
-from fastconv.cpu.copying.reader import Reading, Span, Stretch, make_reading
+from fastconv.cpu.copying.reader import BoxAxis, Interval, Reading, make_reading
 from fastconv.cpu.copying.writer import Writing, writer
 from fastconv.cpu.filters import flat_windows
 from fastconv.cpu.filters.flat_windows import gain_of
 from fastconv.cpu.filters.flat_windows.records import FlatWindows, Outputs
 from fastconv.cpu.filters.flat_windows.three_by_three import sum_with_care
-from fastconv.cpu.filters.grid import Grid, Window
+from fastconv.cpu.filters.grid import AxisLayout, Grid
 from fastconv.cpu.runtime import (
     UNUSED,
     Operand,
@@ -55,7 +55,9 @@ ALIAS_BYTES = 256
 
 class Loop(NamedTuple):
     address: int
-    settings: Callable[[list[Window]], tuple]  # the loop's record, for samples that lie this way
+    settings: Callable[
+        [list[AxisLayout]], tuple
+    ]  # the loop's record, for samples that lie this way
     granule: tuple[int, int]  # the fewest rows and columns that the loop computes
     roundings: int  # that one product can meet in a sum; 0 if flat windows need no correcting
     in_place: bool = True  # whether it can read the input without a copy
@@ -63,9 +65,9 @@ class Loop(NamedTuple):
 
 
 class _Boxes(NamedTuple):
-    spans: Pointer[Span]
+    spans: Pointer[BoxAxis]
     ndim: int
-    box: Pointer[Stretch]
+    box: Pointer[Interval]
     least_rows: int
     least_columns: int
     source: Pointer[Real]
@@ -95,7 +97,7 @@ class _Boxes(NamedTuple):
 
 
 @inline
-def _interior(span: Span, stretch: Stretch, least: int) -> tuple[int, int]:
+def _interior(span: BoxAxis, stretch: Interval, least: int) -> tuple[int, int]:
     """The outputs that can be read in place, cut so that no part of the box wastes a granule."""
     stop = stretch.first + stretch.length
     skipped = clamp(span.interior_first - stretch.first, 0, stretch.length)
@@ -156,7 +158,7 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
         if span.boxes > 1:
             first = index % span.boxes * span.box
             index //= span.boxes
-        box[a] = Stretch(first, clamp(span.outputs - first, 0, span.box))
+        box[a] = Interval(first, clamp(span.outputs - first, 0, span.box))
         if a < last - 1:
             in_place &= first >= span.interior_first and first + box[a].length <= span.interior_stop
     rows, columns = box[last - 1], box[last]
@@ -177,15 +179,15 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
             # A sliver grows back into its neighbour, whose outputs come out the same again.
             top = clamp(bottom - boxes.least_rows, rows.first, top)
             start = clamp(stop - boxes.least_columns, columns.first, start)
-            box[last - 1], box[last] = Stretch(top, bottom - top), Stretch(start, stop - start)
+            box[last - 1], box[last] = Interval(top, bottom - top), Interval(start, stop - start)
             status |= _run_part(job, part == 1)
     return status | (OVERFLOWED if overflowed() else 0)
 
 
-def _span(window: Window) -> Span:
-    dimension, axis = window.dimension, window.dimension.axis
+def _span(layout: AxisLayout) -> BoxAxis:
+    strided, axis = layout.strided, layout.strided.axis
     interior = axis.interior()
-    return Span(
+    return BoxAxis(
         axis.size,
         axis.before,
         axis.boundary,
@@ -194,34 +196,34 @@ def _span(window: Window) -> Span:
         axis.outputs,
         interior.start,
         interior.stop,
-        dimension.source_stride,
-        dimension.result_stride,
-        dimension.weight_stride * axis.bank,
-        dimension.kernel_stride,
-        dimension.fill_step,
-        window.box,
-        -(-axis.outputs // window.box),
-        window.phases,
-        window.halo,
-        window.pitch,
-        window.phase_pitch,
-        window.step,
+        strided.source_stride,
+        strided.result_stride,
+        strided.weight_stride * axis.bank,
+        strided.kernel_stride,
+        strided.picks_fill,
+        layout.box,
+        -(-axis.outputs // layout.box),
+        layout.phases,
+        layout.halo,
+        layout.pitch,
+        layout.phase_pitch,
+        layout.step,
     )
 
 
-def span_table(grid: Grid, windows: list[Window]) -> np.ndarray:
-    depth = Window(grid.depth, grid.depth.axis.size, 1, 1)
-    return np.array([_span(window) for window in (*windows, depth)], np.int64)
+def span_table(grid: Grid, layouts: list[AxisLayout]) -> np.ndarray:
+    depth = AxisLayout(grid.depth, grid.depth.axis.size, 1, 1)
+    return np.array([_span(layout) for layout in (*layouts, depth)], np.int64)
 
 
-def box_count(windows: list[Window]) -> int:
-    return math.prod(-(-window.dimension.axis.outputs // window.box) for window in windows)
+def box_count(layouts: list[AxisLayout]) -> int:
+    return math.prod(-(-layout.strided.axis.outputs // layout.box) for layout in layouts)
 
 
-def make_buffer(grid: Grid, windows: list[Window]) -> Any:
+def make_buffer(grid: Grid, layouts: list[AxisLayout]) -> Any:
     """The `Scratch` that the reader fills."""
     buffer = Scratch(
-        whole_lines(windows[0].phases * windows[0].phase_pitch * grid.buffer_dtype.itemsize)
+        whole_lines(layouts[0].phases * layouts[0].phase_pitch * grid.buffer_dtype.itemsize)
     )
     if buffer.nbytes > memory_bytes() // 2:
         raise too_large("a buffer for these windows", buffer.nbytes, "method='direct' needs least")
@@ -232,7 +234,7 @@ def make_writing(grid: Grid, spans: np.ndarray, box: tuple[int, int, int]) -> Wr
     problem, depth, itemsize = grid.problem, grid.depth, grid.problem.compute.itemsize
     pitch = row_pitch(box[2] * depth.axis.size, itemsize)
     sums = Scratch(box[0] * box[1] * pitch * itemsize)
-    strides = grid.dimensions[-1].result_stride, depth.result_stride, problem.result.itemsize
+    strides = grid.strided_axes[-1].result_stride, depth.result_stride, problem.result.itemsize
     contiguous, limits = grid.is_contiguous(*strides), range_limits(problem.compute, problem.result)
     return Writing(spans[-4:], sums, box[1] * pitch, pitch, contiguous, *limits, problem.clip)
 
@@ -246,30 +248,30 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
     """The job that runs `loop` on boxes of (planes, rows, columns), each at least its granule."""
     problem, depth = grid.problem, grid.depth
     compute, itemsize = problem.compute, problem.compute.itemsize
-    windows = grid.windows(box)
-    bordered = len(windows[-1].dimension.axis.interior()) < grid.shape[2]
+    layouts = grid.layouts(box)
+    bordered = len(layouts[-1].strided.axis.interior()) < grid.shape[2]
     narrow = grid.shape[2] * depth.axis.size < IN_PLACE_GRANULES * loop.granule[1]
     in_place = (
-        grid.windows_in_place(windows) if loop.in_place and not (bordered and narrow) else None
+        grid.layouts_in_place(layouts) if loop.in_place and not (bordered and narrow) else None
     )
-    table, buffer = span_table(grid, windows), make_buffer(grid, windows)
-    planes, rows = grid.dimensions[-3:-1]
+    table, buffer = span_table(grid, layouts), make_buffer(grid, layouts)
+    planes, rows = grid.strided_axes[-3:-1]
     reading, fill = make_reading(problem, table, grid.buffer_dtype)
     writing = make_writing(grid, table, box)
     aligned = not (planes.result_stride % itemsize or rows.result_stride % itemsize)
 
     result_rows_align = problem.result == compute and not rows.result_stride % PAGE_BYTES
 
-    buffered, search = loop.settings(windows), 0
+    buffered, search = loop.settings(layouts), 0
     flat: list[Any] = [UNUSED]
     if problem.rules and (loop.roundings or problem.rules.is_part) and grid.buffer_dtype == compute:
         search = flat_windows.search.compile(Real=compute)
         kernels = flat_windows.describe_kernels(problem, compute, loop.roundings, False)
-        layouts = [windows, in_place] if in_place else [windows]
-        flat = flat_windows.describe(problem, kernels, layouts, compute)
+        ways = [layouts, in_place] if in_place else [layouts]
+        flat = flat_windows.describe(problem, kernels, ways, compute)
     record = _Boxes(
         spans=table,
-        ndim=len(windows),
+        ndim=len(layouts),
         box=reading.box,
         least_rows=loop.granule[0],
         least_columns=column_granule(grid, loop.granule[1]),
@@ -300,7 +302,7 @@ def box_job(grid: Grid, box: tuple[int, int, int], loop: Loop, seconds: float) -
         flat_unbuffered=flat[-1],
         is_3x3=loop.is_3x3,
     )
-    return Job(_run_box.compile(Real=compute), record, box_count(windows), seconds)
+    return Job(_run_box.compile(Real=compute), record, box_count(layouts), seconds)
 
 
 def loop_job(grid: Grid, loop: Loop, seconds: float) -> Job:

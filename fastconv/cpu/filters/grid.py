@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.core.arrays import contiguous_strides
 from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached
-from fastconv.core.geometry import Axis
-from fastconv.core.problem import Derivative, Problem
+from fastconv.core.problem import Problem
+from fastconv.core.strided_axes import UNIT, StridedAxis, merged, strided_axes
 from fastconv.cpu.runtime.aligned import round_up, row_pitch
 from fastconv.cpu.simd import lanes_of
 
@@ -26,21 +25,7 @@ BOX_SECONDS = 1.5e-6  # about what one more box costs, in halo and bookkeeping
 LONGEST_TASK_SECONDS = 0.02
 
 
-class Dimension(NamedTuple):
-    axis: Axis
-    source_stride: int = 0  # bytes
-    result_stride: int = 0
-    weight_offset: int = 0  # of this axis's factor, in a factored problem
-    weight_stride: int = 0  # in the whole kernel, in elements
-    fill_step: int = 0
-    derivative: Derivative | None = None
-    kernel_stride: int = 0  # in a bank, how many kernels lie between two of its outputs
-
-
-UNIT = Dimension(Axis(1))
-
-
-class Window(NamedTuple):
+class AxisLayout(NamedTuple):
     """Where one axis's samples lie for a loop, in elements.
 
     Tap t of output i is at (t % phases)·phase_pitch + (i + t // phases · jump)·pitch. Splitting
@@ -48,7 +33,7 @@ class Window(NamedTuple):
     strided loads; one phase for each tap skips the gaps of a wide dilation.
     """
 
-    dimension: Dimension
+    strided: StridedAxis
     box: int  # outputs
     phases: int
     jump: int
@@ -59,60 +44,39 @@ class Window(NamedTuple):
     @property
     def step(self) -> int:
         """The positions of the input between two neighbours in a phase."""
-        return self.dimension.axis.dilation if self.by_taps else self.dimension.axis.stride
+        return self.strided.axis.dilation if self.by_taps else self.strided.axis.stride
 
     @property
     def halo(self) -> int:
-        return (-(-self.dimension.axis.taps // self.phases) - 1) * self.jump
+        return (-(-self.strided.axis.taps // self.phases) - 1) * self.jump
 
     def offset(self, tap: int) -> int:
         return tap % self.phases * self.phase_pitch + tap // self.phases * self.jump * self.pitch
 
 
-def window_of(dimension: Dimension, box: int) -> Window:
-    axis = dimension.axis
+def layout_of(strided: StridedAxis, box: int) -> AxisLayout:
+    axis = strided.axis
     common = math.gcd(axis.stride, axis.dilation)
-    shared = Window(dimension, box, min(axis.taps, axis.stride // common), axis.dilation // common)
+    shared = AxisLayout(
+        strided, box, min(axis.taps, axis.stride // common), axis.dilation // common
+    )
     if shared.phases * (box + shared.halo) <= axis.taps * box:
         return shared
-    return Window(dimension, box, axis.taps, 1)
+    return AxisLayout(strided, box, axis.taps, 1)
 
 
-def dimensions_of(problem: Problem) -> list[Dimension]:
-    geometry = problem.geometry
-    weight_strides = contiguous_strides(geometry.kernel_shape, 1)
-    bank_strides = contiguous_strides([axis.outputs if axis.bank else 1 for axis in geometry], 1)
-    dimensions, offset = [], 0
-    for number, axis in enumerate(geometry):
-        source_stride = problem.source_strides[number]
-        if axis.size == 1 and axis.boundary != FILL:  # one sample everywhere: nothing to extend
-            axis, source_stride = axis._replace(before=0, after=0, size=_padded(axis)), 0
-        dimension = Dimension(
-            axis=axis,
-            source_stride=source_stride,
-            result_stride=problem.result_strides[number],
-            weight_offset=offset * problem.factored,
-            weight_stride=weight_strides[number],
-            fill_step=int(number == problem.fill_axis),
-            derivative=next((d for d in problem.derivatives if number in d.axes), None),
-            kernel_stride=bank_strides[number] * axis.bank,
-        )
-        dimensions.append(dimension)
-        offset += axis.taps if axis.taps > 1 else 0
-    return [d for d in dimensions if not (d.axis.is_batch and d.axis.size == 1)]
+def axes_of(problem: Problem) -> list[StridedAxis]:
+    """An axis that repeats its one sample needs no extending: its stride is 0 instead."""
 
+    def repeated(strided: StridedAxis) -> StridedAxis:
+        axis = strided.axis
+        if axis.size > 1 or axis.boundary == FILL:
+            return strided
+        padded = axis._replace(before=0, after=0, size=axis.size + axis.before + axis.after)
+        return strided._replace(axis=padded, source_stride=0)
 
-def _padded(axis: Axis) -> int:
-    return axis.size + axis.before + axis.after
-
-
-def _merged(outer: Dimension, inner: Dimension) -> Dimension | None:
-    """Two unfiltered axes as one, where both arrays lie that way."""
-    size = inner.axis.size
-    plain = all(d.axis.is_batch and not d.axis.bank and not d.fill_step for d in (outer, inner))
-    if plain and outer[1:3] == (inner.source_stride * size, inner.result_stride * size):
-        return inner._replace(axis=Axis(outer.axis.size * size))
-    return None
+    axes = map(repeated, strided_axes(problem))
+    return [strided for strided in axes if not (strided.axis.is_batch and strided.axis.size == 1)]
 
 
 class Grid:
@@ -120,19 +84,15 @@ class Grid:
 
     def __init__(self, problem: Problem, fold_depth: bool = True) -> None:
         self.problem = problem
-        free: list[Dimension] = []
-        for dimension in dimensions_of(problem):
-            merged = _merged(free[-1], dimension) if free else None
-            free[len(free) - bool(merged) :] = [merged or dimension]
-
+        free = merged(axes_of(problem))
         self.depth = UNIT
         if fold_depth and len(free) > 1:
             last = free[-1].axis
             if last.is_batch and not last.bank and last.size <= MAX_DEPTH:
                 self.depth = free.pop()
         # Along these the weights or the fill value change, so a box holds one of their outputs.
-        pinned = [d for d in free if d.axis.bank or d.fill_step]
-        free = [d for d in free if not (d.axis.bank or d.fill_step)]
+        pinned = [d for d in free if d.is_pinned]
+        free = [d for d in free if not d.is_pinned]
         free[:0] = [UNIT] * (3 - len(free))
 
         longest = max(range(len(free)), key=lambda i: free[i].axis.outputs)
@@ -142,7 +102,7 @@ class Grid:
         deepest = max(range(len(free) - 1), key=lambda i: free[i].axis.taps)
         if free[-2].axis.taps == 1 < free[deepest].axis.taps:
             free.insert(-1, free.pop(deepest))  # loads are shared between the taps of the rows
-        self.dimensions = pinned + free
+        self.strided_axes = pinned + free
         planes, rows, columns = (d.axis.outputs for d in free[-3:])
         self.shape = planes, rows, columns  # of the outputs
         self.outputs = problem.geometry.outputs
@@ -151,34 +111,34 @@ class Grid:
     def buffer_dtype(self) -> np.dtype:
         return self.problem.compute
 
-    def windows(self, box: tuple[int, ...]) -> list[Window]:
+    def layouts(self, box: tuple[int, ...]) -> list[AxisLayout]:
         """How a box's samples lie once the reader has copied them, for each dimension."""
-        boxes = (1,) * (len(self.dimensions) - 3) + box
-        windows: list[Window] = []
+        boxes = (1,) * (len(self.strided_axes) - 3) + box
+        layouts: list[AxisLayout] = []
         pitch = self.depth.axis.size
-        for window in reversed(list(map(window_of, self.dimensions, boxes))):
-            phase_pitch = (window.box + window.halo) * pitch
-            if not windows:
+        for layout in reversed(list(map(layout_of, self.strided_axes, boxes))):
+            phase_pitch = (layout.box + layout.halo) * pitch
+            if not layouts:
                 phase_pitch = row_pitch(phase_pitch, self.buffer_dtype.itemsize)
-            windows.append(window._replace(pitch=pitch, phase_pitch=phase_pitch))
-            pitch = phase_pitch * window.phases
-        return windows[::-1]
+            layouts.append(layout._replace(pitch=pitch, phase_pitch=phase_pitch))
+            pitch = phase_pitch * layout.phases
+        return layouts[::-1]
 
     def fewest_phases(self) -> int:
         """Those of one box that holds all outputs."""
-        return math.prod(window_of(d, d.axis.outputs).phases for d in self.dimensions)
+        return math.prod(layout_of(d, d.axis.outputs).phases for d in self.strided_axes)
 
-    def windows_in_place(self, windows: list[Window]) -> list[Window] | None:
+    def layouts_in_place(self, layouts: list[AxisLayout]) -> list[AxisLayout] | None:
         """The same for the input itself, if a loop can read its interior without a copy."""
         problem, itemsize = self.problem, self.problem.compute.itemsize
-        strides = [window.dimension.source_stride for window in windows]
+        strides = [layout.strided.source_stride for layout in layouts]
         if (
             problem.source == problem.compute
             and self.is_contiguous(strides[-1], self.depth.source_stride, itemsize)
-            and all(w.phases == w.dimension.axis.stride == 1 for w in windows)
+            and all(w.phases == w.strided.axis.stride == 1 for w in layouts)
             and not any(stride % itemsize for stride in strides)
         ):
-            return [w._replace(pitch=s // itemsize) for w, s in zip(windows, strides, strict=True)]
+            return [w._replace(pitch=s // itemsize) for w, s in zip(layouts, strides, strict=True)]
         return None
 
     def is_contiguous(self, column_stride: int, depth_stride: int, itemsize: int) -> bool:
@@ -191,13 +151,15 @@ class Grid:
         # Threads wait for the last task, and every task has a cost: this balances the two.
         wanted = min(max(math.sqrt(seconds * BOX_SECONDS), 4 * BOX_SECONDS), LONGEST_TASK_SECONDS)
         most_outputs = self.outputs / depth * wanted / seconds
-        outer = math.prod(d.axis.taps for d in self.dimensions[:-3])
-        sideways = abs(self.dimensions[-2].source_stride) < abs(self.dimensions[-1].source_stride)
+        outer = math.prod(d.axis.taps for d in self.strided_axes[:-3])
+        sideways = abs(self.strided_axes[-2].source_stride) < abs(
+            self.strided_axes[-1].source_stride
+        )
 
         @functools.cache
         def span(axis: int, outputs: int) -> int:
-            window = window_of(self.dimensions[axis - 3], outputs)
-            return window.phases * (outputs + window.halo)
+            layout = layout_of(self.strided_axes[axis - 3], outputs)
+            return layout.phases * (outputs + layout.halo)
 
         def copied(box: list[int], line: int = 0) -> int:
             sheets, rows, columns = outer * span(0, box[0]), span(1, box[1]), span(2, box[2])

@@ -9,7 +9,7 @@ from typing import Any
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu.filters import register_tiles
 from fastconv.cpu.filters.boxes import loop_job
-from fastconv.cpu.filters.grid import Window, grid_of
+from fastconv.cpu.filters.grid import AxisLayout, grid_of
 from fastconv.cpu.filters.register_tiles import ROWS, STRIP, TILE_BYTES, Block, Stencil
 from fastconv.cpu.runtime import Pointer, inline, routine
 from fastconv.cpu.simd import lanes, load_rows, muladd, store_rows, zero_tile
@@ -40,9 +40,9 @@ def sweep(settings: Pointer[Stencil]) -> int:
     return 0
 
 
-def _stencil(problem: Problem, windows: list[Window], flat: bool) -> Stencil:
+def _stencil(problem: Problem, layouts: list[AxisLayout], flat: bool) -> Stencil:
     taps = register_tiles.make_stencil(
-        windows, flat, problem.skip_zeros, PATCH_TAPS, TILE_BYTES + PATCH_BYTES
+        layouts, flat, problem.skip_zeros, PATCH_TAPS, TILE_BYTES + PATCH_BYTES
     )
     return taps._replace(sweep=sweep.compile(Real=problem.compute))
 

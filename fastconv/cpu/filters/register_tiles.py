@@ -17,7 +17,7 @@ from fastconv.core.dtypes import INT64
 from fastconv.core.problem import Problem
 from fastconv.cpu import tuning
 from fastconv.cpu.filters.boxes import Loop
-from fastconv.cpu.filters.grid import BUFFER_BYTES, Grid, Window
+from fastconv.cpu.filters.grid import BUFFER_BYTES, AxisLayout, Grid
 from fastconv.cpu.runtime import Pointer, Real, Scratch, call, element, inline, routine
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.indices import clamp, pulled_in
@@ -192,23 +192,23 @@ def granule(dtype: np.dtype, flat: bool) -> tuple[int, int]:
     return (1, ROWS * strip) if flat else (ROWS, strip)
 
 
-def _pieces(window: Window, longest: int) -> Iterator[tuple[int, int, int]]:
+def _pieces(layout: AxisLayout, longest: int) -> Iterator[tuple[int, int, int]]:
     """Near-equal runs of evenly spaced taps, as (sample offset, weight offset, count)."""
-    taps, step = window.dimension.axis.taps, window.dimension.weight_stride
-    for phase in range(window.phases):
-        count = len(range(phase, taps, window.phases))
+    taps, step = layout.strided.axis.taps, layout.strided.weight_stride
+    for phase in range(layout.phases):
+        count = len(range(phase, taps, layout.phases))
         parts = -(-count // longest)
         for first, stop in itertools.pairwise(count * part // parts for part in range(parts + 1)):
-            tap = phase + first * window.phases
-            yield window.offset(tap), tap * step, stop - first
+            tap = phase + first * layout.phases
+            yield layout.offset(tap), tap * step, stop - first
 
 
-def _blocks(windows: list[Window], block_taps: int) -> np.ndarray:
-    *leading, rows, columns = windows
-    width = -(-columns.dimension.axis.taps // columns.phases)
+def _blocks(layouts: list[AxisLayout], block_taps: int) -> np.ndarray:
+    *leading, rows, columns = layouts
+    width = -(-columns.strided.axis.taps // columns.phases)
     row_pieces = list(_pieces(rows, max(math.isqrt(block_taps), block_taps // width)))
     column_pieces = list(_pieces(columns, block_taps // max(piece[2] for piece in row_pieces)))
-    sheets = [list(_pieces(w, 1)) for w in leading if w.dimension.axis.taps > 1]
+    sheets = [list(_pieces(w, 1)) for w in leading if w.strided.axis.taps > 1]
     blocks = []
     for pieces in itertools.product(*sheets, row_pieces, column_pieces):
         offsets, weights, (*_, height, width) = zip(*pieces, strict=True)
@@ -217,15 +217,15 @@ def _blocks(windows: list[Window], block_taps: int) -> np.ndarray:
 
 
 def make_stencil(
-    windows: list[Window],
+    layouts: list[AxisLayout],
     flat: bool,
     skip_zeros: bool,
     block_taps: int = BLOCK_TAPS,
     workspace_bytes: int = 8 * BLOCK_TAPS + TILE_BYTES,
 ) -> Stencil:
     """The taps of samples that lie as `windows` say, still without a sweep."""
-    planes, rows, columns = windows[-3:]
-    blocks = _blocks(windows, block_taps)
+    planes, rows, columns = layouts[-3:]
+    blocks = _blocks(layouts, block_taps)
     return Stencil(
         blocks=blocks,
         block_count=len(blocks),
@@ -233,8 +233,8 @@ def make_stencil(
         row_pitch=rows.pitch,
         tap_row=rows.jump * rows.pitch,
         tap_column=columns.jump * columns.pitch,
-        weight_row=rows.phases * rows.dimension.weight_stride,
-        weight_column=columns.phases * columns.dimension.weight_stride,
+        weight_row=rows.phases * rows.strided.weight_stride,
+        weight_column=columns.phases * columns.strided.weight_stride,
         flat=flat,
         skip_zeros=skip_zeros,
         sweep=0,
@@ -249,13 +249,13 @@ def make_stencil(
 @cached
 def is_flat(grid: Grid) -> bool:
     """Whether tiles do better along one row: they waste fewer lanes, or share more loads."""
-    margin = 1.2 if grid.dimensions[-2].axis.taps < ROWS - 1 and pairs_taps(grid) else 0.75
+    margin = 1.2 if grid.strided_axes[-2].axis.taps < ROWS - 1 and pairs_taps(grid) else 0.75
     return covered(grid, True) < margin * covered(grid, False)
 
 
 def pairs_taps(grid: Grid) -> bool:
     """Whether enough of the kernel's columns lie a vector apart for a flat tile to share loads."""
-    columns = grid.dimensions[-1].axis
+    columns = grid.strided_axes[-1].axis
     spacing = columns.dilation * columns.stride * grid.depth.axis.size
     return spacing == 1 and columns.taps > 1.3 * lanes_of(grid.problem.compute)
 
@@ -279,7 +279,7 @@ def _phase_seconds(grid: Grid) -> float:
 
 def _reading_seconds(grid: Grid) -> float:
     """What the reader adds where rows cannot be read in place."""
-    problem, depth, (*others, last) = grid.problem, grid.depth, grid.dimensions
+    problem, depth, (*others, last) = grid.problem, grid.depth, grid.strided_axes
     lines, columns = math.prod(d.axis.outputs + d.axis.taps - 1 for d in others), last.axis
     if not grid.is_contiguous(last.source_stride, depth.source_stride, problem.source.itemsize):
         samples = (columns.outputs + columns.taps - 1) * depth.axis.size
@@ -307,11 +307,11 @@ def roundings(problem: Problem) -> int:
     return min(taps, BLOCK_TAPS) + (taps // BLOCK_TAPS).bit_length()
 
 
-def tiled_loop(grid: Grid, stencil: Callable[[Problem, list[Window], bool], Stencil]) -> Loop:
+def tiled_loop(grid: Grid, stencil: Callable[[Problem, list[AxisLayout], bool], Stencil]) -> Loop:
     problem, flat = grid.problem, is_flat(grid)
     return Loop(
         address=cover.compile(Real=problem.compute),
-        settings=lambda windows: stencil(problem, windows, flat),
+        settings=lambda layouts: stencil(problem, layouts, flat),
         granule=granule(problem.compute, flat),
         roundings=roundings(problem),
     )

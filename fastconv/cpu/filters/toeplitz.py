@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu.filters import register_tiles
 from fastconv.cpu.filters.boxes import Loop, loop_job
-from fastconv.cpu.filters.grid import Window, grid_of
+from fastconv.cpu.filters.grid import AxisLayout, grid_of
 from fastconv.cpu.filters.register_tiles import Stencil
 from fastconv.cpu.products.sparse import VECTORS_A_PASS, Pattern, Sizes, row_product
 from fastconv.cpu.runtime import Pointer, Real, Scratch, call, element, inline, routine
@@ -101,10 +101,10 @@ def prepare(problem: Problem) -> Runner:
     compute, taps = problem.compute, problem.geometry.taps
     block_rows, samples = max(1, MATRIX_ENTRIES // taps), VECTORS_A_PASS * lanes_of(compute)
 
-    def settings(windows: list[Window]) -> _Matrix:
+    def settings(layouts: list[AxisLayout]) -> _Matrix:
         indptr, indices = Scratch(8 * (block_rows + 1)), Scratch(8 * block_rows * taps)
         return _Matrix(
-            register_tiles.make_stencil(windows, False, problem.skip_zeros),
+            register_tiles.make_stencil(layouts, False, problem.skip_zeros),
             row_product(samples, compute, "int64"),
             block_rows,
             Pattern(Sizes(block_rows, sys.maxsize, block_rows * taps), indptr, indices),

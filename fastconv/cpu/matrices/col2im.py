@@ -13,7 +13,7 @@ import numpy as np
 from fastconv.core.axis_pattern import exchanged, folds, most_readers, sweep_of
 from fastconv.core.dtypes import FLOAT64, range_limits, real_part
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.cpu.copying.reader import Span, Stretch
+from fastconv.cpu.copying.reader import BoxAxis, Interval
 from fastconv.cpu.copying.writer import Writing, writer
 from fastconv.cpu.matrices.axes import (
     UNIT,
@@ -59,7 +59,7 @@ class _Folding(NamedTuple):
     boxes_per_task: int
     write: int
     writing: Pointer[Writing]
-    written: Pointer[Stretch]
+    written: Pointer[Interval]
 
 
 @routine
@@ -71,7 +71,7 @@ def _fold(settings: Pointer[_Folding], task: int) -> int:
         for level in range(summing.depth - 1, -1, -1):
             size, box, boxes, stride = job.sides[level]
             first, rest = rest % boxes * box, rest // boxes
-            summing.box[level] = Stretch(first, clamp(size - first, 0, box))
+            summing.box[level] = Interval(first, clamp(size - first, 0, box))
             corner = advance(corner, first * stride)
         rows, line = summing.box[summing.depth - 2], summing.box[summing.depth - 1]
         sum_box(job.summing, job.matrix, job.factors)
@@ -125,7 +125,7 @@ def _sides(ordered: list[Strand], window_bytes: int) -> list[_Side]:
 
 
 def _writing(rows: _Side, line: _Side, sums: Pointer, result: np.dtype, clip: bool) -> Writing:
-    unit = Span(*[0] * len(Span._fields))._replace(size=1)
+    unit = BoxAxis(*[0] * len(BoxAxis._fields))._replace(size=1)
     spans = [unit, *(unit._replace(result_stride=side.stride) for side in (rows, line)), unit]
     contiguous = int(line.stride == result.itemsize)
     return Writing(spans, sums, 0, line.box, contiguous, *range_limits(FLOAT64, result), int(clip))
@@ -176,7 +176,7 @@ def folding(
         descend.compile(Source=source),
         sys.maxsize if is_short else RUN_TERMS,
         sides[-1].box,
-        [Stretch(0, 0)] * len(levels),
+        [Interval(0, 0)] * len(levels),
         Rows(0, 0, 0, 0),
         Scratch(8),
         Scratch(8),
@@ -197,7 +197,7 @@ def folding(
         share,
         writer(FLOAT64, result),
         _writing(sides[-2], sides[-1], sums, result, clip),
-        [Stretch(0, 1)] * 3,
+        [Interval(0, 1)] * 3,
     )
     task = _fold.compile(Real=FLOAT64, Result=np.dtype(np.uint8))
     return Job(task, record, -(-boxes // share), seconds)

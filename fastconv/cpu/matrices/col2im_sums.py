@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.axis_pattern import Sweep, steps_below, stretch
-from fastconv.cpu.copying.reader import Stretch
+from fastconv.cpu.copying.reader import Interval
 from fastconv.cpu.copying.rectangles import Source, load_spaced
 from fastconv.cpu.runtime import Pointer, advance, call, inline, itemsize, routine
 from fastconv.cpu.runtime.indices import clamp
@@ -47,7 +47,7 @@ class Summing(NamedTuple):
     descend: int
     run_terms: int
     pitch: int  # between the rows of `sums`
-    box: Pointer[Stretch]  # for each level; all but the last two are one sample long
+    box: Pointer[Interval]  # for each level; all but the last two are one sample long
     rows: Pointer[Rows]
     terms: Pointer[int]  # the most in any of `sums`
     has_totals: Pointer[int]

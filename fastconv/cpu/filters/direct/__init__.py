@@ -14,20 +14,20 @@ from fastconv.cpu.filters.direct.inner_loops import (
     UNSHARED,
     sweep,
 )
-from fastconv.cpu.filters.grid import Grid, Window, grid_of
+from fastconv.cpu.filters.grid import AxisLayout, Grid, grid_of
 from fastconv.cpu.filters.register_tiles import ROWS, Stencil
 from fastconv.cpu.simd import lanes_of
 
 SHEET_OPERATIONS = 9  # to keep the sums so far, for each plane of a kernel after the first
 
 
-def stencil(problem: Problem, windows: list[Window], flat: bool) -> Stencil:
+def stencil(problem: Problem, layouts: list[AxisLayout], flat: bool) -> Stencil:
     """The settings with which `tiles.cover` is the direct loop."""
-    taps = register_tiles.make_stencil(windows, flat, problem.skip_zeros)
+    taps = register_tiles.make_stencil(layouts, flat, problem.skip_zeros)
     heights, widths = map(set, np.asarray(taps.blocks)[:, 2:].T.tolist())
     if flat and taps.tap_column == 1 and not problem.skip_zeros:
         kind = PAIRED
-    elif flat or windows[-2].jump != 1 or min(heights) < ROWS - 1:
+    elif flat or layouts[-2].jump != 1 or min(heights) < ROWS - 1:
         kind = UNSHARED
     elif heights == widths == {3}:
         kind = THREE_BY_THREE
@@ -50,7 +50,7 @@ def operations(height: int, width: int, variant: int, dtype: np.dtype) -> float:
 
 
 def _seconds(grid: Grid) -> float:
-    problem, (rows, columns) = grid.problem, (d.axis for d in grid.dimensions[-2:])
+    problem, (rows, columns) = grid.problem, (d.axis for d in grid.strided_axes[-2:])
     if register_tiles.is_flat(grid):
         variant = PAIRED if register_tiles.pairs_taps(grid) and not problem.skip_zeros else UNSHARED
     else:
@@ -74,7 +74,7 @@ def prepare(problem: Problem) -> Runner:
         return Runner(loop_job(grid, loop, seconds))
     if dot_products.cost(problem) < seconds:
         return dot_products.prepare(problem)
-    *_, rows, columns = (dimension.axis for dimension in grid.dimensions)
+    *_, rows, columns = (strided.axis for strided in grid.strided_axes)
     is_3x3 = (
         (rows.extent, rows.taps, columns.taps, problem.geometry.taps) == (3, 3, 3, 9)
         and rows.stride == columns.stride == 1

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastconv.core.problem import Derivative
 from fastconv.cpu.filters.boxes import Loop
-from fastconv.cpu.filters.grid import Window
+from fastconv.cpu.filters.grid import AxisLayout
 from fastconv.cpu.filters.register_tiles import STRIP
 from fastconv.cpu.runtime import Pointer, Real, inline, routine
 from fastconv.cpu.runtime.indices import pulled_in
@@ -128,12 +128,12 @@ def sum_differences(
     return 0
 
 
-def _settings(derivative: Derivative, windows: list[Window], in_one_row: bool) -> _Differences:
+def _settings(derivative: Derivative, layouts: list[AxisLayout], in_one_row: bool) -> _Differences:
     """For taps along each of the windows that has several, crossing at their middles."""
-    filtered = [(w, w.dimension.axis.taps // 2) for w in windows if w.dimension.axis.taps > 1]
-    centre = sum(radius * w.dimension.weight_stride for w, radius in filtered)
+    filtered = [(w, w.strided.axis.taps // 2) for w in layouts if w.strided.axis.taps > 1]
+    centre = sum(radius * w.strided.weight_stride for w, radius in filtered)
     taps = {
-        _Tap(tap * w.pitch, centre + tap * w.dimension.weight_stride): None
+        _Tap(tap * w.pitch, centre + tap * w.strided.weight_stride): None
         for w, radius in filtered
         for tap in range(1 if derivative.is_odd else -radius, radius + 1)
     }
@@ -143,10 +143,10 @@ def _settings(derivative: Derivative, windows: list[Window], in_one_row: bool) -
         middle=sum(w.offset(radius) for w, radius in filtered),
         is_odd=derivative.is_odd,
         total=derivative.total,
-        plane_pitch=windows[-3].pitch,
-        row_pitch=windows[-2].pitch,
+        plane_pitch=layouts[-3].pitch,
+        row_pitch=layouts[-2].pitch,
         in_one_row=in_one_row,
-        runs_down=not in_one_row and len(filtered) == 1 and filtered[0][0] is windows[-2],
+        runs_down=not in_one_row and len(filtered) == 1 and filtered[0][0] is layouts[-2],
     )
 
 
@@ -154,7 +154,7 @@ def loop_for(derivative: Derivative, dtype: np.dtype, in_one_row: bool) -> Loop:
     strip = STRIP * lanes_of(dtype)
     return Loop(
         address=sum_differences.compile(Real=dtype),
-        settings=lambda windows: _settings(derivative, windows, in_one_row),
+        settings=lambda layouts: _settings(derivative, layouts, in_one_row),
         granule=(1, ROWS * strip) if in_one_row else (ROWS, strip),
         roundings=0,
     )
@@ -227,17 +227,17 @@ def find_edges(
 
 
 def edges_loop(dtype: np.dtype) -> Loop:
-    def settings(windows: list[Window]) -> _Edges:
-        planes, rows, columns = windows[-3:]
-        is_across = columns.dimension.derivative is not None
+    def settings(layouts: list[AxisLayout]) -> _Edges:
+        planes, rows, columns = layouts[-3:]
+        is_across = columns.strided.derivative is not None
         derivative, smoothing = (columns, rows) if is_across else (rows, columns)
         return _Edges(
             plane_pitch=planes.pitch,
             row_pitch=rows.pitch,
             tap_column=columns.pitch,
             is_across=is_across,
-            derivative=derivative.dimension.weight_offset,
-            smoothing=smoothing.dimension.weight_offset,
+            derivative=derivative.strided.factor_start,
+            smoothing=smoothing.strided.factor_start,
         )
 
     granule = 4, STRIP * lanes_of(dtype)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu.filters.boxes import Loop, box_job
-from fastconv.cpu.filters.grid import Grid, Window
+from fastconv.cpu.filters.grid import AxisLayout, Grid
 from fastconv.cpu.runtime import Pointer, Real, routine
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.simd import add, lanes, load_strip, muladd, total, zero_strip
@@ -61,19 +61,17 @@ class _LoneOutputs(Grid):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, fold_depth=False)
-        self.dimensions.sort(
-            key=lambda d: (not (d.axis.bank or d.fill_step), d.axis.taps > 1, -d.weight_stride)
-        )
-        planes, rows, columns = (d.axis.outputs for d in self.dimensions[-3:])
+        self.strided_axes.sort(key=lambda d: (not d.is_pinned, d.axis.taps > 1, -d.weight_stride))
+        planes, rows, columns = (d.axis.outputs for d in self.strided_axes[-3:])
         self.shape = planes, rows, columns
 
-    def windows(self, box: tuple[int, ...]) -> list[Window]:
-        windows, pitch = [], 1
-        for dimension in reversed(self.dimensions):
-            whole = pitch * dimension.axis.taps
-            windows.append(Window(dimension, 1, 1, 1, pitch, whole, by_taps=True))
+    def layouts(self, box: tuple[int, ...]) -> list[AxisLayout]:
+        layouts, pitch = [], 1
+        for strided in reversed(self.strided_axes):
+            whole = pitch * strided.axis.taps
+            layouts.append(AxisLayout(strided, 1, 1, 1, pitch, whole, by_taps=True))
             pitch = whole
-        return windows[::-1]
+        return layouts[::-1]
 
 
 def cost(problem: Problem) -> float:
@@ -81,10 +79,10 @@ def cost(problem: Problem) -> float:
     if taps < LEAST_TAPS or problem.skip_zeros:
         return math.inf
     grid = _LoneOutputs(problem)
-    filtered = [w for w in grid.windows(()) if w.dimension.axis.taps > 1]
-    if any(w.pitch != w.dimension.weight_stride for w in filtered):
+    filtered = [w for w in grid.layouts(()) if w.strided.axis.taps > 1]
+    if any(w.pitch != w.strided.weight_stride for w in filtered):
         return math.inf  # the kernels of a bank are interleaved
-    columns = grid.dimensions[-1]
+    columns = grid.strided_axes[-1]
     strided = columns.axis.dilation * columns.source_stride != problem.source.itemsize
     tap = problem.compute.itemsize * BYTE_SECONDS + strided * STRIDED_SECONDS
     return grid.outputs * (OUTPUT_SECONDS + taps * (tap + ROW_SECONDS / columns.axis.taps))

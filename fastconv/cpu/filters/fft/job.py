@@ -12,7 +12,7 @@ import numpy as np
 from fastconv.core.arrays import contiguous_strides
 from fastconv.core.dtypes import FLOAT32
 from fastconv.core.problem import MAY_HIDE_INF, NOT_COMPILED, OVERFLOWED
-from fastconv.cpu.copying.reader import Reading, Span, Stretch, make_reading
+from fastconv.cpu.copying.reader import BoxAxis, Interval, Reading, make_reading
 from fastconv.cpu.copying.writer import writer
 from fastconv.cpu.filters import flat_windows
 from fastconv.cpu.filters.boxes import (
@@ -41,7 +41,7 @@ from fastconv.cpu.filters.fft.work_sharing import STOP, TEAM_WORDS
 from fastconv.cpu.filters.fft.workspace import Workspace
 from fastconv.cpu.filters.flat_windows import GIVEN
 from fastconv.cpu.filters.flat_windows.records import Outputs
-from fastconv.cpu.filters.grid import Window
+from fastconv.cpu.filters.grid import AxisLayout
 from fastconv.cpu.runtime import UNUSED, Operand, Pointer, Scratch, advance, call, inline, routine
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.float_state import overflowed, watch_range
@@ -65,11 +65,11 @@ class _Boxes(NamedTuple):
     correlate: int
     boxes: int
     helpers: int
-    spans: Pointer[Span]
+    spans: Pointer[BoxAxis]
     ndim: int
     axes: int
     clips: int  # a bit for each of planes, rows and columns
-    box: Pointer[Stretch]
+    box: Pointer[Interval]
     samples: Region  # these three start at the operand, or at its buffer
     sums: Region
     taps: Region
@@ -137,8 +137,8 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
                     count = clamp(span.before + span.size - first, zeros, count) - zeros
                 samples.extents[axis] = Extent(zeros, count, samples.extents[axis].pitch)
                 sums.extents[axis] = Extent(0, length, sums.extents[axis].pitch)
-            b.box[a] = Stretch(first + zeros, count - span.halo)
-            b.box[b.ndim + a] = Stretch(first, length)
+            b.box[a] = Interval(first + zeros, count - span.halo)
+            b.box[b.ndim + a] = Interval(first, length)
             read += (first + zeros - span.before) * span.source_stride
             written, bank = written + first * span.result_stride, bank + first * span.kernel_stride
         if b.reads:
@@ -191,11 +191,11 @@ def _region(start: Any, layers: list[int], sizes: tuple, pitches: Any) -> Region
     return Region(start, np.array(layers), len(layers), extents)
 
 
-def _in_place(tiling: Tiling, windows: list[Window]) -> list[Window] | None:
-    clipped = [False] * (len(windows) - tiling.axes) + list(map(tiling.clips, tiling.transformed))
-    axes = (w.dimension.axis for w, clips in zip(windows, clipped, strict=True) if not clips)
+def _in_place(tiling: Tiling, layouts: list[AxisLayout]) -> list[AxisLayout] | None:
+    clipped = [False] * (len(layouts) - tiling.axes) + list(map(tiling.clips, tiling.transformed))
+    axes = (w.strided.axis for w, clips in zip(layouts, clipped, strict=True) if not clips)
     inside = all(len(axis.interior()) == axis.outputs for axis in axes)
-    return tiling.windows_in_place(windows) if inside else None
+    return tiling.layouts_in_place(layouts) if inside else None
 
 
 def round_job(
@@ -203,21 +203,21 @@ def round_job(
 ) -> tuple[Job, int]:
     """The job, and its number of boxes."""
     problem, dtype, unused = tiling.problem, tiling.problem.compute, UNUSED
-    windows = tiling.windows(tiling.box)
-    spans, box = span_table(tiling, windows), Scratch(2 * 16 * len(windows))
-    count = box_count(windows)
+    layouts = tiling.layouts(tiling.box)
+    spans, box = span_table(tiling, layouts), Scratch(2 * 16 * len(layouts))
+    count = box_count(layouts)
 
-    start, reading, fill, in_place = Operand(SOURCE), unused, unused, _in_place(tiling, windows)
+    start, reading, fill, in_place = Operand(SOURCE), unused, unused, _in_place(tiling, layouts)
     if not in_place:
-        start = workspace.reserve(make_buffer(tiling, windows).nbytes)
+        start = workspace.reserve(make_buffer(tiling, layouts).nbytes)
         reading, fill = make_reading(problem, spans, dtype)
         reading = reading._replace(box=box)
-    windows = in_place or windows
-    layers = [sum(map(Window.offset, windows, firsts)) for firsts in tiling.layers]
-    samples = _region(start, layers, (1, 1, 1), (w.pitch for w in windows[-3:]))
+    layouts = in_place or layouts
+    layers = [sum(map(AxisLayout.offset, layouts, firsts)) for firsts in tiling.layers]
+    samples = _region(start, layers, (1, 1, 1), (w.pitch for w in layouts[-3:]))
 
     writing, write = make_writing(tiling, spans, tiling.box), 0
-    pitches = [d.result_stride / dtype.itemsize for d in tiling.dimensions[-3:]]
+    pitches = [d.result_stride / dtype.itemsize for d in tiling.strided_axes[-3:]]
     if problem.result == dtype and writing.contiguous and all(map(float.is_integer, pitches)):
         sums, writing = _region(Operand(RESULT), [0], (1, 1, 1), map(int, pitches)), unused
     else:
@@ -240,9 +240,9 @@ def round_job(
         kernels = flat_windows.describe_kernels(narrow, dtype, roundings=0, always=True)
         inside = [  # the outputs whose windows lie within the stored samples
             w._replace(box=clamp(stored - w.halo, 1, w.box))
-            for w, stored in zip(windows[-3:], tiling.tile_samples, strict=True)
+            for w, stored in zip(layouts[-3:], tiling.tile_samples, strict=True)
         ]
-        (flat,) = flat_windows.describe(problem, kernels, [windows[:-3] + inside], dtype)
+        (flat,) = flat_windows.describe(problem, kernels, [layouts[:-3] + inside], dtype)
     helpers = (tiling.portions - 1) * (count <= HELPED_BOXES)
     record = _Boxes(
         convolution=convolution,
@@ -250,7 +250,7 @@ def round_job(
         boxes=count,
         helpers=helpers,
         spans=spans,
-        ndim=len(windows),
+        ndim=len(layouts),
         axes=tiling.axes,
         clips=sum(
             tiling.clips(w) << axis for axis, w in enumerate(tiling.transformed, 3 - tiling.axes)

@@ -38,22 +38,22 @@ class Round:
         self.tiling, self._shape = tiling, [a.outputs if a.bank else a.taps for a in axes]
         self._order = sorted(tiling.order, key=lambda number: not axes[number].bank)
         self._spaced = any(
-            w.phases > 1 or w.halo >= w.dimension.axis.taps for w in tiling.transformed
+            w.phases > 1 or w.halo >= w.strided.axis.taps for w in tiling.transformed
         )
 
     def pack(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The taps by bank, part and sheet, and a blank record for each bank."""
-        tiling, windows = self.tiling, self.tiling.transformed
+        tiling, layouts = self.tiling, self.tiling.transformed
         taps = (
             (weights[0] if tiling.parts > 1 else weights)
             .reshape(self._shape)
             .transpose(self._order)
         )
         if self._spaced:
-            numbers = np.ix_(*(range(w.dimension.axis.taps) for w in windows))
-            shape = [w.phases for w in windows] + [w.halo + 1 for w in windows]
-            spaced = np.zeros([*taps.shape[: -len(windows)], *shape], tiling.problem.compute)
-            pairs = list(zip(windows, numbers, strict=True))
+            numbers = np.ix_(*(range(w.strided.axis.taps) for w in layouts))
+            shape = [w.phases for w in layouts] + [w.halo + 1 for w in layouts]
+            spaced = np.zeros([*taps.shape[: -len(layouts)], *shape], tiling.problem.compute)
+            pairs = list(zip(layouts, numbers, strict=True))
             places: list[Any] = [..., *(tap % w.phases for w, tap in pairs)]
             places += [tap // w.phases * w.jump for w, tap in pairs]
             spaced[tuple(places)] = taps

@@ -9,8 +9,9 @@ from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached, once
 from fastconv.core.dtypes import FLOAT32, FLOAT64
 from fastconv.core.problem import Problem
+from fastconv.core.strided_axes import UNIT, StridedAxis
 from fastconv.cpu.filters.fft.lengths import LEAST_MULTIPLE, folded_columns, multiples, stage_cycles
-from fastconv.cpu.filters.grid import UNIT, Dimension, Grid, Window, dimensions_of, window_of
+from fastconv.cpu.filters.grid import AxisLayout, Grid, axes_of, layout_of
 from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.simd import lanes_of
@@ -78,8 +79,8 @@ def is_complex_product(problem: Problem) -> bool:
     return problem.fill_axis is not None and problem.geometry[problem.fill_axis].taps == 2
 
 
-def _transformed_axes(dimensions: list[Dimension], free: list[int]) -> list[int]:
-    axes = [dimension.axis for dimension in dimensions]
+def _transformed_axes(strided_axes: list[StridedAxis], free: list[int]) -> list[int]:
+    axes = [strided.axis for strided in strided_axes]
     ranked = sorted(free, key=lambda i: (axes[i].taps, axes[i].outputs), reverse=True)
     others = [i for i in ranked[1:] if axes[i].taps > (1 if axes[i].outputs > 1 else SUMMED_TAPS)]
     chosen = sorted(ranked[:1] + others[:2])
@@ -108,21 +109,21 @@ class Tiling(Grid):
         self.parts = 1 + (is_complex_product(problem) and not problem.skip_zeros)
         # Unlike in a Grid, no axes merge: the tiles must not depend on the result's layout.
         # The bank of a complex product has a kernel for each part, and the first serves both.
-        self.natural = dimensions = dimensions_of(problem)[self.parts - 1 :]
-        axes = [dimension.axis for dimension in dimensions]
-        free = [i for i, d in enumerate(dimensions) if not (d.axis.bank or d.fill_step)]
-        chosen = _transformed_axes(dimensions, free)
+        self.natural = strided_axes = axes_of(problem)[self.parts - 1 :]
+        axes = [strided.axis for strided in strided_axes]
+        free = [i for i, d in enumerate(strided_axes) if not d.is_pinned]
+        chosen = _transformed_axes(strided_axes, free)
         self.axes = max(1, len(chosen))
         batch = [i for i in free if axes[i].taps == 1 and i not in chosen][::-1][: 3 - self.axes]
         inner = batch[::-1] + chosen
         outer = [i for i in range(len(axes)) if i not in inner]
         self.order = outer + inner
-        self.dimensions = [dimensions[i] for i in outer] + [UNIT] * (3 - len(batch) - self.axes)
-        self.dimensions += [dimensions[i] for i in inner] + ([] if chosen else [UNIT])
+        self.strided_axes = [strided_axes[i] for i in outer] + [UNIT] * (3 - len(batch) - self.axes)
+        self.strided_axes += [strided_axes[i] for i in inner] + ([] if chosen else [UNIT])
         self._interleaved = self.axes == 1 and bool(batch) and batch[0] > chosen[0]
 
-        others = [d.axis for d in self.dimensions[: -self.axes]]
-        whole = [window_of(d, d.axis.outputs) for d in self.dimensions[-self.axes :]]
+        others = [d.axis for d in self.strided_axes[: -self.axes]]
+        whole = [layout_of(d, d.axis.outputs) for d in self.strided_axes[-self.axes :]]
         self.banks = math.prod(axis.outputs for axis in others if axis.bank)
         self.sheets = math.prod([a.taps for a in others] + [w.phases for w in whole]) // self.parts
         self._batch, self._taps = math.prod(axis.outputs for axis in others), problem.geometry.taps
@@ -131,21 +132,21 @@ class Tiling(Grid):
         self.transformed = [w._replace(box=c.box) for w, c in zip(whole, self.cuts, strict=True)]
         self.tiles, self.samples, self.columns, self._cycles = self._measure(self.folded, self.cuts)
 
-    def clips(self, window: Window) -> bool:
+    def clips(self, layout: AxisLayout) -> bool:
         """Whether the zeros around a transformed axis can go without being stored."""
-        axis = window.dimension.axis
+        axis = layout.strided.axis
         return (
             axis.boundary == FILL
-            and axis.stride == window.phases == 1
+            and axis.stride == layout.phases == 1
             and not any(self.problem.fill)
         )
 
-    def _search(self, whole: list[Window]) -> Way:
+    def _search(self, whole: list[AxisLayout]) -> Way:
         # Squares of complex rows and columns are transposed, which sets the lengths' factors.
         columns, itemsize = self._multiple, self.parts * self.problem.compute.itemsize
         rows, sizes = 2 * columns // self.parts, []
         for w in whole:
-            axis = w.dimension.axis
+            axis = w.strided.axis
             # In a tile that spans the axis, the zeros before it can also stand for those after it.
             shared = max(0, min(axis.before, axis.after, w.halo, w.box - 1)) * self.clips(w)
             sizes.append((w.box, w.halo, shared))
@@ -198,7 +199,7 @@ class Tiling(Grid):
         )
         numbers = self.banks * self._taps + problem.geometry.outputs
         copies = numbers * problem.compute.itemsize * BYTE_SECONDS
-        if self.dimensions[-1].source_stride != problem.source.itemsize:
+        if self.strided_axes[-1].source_stride != problem.source.itemsize:
             copies += self.tiles * self.sheets * self.samples * STRIDED_SECONDS
         return CALL_SECONDS + (1 + self.split) * transforms * self._cycles * CYCLE_SECONDS + copies
 
@@ -223,7 +224,7 @@ class Tiling(Grid):
     def tile_samples(self) -> tuple[int, int, int]:
         """The most that are stored."""
         pairs = (
-            (w.box + w.halo, w.dimension.axis.size if self.clips(w) else math.inf)
+            (w.box + w.halo, w.strided.axis.size if self.clips(w) else math.inf)
             for w in self.transformed
         )
         return self._padded([max(1, int(min(pair))) for pair in pairs])
@@ -244,7 +245,7 @@ class Tiling(Grid):
     @once
     def layers(self) -> list[tuple[int, ...]]:
         """The first tap on each dimension, for each part of each sheet."""
-        counts = [d.axis.taps for d in self.dimensions[: -self.axes]]
+        counts = [d.axis.taps for d in self.strided_axes[: -self.axes]]
         firsts = list(itertools.product(*map(range, counts + [w.phases for w in self.transformed])))
         return [first for sheet in range(self.sheets) for first in firsts[sheet :: self.sheets]]
 
@@ -253,17 +254,17 @@ class Tiling(Grid):
         box, room = [cut.box for cut in self.cuts], BOX_SAMPLES // self.samples
         if self._interleaved and self.samples <= 16 * BOX_SAMPLES:
             room = max(room, INTERLEAVED)
-        for dimension in self.dimensions[-3 : -self.axes][::-1]:
-            box.insert(0, max(1, min(dimension.axis.outputs, room)))
+        for strided in self.strided_axes[-3 : -self.axes][::-1]:
+            box.insert(0, max(1, min(strided.axis.outputs, room)))
             room //= box[0]
         return box[0], box[1], box[2]
 
-    def windows(self, box: tuple[int, ...]) -> list[Window]:
-        boxes = (1,) * (len(self.dimensions) - 3) + box
-        others = list(map(window_of, self.dimensions[: -self.axes], boxes))
+    def layouts(self, box: tuple[int, ...]) -> list[AxisLayout]:
+        boxes = (1,) * (len(self.strided_axes) - 3) + box
+        others = list(map(layout_of, self.strided_axes[: -self.axes], boxes))
         lengths = [w.box + w.halo for w in others] + list(self.tile_samples[-self.axes :])
-        lengths[-1], pitch, windows = row_pitch(lengths[-1], self.problem.compute.itemsize), 1, []
-        for window, length in zip((others + self.transformed)[::-1], lengths[::-1], strict=True):
-            windows.append(window._replace(pitch=pitch, phase_pitch=length * pitch))
-            pitch *= length * window.phases
-        return windows[::-1]
+        lengths[-1], pitch, layouts = row_pitch(lengths[-1], self.problem.compute.itemsize), 1, []
+        for layout, length in zip((others + self.transformed)[::-1], lengths[::-1], strict=True):
+            layouts.append(layout._replace(pitch=pitch, phase_pitch=length * pitch))
+            pitch *= length * layout.phases
+        return layouts[::-1]

@@ -18,6 +18,7 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.problem import Problem
+from fastconv.core.strided_axes import UNIT
 from fastconv.cpu.filters.flat_windows import gain
 from fastconv.cpu.filters.flat_windows.extremes import correct
 from fastconv.cpu.filters.flat_windows.gain import FLOAT32_EPS
@@ -30,7 +31,7 @@ from fastconv.cpu.filters.flat_windows.records import (
     Outputs,
     TapAxis,
 )
-from fastconv.cpu.filters.grid import UNIT, Window
+from fastconv.cpu.filters.grid import AxisLayout
 from fastconv.cpu.runtime import Operand, Pointer, Scratch, call, inline, routine
 from fastconv.cpu.runtime.aligned import round_up
 from fastconv.cpu.runtime.host import VECTORS
@@ -148,41 +149,41 @@ def search(settings: Pointer[FlatWindows], kernel: int, box: Outputs, may_sum_ag
     return 0
 
 
-def _tap_axis(window: Window) -> TapAxis:
+def _tap_axis(layout: AxisLayout) -> TapAxis:
     return TapAxis(
-        taps=window.dimension.axis.taps,
-        phases=window.phases,
-        phase_pitch=window.phase_pitch,
-        jump=window.jump,
-        pitch=window.pitch,
-        weight_stride=window.dimension.weight_stride,
+        taps=layout.strided.axis.taps,
+        phases=layout.phases,
+        phase_pitch=layout.phase_pitch,
+        jump=layout.jump,
+        pitch=layout.pitch,
+        weight_stride=layout.strided.weight_stride,
     )
 
 
-def _probed_taps(window: Window, is_last: bool) -> range:
+def _probed_taps(layout: AxisLayout, is_last: bool) -> range:
     """Not those at the edges, whose weights may be so faint that an average still overshoots."""
-    taps = window.dimension.axis.taps
+    taps = layout.strided.axis.taps
     edge = (taps - 1) // 4 if is_last and taps > 5 else (taps - 1) // 8 * (taps > 17)
     return range(edge, taps - edge)
 
 
-def _probes(windows: list[Window], cell_rows: int) -> np.ndarray:
+def _probes(layouts: list[AxisLayout], cell_rows: int) -> np.ndarray:
     """The offsets of a few taps, far apart, that serve this many rows of windows at once."""
-    taps = [_probed_taps(window, window is windows[-1]) for window in windows]
+    taps = [_probed_taps(layout, layout is layouts[-1]) for layout in layouts]
     taps[-2] = taps[-2][cell_rows - 1 :]
     firsts, counts = [along.start for along in taps], list(map(len, taps))
     size, picked = math.prod(counts), []
     step = next(s for s in range(size * 3 // 8 + 1, size + 2) if math.gcd(s, size) == 1)
     for tap in dict.fromkeys([0, size - 1, *(i * step % size for i in range(MOST_PROBES))]):
         offset = 0
-        for window, first, count in zip(windows[::-1], firsts[::-1], counts[::-1], strict=True):
+        for layout, first, count in zip(layouts[::-1], firsts[::-1], counts[::-1], strict=True):
             tap, index = divmod(tap, count)
-            offset += window.offset(first + index)
+            offset += layout.offset(first + index)
         picked.append(offset)
     return np.array((picked * 2)[: min(round_up(len(picked), 2), MOST_PROBES)], np.int64)
 
 
-def _cell_rows(rows: Window, sheet_taps: int) -> int:
+def _cell_rows(rows: AxisLayout, sheet_taps: int) -> int:
     """As many as still share enough samples to probe."""
     if rows.phases > 1 or rows.jump > 1:
         return 1
@@ -220,18 +221,18 @@ def describe_kernels(problem: Problem, dtype: np.dtype, roundings: int, always: 
 
 
 def describe(
-    problem: Problem, kernels: Kernels, layouts: list[list[Window]], dtype: np.dtype
+    problem: Problem, kernels: Kernels, ways: list[list[AxisLayout]], dtype: np.dtype
 ) -> list[FlatWindows]:
     """The settings of `search`, for each way in which one box's samples of `dtype` may lie."""
     assert problem.rules is not None
-    plane_pitches = [windows[-3].pitch for windows in layouts]
-    if layouts[0][-2].box == 1:  # no two outputs share rows, which then need no room of their own
-        layouts = [[*w[:-1], Window(UNIT, 1, 1, 1), w[-1]] for w in layouts]
-    *others, rows, columns = layouts[0]
-    filtered = [n for n, window in enumerate(others) if window.dimension.axis.taps > 1]
-    leading = [n for n in filtered if not others[n].dimension.fill_step]
-    sheets = math.prod(others[n].dimension.axis.taps for n in leading)
-    cell_rows = _cell_rows(rows, sheets * columns.dimension.axis.taps)
+    plane_pitches = [layouts[-3].pitch for layouts in ways]
+    if ways[0][-2].box == 1:  # no two outputs share rows, which then need no room of their own
+        ways = [[*w[:-1], AxisLayout(UNIT, 1, 1, 1), w[-1]] for w in ways]
+    *others, rows, columns = ways[0]
+    filtered = [n for n, layout in enumerate(others) if layout.strided.axis.taps > 1]
+    leading = [n for n in filtered if not others[n].strided.picks_fill]
+    sheets = math.prod(others[n].strided.axis.taps for n in leading)
+    cell_rows = _cell_rows(rows, sheets * columns.strided.axis.taps)
     strip, beyond = STRIP * lanes_of(dtype), columns.halo * columns.pitch
     cell_columns = round_up(min(max(1, 2 * beyond), columns.box * columns.pitch), strip)
     pitch, parts = (
@@ -245,8 +246,8 @@ def describe(
     )
     skip_zeros = problem.skip_zeros or problem.rules.omits_nan
 
-    def settings(windows: list[Window], plane_pitch: int) -> FlatWindows:
-        with_taps = [*(windows[n] for n in leading), *windows[-2:]]
+    def settings(layouts: list[AxisLayout], plane_pitch: int) -> FlatWindows:
+        with_taps = [*(layouts[n] for n in leading), *layouts[-2:]]
         *outer, down, across = map(_tap_axis, with_taps)
         shared_probes, probes = _probes(with_taps, cell_rows), _probes(with_taps, 1)
         return FlatWindows(
@@ -259,7 +260,7 @@ def describe(
             rows=down,
             columns=across,
             plane_pitch=plane_pitch,
-            imaginary_offset=sum(windows[n].offset(1) for n in filtered if n not in leading),
+            imaginary_offset=sum(layouts[n].offset(1) for n in filtered if n not in leading),
             skip_zeros=skip_zeros,
             cell_rows=cell_rows,
             cell_columns=cell_columns,
@@ -273,4 +274,4 @@ def describe(
             extremes=found,
         )
 
-    return list(map(settings, layouts, plane_pitches))
+    return list(map(settings, ways, plane_pitches))

@@ -12,11 +12,12 @@ import numpy as np
 
 from fastconv.core.caching import cached
 from fastconv.core.problem import Problem, Runner
+from fastconv.core.strided_axes import UNIT
 from fastconv.cpu.filters import direct, register_tiles
 from fastconv.cpu.filters.boxes import Loop, box_job, column_granule, loop_job
 from fastconv.cpu.filters.direct import differences
 from fastconv.cpu.filters.direct.inner_loops import ANY_WIDTH, PAIRED, UNSHARED
-from fastconv.cpu.filters.grid import UNIT, Grid, Window, grid_of
+from fastconv.cpu.filters.grid import AxisLayout, Grid, grid_of
 from fastconv.cpu.filters.register_tiles import ROWS
 from fastconv.cpu.filters.separable import factorize, moving_sum_float, moving_sum_int
 from fastconv.cpu.runtime import Pointer, Real, Scratch, call, inline, routine
@@ -27,7 +28,7 @@ REQUIRES = "one real kernel that is an outer product of 1-D kernels"
 HANDOVER_OPERATIONS = 4  # in FMAs' worth of time: a loop starts twice for every few rows
 BOX_LOOPS = (moving_sum_int, moving_sum_float)  # for kernels of equal weights
 BAND_BYTES = 12 << 10  # of the rows between two passes
-ONE = Window(UNIT, 1, 1, 1)
+ONE = AxisLayout(UNIT, 1, 1, 1)
 
 
 class _Pass(NamedTuple):
@@ -104,8 +105,8 @@ def _is_flat(grid: Grid) -> bool:
 
 def factor_finder(problem: Problem) -> Callable[[np.ndarray], np.ndarray | None]:
     """What finds the weights of the factored problem in a dense float kernel."""
-    dimensions = grid_of(problem._replace(factored=True)).dimensions
-    first = next(d.weight_offset for d in dimensions if d.axis.taps > 1)
+    strided_axes = grid_of(problem._replace(factored=True)).strided_axes
+    first = next(d.factor_start for d in strided_axes if d.axis.taps > 1)
     eps = factorize.tolerance(problem)
     return lambda weights: factorize.float_factors(weights, first, eps)
 
@@ -113,38 +114,38 @@ def factor_finder(problem: Problem) -> Callable[[np.ndarray], np.ndarray | None]
 def _late_derivative(grid: Grid) -> int | None:
     """The dimension of the first derivative, if another one would be filtered before it."""
     first = grid.problem.derivatives[:1]
-    filtered = [n for n, d in enumerate(grid.dimensions) if d.axis.taps > 1]
-    return next((n for n in filtered[1:] if grid.dimensions[n].derivative in first), None)
+    filtered = [n for n, d in enumerate(grid.strided_axes) if d.axis.taps > 1]
+    return next((n for n in filtered[1:] if grid.strided_axes[n].derivative in first), None)
 
 
-def _pass(problem: Problem, down: Window, across: Window, flat: bool, **room: Any) -> _Pass:
+def _pass(problem: Problem, down: AxisLayout, across: AxisLayout, flat: bool, **room: Any) -> _Pass:
     """Along whichever of the two has taps."""
-    dimension = (down if down.dimension.axis.taps > 1 else across).dimension
-    windows = [
+    strided = (down if down.strided.axis.taps > 1 else across).strided
+    layouts = [
         ONE,
-        *(w._replace(dimension=w.dimension._replace(weight_stride=1)) for w in (down, across)),
+        *(w._replace(strided=w.strided._replace(weight_stride=1)) for w in (down, across)),
     ]
     # The weights end with a 1, for an axis of one tap.
-    factor = dimension.weight_offset if dimension.axis.taps > 1 else sum(_filtered_axes(problem))
-    if dimension.derivative:
-        loop = differences.loop_for(dimension.derivative, problem.compute, flat)
-        return _Pass(loop.address, loop.settings(windows), factor, **room)
+    factor = strided.factor_start if strided.axis.taps > 1 else sum(_filtered_axes(problem))
+    if strided.derivative:
+        loop = differences.loop_for(strided.derivative, problem.compute, flat)
+        return _Pass(loop.address, loop.settings(layouts), factor, **room)
     address = register_tiles.cover.compile(Real=problem.compute)
-    return _Pass(address, direct.stencil(problem, windows, flat), factor, **room)
+    return _Pass(address, direct.stencil(problem, layouts, flat), factor, **room)
 
 
-def _settings(grid: Grid, layout: list[Window]) -> _Passes:
-    problem, itemsize, windows = grid.problem, grid.problem.compute.itemsize, list(layout)
+def _settings(grid: Grid, given: list[AxisLayout]) -> _Passes:
+    problem, itemsize, layouts = grid.problem, grid.problem.compute.itemsize, list(given)
     passes, late = [], _late_derivative(grid)
     if late is not None:  # the reader's whole buffer is one long row to it, and keeps its layout
-        w, size = windows[late], windows[0].phase_pitch
+        w, size = layouts[late], layouts[0].phase_pitch
         room = {"sums": Scratch(size * itemsize), "pitch": 0, "rows": 1}
         passes.append(_pass(problem, ONE, w, True, **room, columns=size - w.halo * w.pitch))
-        windows[late] = w._replace(dimension=UNIT)
-    *leading, rows, columns = windows
+        layouts[late] = w._replace(strided=UNIT)
+    *leading, rows, columns = layouts
     # In the reader's buffer, everything inside an axis is one contiguous run to filter along it.
     for w in leading:
-        if w.dimension.axis.taps > 1:
+        if w.strided.axis.taps > 1:
             room = {"sums": Scratch(w.box * w.pitch * itemsize), "pitch": w.pitch, "rows": w.box}
             passes.append(_pass(problem, w, ONE, w.box < ROWS, **room, columns=w.pitch))
     beyond = (columns.phases - 1) * columns.phase_pitch + columns.halo * columns.pitch
@@ -153,7 +154,7 @@ def _settings(grid: Grid, layout: list[Window]) -> _Passes:
     room = {"sums": Scratch(band * pitch * itemsize), "pitch": pitch, "rows": band}
     down = _pass(problem, rows, ONE, False, **room, columns=beyond)
     across = _pass(problem, ONE._replace(pitch=pitch), columns, _is_flat(grid), **room, columns=0)
-    if columns.dimension.axis.taps == 1:
+    if columns.strided.axis.taps == 1:
         down, across = down._replace(rows=round_up(rows.box, ROWS)), across._replace(loop=0)
     return _Passes(
         leading=passes,
@@ -168,7 +169,7 @@ def _settings(grid: Grid, layout: list[Window]) -> _Passes:
 
 def _finds_edges(grid: Grid) -> bool:
     """Whether the kernel is 3×3, with a first difference along one axis."""
-    derivatives, taps = grid.problem.derivatives, [d.axis.taps for d in grid.dimensions]
+    derivatives, taps = grid.problem.derivatives, [d.axis.taps for d in grid.strided_axes]
     return [d.is_odd for d in derivatives] == [True] and taps[-2:] == [3, 3] and max(taps[:-2]) == 1
 
 
@@ -187,7 +188,7 @@ def _passes_cost(problem: Problem) -> float:
     if not problem.factored:
         return direct.cost(problem)
     grid = grid_of(problem)
-    *leading, rows, columns = (d.axis for d in grid.dimensions)
+    *leading, rows, columns = (d.axis for d in grid.strided_axes)
     variant = PAIRED if _is_flat(grid) else UNSHARED
     across = direct.operations(1, columns.taps, variant, problem.compute)
     downs = [
@@ -215,13 +216,13 @@ def prepare(problem: Problem) -> Runner:
     if _finds_edges(grid):
         return Runner(loop_job(grid, differences.edges_loop(problem.compute), seconds))
     rows, samples = ROWS, register_tiles.granule(problem.compute, _is_flat(grid))[1]
-    through_planes = any(d.axis.taps > 1 for d in grid.dimensions[:-2])
-    planes = ROWS if grid.dimensions[-3].axis.taps > 1 and grid.shape[0] >= ROWS else 1
+    through_planes = any(d.axis.taps > 1 for d in grid.strided_axes[:-2])
+    planes = ROWS if grid.strided_axes[-3].axis.taps > 1 and grid.shape[0] >= ROWS else 1
     box = grid.choose_box((planes, rows, column_granule(grid, samples)), seconds)
     roundings = sum(min(taps, register_tiles.BLOCK_TAPS + 20) for taps in _filtered_axes(problem))
     loop = Loop(
         address=run_passes.compile(Real=problem.compute),
-        settings=lambda windows: _settings(grid, windows),
+        settings=lambda layouts: _settings(grid, layouts),
         granule=(rows, samples),
         roundings=0 if problem.derivatives else roundings + 2 * factorize.tolerance(problem),
         in_place=not (through_planes or _is_flat(grid) or _late_derivative(grid)),

@@ -13,7 +13,7 @@ import numpy as np
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu.filters import register_tiles
 from fastconv.cpu.filters.boxes import Loop, box_job, column_granule
-from fastconv.cpu.filters.grid import Grid, Window, grid_of
+from fastconv.cpu.filters.grid import AxisLayout, Grid, grid_of
 from fastconv.cpu.filters.separable import moving_sum_row as across
 from fastconv.cpu.filters.separable.moving_sum_row import RUN, STRIP, Across, row_for, sum_across
 from fastconv.cpu.runtime import Pointer, Real, Scratch, element, inline, routine
@@ -143,12 +143,12 @@ def sum_windows(
 
 def second_factor(grid: Grid) -> int:
     """Where its weight is, or 0 if there is none."""
-    return max(d.weight_offset for d in grid.dimensions[-2:]) * grid.problem.factored
+    return max(d.factor_start for d in grid.strided_axes[-2:]) * grid.problem.factored
 
 
-def _settings(grid: Grid, layout: list[Window]) -> _Windows:
-    compute, (planes, rows, columns) = grid.problem.compute, layout[-3:]
-    height, beyond = rows.dimension.axis.taps, columns.halo * columns.pitch
+def _settings(grid: Grid, layouts: list[AxisLayout]) -> _Windows:
+    compute, (planes, rows, columns) = grid.problem.compute, layouts[-3:]
+    height, beyond = rows.strided.axis.taps, columns.halo * columns.pitch
     pitch = row_pitch(columns.box * columns.pitch + beyond, compute.itemsize)
     row_bytes = pitch * compute.itemsize if height > 1 else 0
     return _Windows(
@@ -166,7 +166,7 @@ def _settings(grid: Grid, layout: list[Window]) -> _Windows:
 
 def is_plain(grid: Grid) -> bool:
     """Whether the windows are whole rectangles, one sample apart."""
-    *others, rows, columns = (dimension.axis for dimension in grid.dimensions)
+    *others, rows, columns = (strided.axis for strided in grid.strided_axes)
     return not (
         any(axis.taps > 1 or axis.bank for axis in others)
         or any(axis.stride > 1 or axis.dilation > 1 for axis in (rows, columns))
@@ -178,7 +178,7 @@ def cost(problem: Problem) -> float:
     if not problem.uniform or problem.compute.kind != "f":
         return np.inf
     grid = grid_of(problem)
-    rows, columns = (dimension.axis for dimension in grid.dimensions[-2:])
+    rows, columns = (strided.axis for strided in grid.strided_axes[-2:])
     if not is_plain(grid) or rows.taps > MAX_HEIGHT:
         return np.inf
     sideways = across.operations(columns.taps, grid.depth.axis.size, problem.compute)
@@ -187,7 +187,7 @@ def cost(problem: Problem) -> float:
 
 def choose_box(grid: Grid, samples: int, line: int, block: int) -> tuple[int, int, int]:
     """Whole blocks of rows, about a line wide but always a few windows wide."""
-    (planes, rows, columns), width = grid.shape, grid.dimensions[-1].axis.taps
+    (planes, rows, columns), width = grid.shape, grid.strided_axes[-1].axis.taps
     widest = max(column_granule(grid, max(line, samples)), (4 if rows > 1 else 2) * width)
     wide = round_up(-(-columns // -(-columns // widest)), column_granule(grid, samples))
     lines = -(-LEAST_OUTPUTS // (wide * grid.depth.axis.size))
@@ -197,13 +197,13 @@ def choose_box(grid: Grid, samples: int, line: int, block: int) -> tuple[int, in
 
 def prepare(problem: Problem) -> Runner:
     grid, seconds, samples = grid_of(problem), cost(problem), STRIP * lanes_of(problem.compute)
-    address, height = sum_windows.compile(Real=problem.compute), grid.dimensions[-2].axis.taps
+    address, height = sum_windows.compile(Real=problem.compute), grid.strided_axes[-2].axis.taps
     line = min(LINE_BYTES, SUFFIX_BYTES // height) // problem.compute.itemsize
     box = choose_box(grid, samples, line, round_up(max(2 * height, LEAST_ROWS), height))
-    in_place = min(d.axis.taps for d in grid.dimensions[-2:]) <= IN_PLACE_TAPS
+    in_place = min(d.axis.taps for d in grid.strided_axes[-2:]) <= IN_PLACE_TAPS
     loop = Loop(
         address,
-        lambda layout: _settings(grid, layout),
+        lambda layouts: _settings(grid, layouts),
         (1, samples),
         register_tiles.roundings(problem),
         in_place,

@@ -19,7 +19,7 @@ from fastconv.core.problem import Problem, Runner
 from fastconv.cpu.copying.rectangles import Source
 from fastconv.cpu.filters import register_tiles
 from fastconv.cpu.filters.boxes import Loop, box_job
-from fastconv.cpu.filters.grid import Grid, Window, grid_of
+from fastconv.cpu.filters.grid import AxisLayout, Grid, grid_of
 from fastconv.cpu.filters.separable import moving_sum_float
 from fastconv.cpu.runtime import Pointer, Routine, Scratch, inline, routine
 from fastconv.cpu.runtime.indices import pulled_in
@@ -56,9 +56,9 @@ class _Unwidened(Grid):
         source = self.problem.source
         return np.dtype(np.uint8) if source.kind == "b" else source.newbyteorder("=")
 
-    def windows(self, box: tuple[int, ...]) -> list[Window]:
+    def layouts(self, box: tuple[int, ...]) -> list[AxisLayout]:
         """With room for a row's last strip to run past its end."""
-        *others, columns = super().windows((*box[:2], box[2] + lanes_of(np.int32)))
+        *others, columns = super().layouts((*box[:2], box[2] + lanes_of(np.int32)))
         return [*others, columns._replace(box=box[2])]
 
 
@@ -172,14 +172,14 @@ def _loop(depth: int) -> Routine:
     return run_sums
 
 
-def _settings(grid: Grid, layout: list[Window]) -> _Sums:
-    planes, rows, columns = layout[-3:]
-    depth, span = columns.pitch, columns.dimension.axis.taps * columns.pitch
+def _settings(grid: Grid, layouts: list[AxisLayout]) -> _Sums:
+    planes, rows, columns = layouts[-3:]
+    depth, span = columns.pitch, columns.strided.axis.taps * columns.pitch
     room = columns.box * depth + span + 5 * lanes_of(np.int32)
     return _Sums(
         planes.pitch,
         rows.pitch,
-        rows.dimension.axis.taps,
+        rows.strided.axis.taps,
         span,
         moving_sum_float.second_factor(grid),
         grid.problem.geometry.taps * (grid.problem.result.kind == "f"),
@@ -210,6 +210,6 @@ def prepare(problem: Problem) -> Runner:
     address = _loop(grid.depth.axis.size).compile(Source=grid.buffer_dtype)
     loop = Loop(address, partial(_settings, grid), (1, samples), roundings=0, in_place=False)
     box = moving_sum_float.choose_box(
-        grid, samples, LINE_SAMPLES, max(LEAST_ROWS, grid.dimensions[-2].axis.taps)
+        grid, samples, LINE_SAMPLES, max(LEAST_ROWS, grid.strided_axes[-2].axis.taps)
     )
     return Runner(box_job(grid, box, loop, cost(problem)))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
-from fastconv.cpu.filters.grid import Window
+from fastconv.cpu.filters.grid import AxisLayout
 from fastconv.cpu.runtime import Pointer, Real, Scratch, inline
 from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.indices import pulled_in
@@ -131,17 +131,17 @@ def operations(width: int, depth: int, dtype: np.dtype) -> float:
 
 def _passes(width: int, depth: int, radix: int, pitch: int) -> list[list[int]]:
     """The offsets that each pass adds. Line number `level` holds sums of radix**level samples."""
-    passes, window, covered = [], [], 0
+    passes, layout, covered = [], [], 0
     for level, digit in enumerate(_digits(width, radix)):
         span, line = radix**level, level * pitch
-        window += [line + (covered + term * span) * depth for term in range(digit)]
+        layout += [line + (covered + term * span) * depth for term in range(digit)]
         covered += digit * span
         passes.append([line + term * span * depth for term in range(radix)])
-    return [*passes[:-1], window]
+    return [*passes[:-1], layout]
 
 
-def make_across(columns: Window, dtype: np.dtype) -> Across:
-    width, depth = columns.dimension.axis.taps, columns.pitch
+def make_across(columns: AxisLayout, dtype: np.dtype) -> Across:
+    width, depth = columns.strided.axis.taps, columns.pitch
     pitch = row_pitch((columns.box + width) * depth + 2 * lanes_of(dtype), dtype.itemsize)
     radix = _best_way(width, depth, dtype)[1]
     passes = _passes(width, depth, radix, pitch) if radix else [[pitch, 2 * pitch]]

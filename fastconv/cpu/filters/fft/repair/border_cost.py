@@ -17,7 +17,7 @@ EDGE_CYCLES = 50  # for each axis with rims, and each vector of the outputs that
 
 
 def axes_with_rims(tiling: Tiling) -> list[Axis]:
-    axes = (window.dimension.axis for window in tiling.transformed)
+    axes = (layout.strided.axis for layout in tiling.transformed)
     return [
         a for a in axes if a.boundary == FILL and min(a.before, a.after) > OUTSIDE * (a.extent - 1)
     ]

@@ -128,11 +128,11 @@ def weigh(job: Pointer[Doubts], threshold: float, mean: float) -> int:
         call(d.tally, taps, k.paired, clip, d.tap_cells, table)
         fetch_add(tile.record + TALLIED, 1)
     mass = table[d.tap_cells[0].block - 1]
-    low, window = LOW_LEVEL * threshold / mass, tile.samples.layer_count
+    low, layout = LOW_LEVEL * threshold / mass, tile.samples.layer_count
     high = HIGH_LEVEL * mean if d.has_rims else math.sqrt(threshold / mass) * math.sqrt(mean)
     for axis in range(3):
-        window *= tile.sums.extents[axis].size + taps.extents[axis].size - 1
-    levels = 1 + ((size_of(tile.samples) < window) & (high > 1.5 * low))
+        layout *= tile.sums.extents[axis].size + taps.extents[axis].size - 1
+    levels = 1 + ((size_of(tile.samples) < layout) & (high > 1.5 * low))
     d.levels[0], d.levels[1], d.levels[2] = clip, element(like, low), element(like, high)
     for level in range(levels):
         table = d.tables + level * d.cells[0].block

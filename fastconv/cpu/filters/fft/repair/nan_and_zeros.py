@@ -117,7 +117,7 @@ def _doublings(taps: int, step: int) -> list[int]:
 
 
 def describe(taps: Reversed, transform: Transform, tiling: Tiling, support: int) -> Marks:
-    box, windows = tiling.tile_outputs, tiling.transformed
+    box, layouts = tiling.tile_outputs, tiling.transformed
     planes, rows, columns = (
         outputs + span - 1 for outputs, span in zip(box, tiling.spans, strict=True)
     )
@@ -125,8 +125,8 @@ def describe(taps: Reversed, transform: Transform, tiling: Tiling, support: int)
     pitches, merges = (rows * columns, columns, 1)[-tiling.axes :], []
     for layer, firsts in enumerate(tiling.layers):
         start = layer * layer_pitch
-        for w, first, pitch in zip(windows, firsts[-tiling.axes :], pitches, strict=True):
-            count = len(range(first, w.dimension.axis.taps, w.phases))
+        for w, first, pitch in zip(layouts, firsts[-tiling.axes :], pitches, strict=True):
+            count = len(range(first, w.strided.axis.taps, w.phases))
             merges += [
                 (start, start + s, layer_pitch - s) for s in _doublings(count, w.jump * pitch)
             ]
