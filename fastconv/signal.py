@@ -19,6 +19,7 @@ def correlate2d(
     fillvalue: complex = 0,
     *,
     method: str = "auto",
+    accuracy: str = "window",
     dtype: DTypeLike | None = None,
     clip: bool = False,
     out: Any = None,
@@ -31,7 +32,20 @@ def correlate2d(
     "same" mode pads (k-1)//2 before an axis of k taps here, but k//2 in every other function, so
     an even kernel is centred one sample earlier.
     """
-    options = "correlate2d", mode, method, boundary, fillvalue, 1, 1, None, "propagate", dtype, clip
+    options = (
+        "correlate2d",
+        mode,
+        method,
+        boundary,
+        fillvalue,
+        1,
+        1,
+        None,
+        accuracy,
+        "propagate",
+        dtype,
+        clip,
+    )
     return run(in1, in2, out, workers, device, options)
 
 
@@ -43,6 +57,7 @@ def convolve2d(
     fillvalue: complex = 0,
     *,
     method: str = "auto",
+    accuracy: str = "window",
     dtype: DTypeLike | None = None,
     clip: bool = False,
     out: Any = None,
@@ -54,7 +69,20 @@ def convolve2d(
     A drop-in for `scipy.signal.convolve2d`; `correlate` describes the arguments. "same" mode pads
     k//2 before an axis of k taps.
     """
-    options = "convolve2d", mode, method, boundary, fillvalue, 1, 1, None, "propagate", dtype, clip
+    options = (
+        "convolve2d",
+        mode,
+        method,
+        boundary,
+        fillvalue,
+        1,
+        1,
+        None,
+        accuracy,
+        "propagate",
+        dtype,
+        clip,
+    )
     return run(in1, in2, out, workers, device, options)
 
 
@@ -69,6 +97,7 @@ def correlate(
     stride: PerAxis = 1,
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
+    accuracy: str = "window",
     nan: str = "propagate",
     dtype: DTypeLike | None = None,
     clip: bool = False,
@@ -101,6 +130,9 @@ def correlate(
     axes
         The axes to filter; the others are a batch. The kernel has one dimension for each of
         these, or as many as the input, and then its other axes broadcast: a filter bank.
+    accuracy
+        "window" keeps each output within 1000·eps·Σ|x||k| over its own window. "peak" allows
+        1000·eps·max|x|·Σ|k|, as a plain FFT needs, and is faster on data of a wide range.
     nan
         "propagate" lets a NaN reach the windows that hold it. "omit" leaves NaN and masked
         samples out, and multiplies each output by Σk / Σk(present).
@@ -125,6 +157,7 @@ def correlate(
         stride,
         dilation,
         axes,
+        accuracy,
         nan,
         dtype,
         clip,
@@ -143,6 +176,7 @@ def convolve(
     stride: PerAxis = 1,
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
+    accuracy: str = "window",
     nan: str = "propagate",
     dtype: DTypeLike | None = None,
     clip: bool = False,
@@ -164,6 +198,7 @@ def convolve(
         stride,
         dilation,
         axes,
+        accuracy,
         nan,
         dtype,
         clip,
@@ -172,11 +207,17 @@ def convolve(
 
 
 def fftconvolve(
-    in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: PerAxis | None = None
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    axes: PerAxis | None = None,
+    *,
+    accuracy: str = "window",
 ) -> Any:
     """`scipy.signal.fftconvolve`'s shapes and dtypes, by whichever method is fastest.
 
     Unlike a plain FFT, a NaN reaches only the windows that hold it, and zeros give zeros.
+    `correlate` describes `accuracy`.
     """
     x, kernel = as_operand("in1", in1), as_array("in2", in2)
     if x.ndim != kernel.ndim:
@@ -204,12 +245,19 @@ def fftconvolve(
         ]
         kernel = np.asarray(kernel[tuple(middle)])
     if not transformed:
-        return convolve(x[np.newaxis], kernel[np.newaxis], mode, axes=0, dtype=dtype)[0]
-    return convolve(x, kernel, mode, axes=transformed, dtype=dtype)
+        return convolve(
+            x[np.newaxis], kernel[np.newaxis], mode, axes=0, accuracy=accuracy, dtype=dtype
+        )[0]
+    return convolve(x, kernel, mode, axes=transformed, accuracy=accuracy, dtype=dtype)
 
 
 def oaconvolve(
-    in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: PerAxis | None = None
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    axes: PerAxis | None = None,
+    *,
+    accuracy: str = "window",
 ) -> Any:
     """`scipy.signal.oaconvolve`'s shapes and dtypes. The same as `fftconvolve`."""
-    return fftconvolve(in1, in2, mode, axes)
+    return fftconvolve(in1, in2, mode, axes, accuracy=accuracy)

@@ -298,3 +298,14 @@ def test_bad_geometry_names_its_cause(arguments, error, phrase):
     correlate(ONES, ONES)  # a cached good call must not let a bad one through
     with pytest.raises(error, match=phrase):
         correlate(**{"in1": ONES, "in2": ONES} | arguments)
+
+
+def test_every_function_takes_an_accuracy():
+    x, k = np.random.default_rng(0).random((2, 9, 9))
+    names = "correlate", "convolve", "correlate2d", "convolve2d", "fftconvolve", "oaconvolve"
+    for function in (getattr(fastconv, name) for name in names):
+        np.testing.assert_allclose(function(x, k, accuracy="peak"), function(x, k))
+        with pytest.raises(ValueError, match="accuracy must be 'window' or 'peak'"):
+            function(x, k, accuracy="best")
+    plan = fastconv.Plan(k, x.shape, x.dtype, accuracy="peak")
+    np.testing.assert_allclose(plan(x), fastconv.correlate(x, k))

@@ -70,6 +70,7 @@ class Problem(NamedTuple):
     uniform: bool = False  # all weights of the kernel, or of each factor, are equal
     derivatives: tuple[Derivative, ...] = ()  # the kernel, or some factors; the first goes first
     rules: Rules | None = None
+    peak_accuracy: bool = False  # errors may follow the largest sample, not only their own window
 
 
 class Runner(NamedTuple):

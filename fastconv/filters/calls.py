@@ -30,6 +30,7 @@ class Options(NamedTuple):
     stride: Any
     dilation: Any
     axes: Any
+    accuracy: Any
     nan: Any
     dtype: Any
     clip: Any
@@ -58,6 +59,8 @@ class Filter:
             )
         if options.nan not in ("propagate", "omit"):
             raise ValueError(f"nan must be 'propagate' or 'omit', not {options.nan!r}")
+        if options.accuracy not in ("window", "peak"):
+            raise ValueError(f"accuracy must be 'window' or 'peak', not {options.accuracy!r}")
         geometry = make_geometry(
             shape,
             kernel_shape,
@@ -82,6 +85,8 @@ class Filter:
             method=options.method,
             fill=options.fillvalue,
             clip=flag("clip", options.clip),
+            # Omitting divides by sums that may be tiny, so those need the window bound.
+            peak_accuracy=options.accuracy == "peak" and options.nan != "omit",
         )
         directed = functools.partial(
             correlation, flip=self._convolves, conjugate=not self._convolves

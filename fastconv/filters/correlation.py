@@ -57,6 +57,7 @@ class Correlation:
     passes a list of one real 1-D factor for each axis in place of their outer product.
     `uniform` promises that all weights are equal, and `derivatives` that they are odd or even.
     With `ignores_offset`, a float32 result follows the differences between its samples alone.
+    `peak_accuracy` allows errors in proportion to the largest sample, and waives the result rules.
     `dtype_argument` is what the caller's users pass to widen the result.
     """
 
@@ -79,6 +80,7 @@ class Correlation:
         uniform: bool = False,
         derivatives: tuple[Derivative, ...] = (),
         ignores_offset: bool = False,
+        peak_accuracy: bool = False,
         dtype_argument: str = "dtype",
     ) -> None:
         plan.candidates("correlate", method, self.device)
@@ -91,6 +93,8 @@ class Correlation:
         fill = dtypes.checked_fill(fill, self.dtype, integers)
         self.fill = fill if geometry.reads_fill else 0
         self._exact = integers and isinstance(fill, int) and self.dtype.kind != "c"
+        self._peak_accuracy = peak_accuracy and self.device == "cpu"
+        self._exact &= not (self._peak_accuracy and self.dtype.kind == "f")
         self._compute = dtypes.float_compute_dtype(source, self.dtype)
         self._ignores_offset = ignores_offset and self.dtype.char in "fF" and kernel.kind != "c"
         rounds_samples = self._ignores_offset and not np.can_cast(source, np.complex64)
@@ -378,7 +382,8 @@ class Correlation:
             skip_zeros=self.skip_zeros,
             uniform=self._uniform,
             derivatives=() if self._exact else self._derivatives,
-            rules=None if self._exact else self._rules(compute),
+            rules=None if self._exact or self._peak_accuracy else self._rules(compute),
+            peak_accuracy=self._peak_accuracy,
         )
         return split_complex(problem, self._complex_kernel) if self.dtype.kind == "c" else problem
 

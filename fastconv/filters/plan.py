@@ -41,6 +41,7 @@ class Plan:
         stride: PerAxis = 1,
         dilation: PerAxis = 1,
         axes: PerAxis | None = None,
+        accuracy: str = "window",
         nan: str = "propagate",
         dtype: DTypeLike | None = None,
         clip: bool = False,
@@ -55,7 +56,19 @@ class Plan:
         self.input_dtype = checked_dtype("input_dtype", input_dtype)
         self._workers, self._device = checked_workers(workers), checked_device(device)
         function = "convolve" if flip else "correlate"
-        options = mode, method, boundary, fillvalue, stride, dilation, axes, nan, dtype, clip
+        options = (
+            mode,
+            method,
+            boundary,
+            fillvalue,
+            stride,
+            dilation,
+            axes,
+            accuracy,
+            nan,
+            dtype,
+            clip,
+        )
         self._options = Options(function, *map(frozen, options))
         self._filter = self._find(self._options.dtype, device)
         self._gpu_filter: Any = None
