@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastconv.core.mapped import share_a_file
-from fastconv.core.masks import is_lazy, own_mask, with_mask
+from fastconv.core.masks import is_lazy, with_mask
 
 _NUMBERS = frozenset("?bBhHiIlLqQefdFD")
 _OMIT_THEM = ", or leave them out with fastconv.correlate(..., nan='omit')"
@@ -86,25 +85,6 @@ def refuse_lazy_out(out: Any, name: str = "out") -> None:
             f"a Dask array gives a lazy result, which cannot go to an array in {name}=: write it "
             "with the result's .store(array)"
         )
-
-
-def checked_out(out: Any, shape: tuple[int, ...], name: str = "out") -> np.ndarray:
-    if not isinstance(out, np.ndarray) or (
-        type(out) is not np.ndarray and own_mask(out) is not None
-    ):
-        raise TypeError(f"{name} must be a NumPy array without a mask, not {type(out).__name__}")
-    if out.shape != shape:
-        raise ValueError(f"{name} has shape {out.shape}, but the result has shape {shape}")
-    if not out.flags.writeable:
-        raise ValueError(f"{name} is read-only; pass a writable array")
-    return out
-
-
-def overlaps(out: np.ndarray, array: np.ndarray) -> bool:
-    """Whether writing `out` may change `array`: in memory, or through a file that both map."""
-    if np.may_share_memory(out, array):
-        return True
-    return out.base is not None and array.base is not None and share_a_file(out, array)
 
 
 def all_finite(array: np.ndarray) -> bool:

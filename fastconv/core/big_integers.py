@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastconv.core.dtypes import integer_range, largest_magnitude
-from fastconv.core.problem import OUT_OF_RANGE
+from fastconv.core.dtypes import largest_magnitude
 
 
 def _limbs(values: Any, count: int, bits: int) -> list[Any]:
@@ -38,16 +37,3 @@ def sum_in_limbs(
         for j, weight_limb in enumerate(weight_limbs):
             total += products(x_limb, weight_limb, fill_limb).astype(object) << (bits * (i + j))
     return np.asarray(total, object)
-
-
-def write_exact(total: np.ndarray, result: np.ndarray, clip: bool) -> int:
-    """Store Python integers in an array. Returns a status."""
-    if result.dtype.kind in "fc":
-        with np.errstate(over="ignore"):
-            result[...] = total
-        return 0
-    fitted = total != 0 if result.dtype.kind == "b" else total.clip(*integer_range(result.dtype))
-    if not clip and result.dtype.kind != "b" and np.any(fitted != total):
-        return OUT_OF_RANGE
-    result[...] = fitted
-    return 0

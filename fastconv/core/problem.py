@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.dtypes import integer_range, real_part
+from fastconv.core.dtypes import real_part
 from fastconv.core.geometry import Axis, Geometry
 
 # A run's status has these bits; 0 is success.
@@ -14,19 +14,6 @@ NOT_COMPILED = 1 << 40  # it stopped for a routine that is compiled on demand
 OVERFLOWED = 1 << 41  # a float may have, on the way
 MAY_HIDE_INF = 1 << 42  # outputs that should be ±Inf may be NaN
 REMARKS = OVERFLOWED | MAY_HIDE_INF  # with these a run still goes to its end
-
-
-def overflow(status: int, result: np.dtype, dtype_argument: str = "dtype") -> OverflowError:
-    if status & NOT_A_NUMBER:
-        return OverflowError(
-            f"the result holds NaN, which {result} cannot, even with clip=True: "
-            f"pass a float {dtype_argument}="
-        )
-    low, high = integer_range(result)
-    return OverflowError(
-        f"a value of the result does not fit {result} ({low} to {high}): pass a wider "
-        f"{dtype_argument}=, or clip=True to saturate"
-    )
 
 
 class Rules(NamedTuple):

@@ -10,15 +10,8 @@ import numpy as np
 
 from fastconv import plan
 from fastconv.core import dtypes
-from fastconv.core.arrays import (
-    STAGGERED_BYTES,
-    allocate,
-    checked_out,
-    contiguous_strides,
-    empty_apart_from,
-    overlaps,
-)
-from fastconv.core.big_integers import sum_in_limbs, write_exact
+from fastconv.core.arrays import STAGGERED_BYTES, allocate, contiguous_strides, empty_apart_from
+from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.caching import cached, cached_by_type
 from fastconv.core.factors import is_uniform, join_factors, may_factor, outer
 from fastconv.core.first_use import load
@@ -32,10 +25,10 @@ from fastconv.core.problem import (
     Derivative,
     Problem,
     Rules,
-    overflow,
     split_complex,
     split_weights,
 )
+from fastconv.core.results import overflow, store_exact, writes_in_place
 from fastconv.core.slabs import Slab, in_pieces, slabs
 from fastconv.cpu.runtime.routines import compile_demanded
 from fastconv.filters import headroom, infinities
@@ -146,15 +139,11 @@ class Correlation:
             else:
                 create = functools.partial(empty_apart_from, x)
                 result = allocate(self.shape, self.dtype, TOO_LARGE, create)
+        elif writes_in_place(out, self.shape, x, *(kernel if self.chain else (kernel,))):
+            result, layout = out, (x.dtype, x.strides, out.strides)
         else:
-            result = checked_out(out, self.shape)
-            layout = x.dtype, x.strides, result.strides
-            if overlaps(out, x) or (
-                any(overlaps(out, f) for f in kernel) if self.chain else overlaps(out, kernel)
-            ):
-                # Through a copy, so that an overflow leaves the input unharmed.
-                out[...] = self(x, kernel, None, workers, memo)
-                return out
+            out[...] = self(x, kernel, None, workers, memo)
+            return out
         prepared = memo and memo.get(layout)
         if not prepared:
             if self._exact or self._is_trivial or self._widen_source:
@@ -350,8 +339,7 @@ class Correlation:
             limb = functools.partial(correlate, slab.geometry)
             arrays = slab.samples(x), slab.weights(weights)
             total = sum_in_limbs(limb, *arrays, self.fill, self.geometry.taps)
-            if status := write_exact(total, result[slab.outputs], self.clip):
-                return status
+            store_exact(total, result[slab.outputs], self.clip, self._dtype_argument)
         return 0
 
     def _rules(self, compute: np.dtype) -> Rules:

@@ -8,7 +8,8 @@ import numpy as np
 from fastconv.core.arrays import as_array, as_operand, is_lazy
 from fastconv.core.caching import cached_by_options
 from fastconv.core.devices import is_on_gpu
-from fastconv.core.problem import overflow, split_weights
+from fastconv.core.problem import split_weights
+from fastconv.core.results import overflow
 from fastconv.core.workers import checked_workers
 from fastconv.cuda.filters import flat_windows
 from fastconv.cuda.runtime import elements

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from fastconv.core import dtypes
-from fastconv.core.arrays import allocate, checked_out, overlaps
+from fastconv.core.arrays import allocate
 from fastconv.core.geometry import Geometry
+from fastconv.core.results import writes_in_place
 from fastconv.core.slabs import Slab, slabs
 from fastconv.filters.correlation import TOO_LARGE
 
@@ -39,11 +40,11 @@ class Stepwise(ABC):
     ) -> np.ndarray:
         if out is None:
             result = allocate(self.shape, self.dtype, TOO_LARGE)
+        elif writes_in_place(out, self.shape, x, kernel if isinstance(kernel, np.ndarray) else x):
+            result = out
         else:
-            result = checked_out(out, self.shape)
-            if any(isinstance(a, np.ndarray) and overlaps(out, a) for a in (x, kernel)):
-                out[...] = self(x, kernel, None, workers, memo)
-                return out
+            out[...] = self(x, kernel, None, workers, memo)
+            return out
         memo = {} if memo is None else memo
         for slab in slabs(self.geometry):
             self.compute(slab, x, kernel, result[slab.outputs], workers, memo)

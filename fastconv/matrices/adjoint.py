@@ -17,9 +17,9 @@ import numpy as np
 from fastconv.core import dtypes
 from fastconv.core.arrays import allocate, contiguous_strides
 from fastconv.core.axis_pattern import folds, most_readers
-from fastconv.core.big_integers import sum_in_limbs, write_exact
+from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.core.problem import overflow
+from fastconv.core.results import store_exact
 from fastconv.cpu.matrices.col2im import folding
 from fastconv.filters.correlation import Correlation
 from fastconv.matrices.columns import Col2im
@@ -138,7 +138,5 @@ def _in_limbs(
         return transposed(geometry, limb, values.dtype)(values, workers)
 
     terms = math.prod(map(most_readers, geometry))
-    result = np.empty(geometry.input_shape, dtypes.INT64)
-    if status := write_exact(sum_in_limbs(products, y, weights, 0, terms, sum_bits), result, False):
-        raise overflow(status, result.dtype)
-    return result
+    total = sum_in_limbs(products, y, weights, 0, terms, sum_bits)
+    return store_exact(total, np.empty(geometry.input_shape, dtypes.INT64), clip=False)

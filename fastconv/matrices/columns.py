@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from fastconv.core import dtypes
-from fastconv.core.arrays import allocate, checked_dtype, checked_out, empty_on_huge_pages, overlaps
+from fastconv.core.arrays import allocate, checked_dtype, empty_on_huge_pages
 from fastconv.core.axis_pattern import most_readers
-from fastconv.core.big_integers import sum_in_limbs, write_exact
+from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.caching import cached, cached_by_options
 from fastconv.core.geometry import Axis, Geometry, flag
-from fastconv.core.problem import overflow
+from fastconv.core.results import overflow, store_exact, writes_in_place
 from fastconv.cpu.matrices.col2im import folding
 from fastconv.cpu.matrices.im2col import gathering
 from fastconv.cpu.runtime.job import Job
@@ -42,8 +42,7 @@ class Im2col:
         if out is None:
             matrix = allocate(self.shape, self.dtype, MATRIX_TOO_LARGE, empty_on_huge_pages)
         else:
-            matrix = checked_out(out, self.shape)
-            x = x.copy() if overlaps(out, x) else x
+            matrix, x = out, x if writes_in_place(out, self.shape, x) else x.copy()
         if not matrix.size:
             return matrix
         if x.dtype != self.dtype and x.dtype.newbyteorder("=") != self._native:
@@ -92,23 +91,21 @@ class Col2im:
     def __call__(self, columns: np.ndarray, out: Any, workers: int | None) -> np.ndarray:
         if out is None:
             image = allocate(self.shape, self.dtype, IMAGE_TOO_LARGE)
+        elif writes_in_place(out, self.shape, columns):
+            image = out
         else:
-            image = checked_out(out, self.shape)
-            if overlaps(out, columns):
-                out[...] = self(columns, None, workers)
-                return out
+            out[...] = self(columns, None, workers)
+            return out
         if not (image.size and columns.size):
             image[...] = 0
             return image
         if self._may_round and self._rounds(dtypes.largest_magnitude(columns)):
-            status = write_exact(self._in_limbs(columns, workers), image, self.clip)
-        else:
-            target = image
-            if image.dtype.kind == "c" and columns.dtype.kind != "c":
-                image.imag, target = 0, image.real
-            job = _folding(self, columns.dtype, columns.strides, target.dtype, target.strides)
-            status = job(workers, target, columns)
-        if status:
+            return store_exact(self._in_limbs(columns, workers), image, self.clip)
+        target = image
+        if image.dtype.kind == "c" and columns.dtype.kind != "c":
+            image.imag, target = 0, image.real
+        job = _folding(self, columns.dtype, columns.strides, target.dtype, target.strides)
+        if status := job(workers, target, columns):
             raise overflow(status, self.dtype)
         return image
 

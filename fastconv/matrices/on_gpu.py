@@ -7,10 +7,9 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import memory_bytes
-from fastconv.core.big_integers import write_exact
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.core.problem import overflow
+from fastconv.core.results import store_exact
 from fastconv.cuda.matrices.col2im import folding
 from fastconv.cuda.matrices.im2col import gathering
 from fastconv.cuda.matrices.toeplitz import CsrBuilder
@@ -80,8 +79,7 @@ class CudaCol2im(Col2im):
         matrix = on_device(queue, columns)
         if self._may_round and self._rounds(elements.largest_magnitude(queue, matrix)):
             exact = np.empty(image.shape, image.dtype)
-            if status := write_exact(self._in_limbs(to_host(columns), None), exact, self.clip):
-                raise overflow(status, self.dtype)
+            store_exact(self._in_limbs(to_host(columns), None), exact, self.clip)
             return elements.copy(queue, queue.upload(exact), image)
 
         compute = dtypes.float_compute_dtype(matrix.dtype, image.dtype)

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.exceptions import AxisError
 from numpy.lib.array_utils import normalize_axis_index
 
-from fastconv.core.arrays import checked_dtype, checked_out, is_lazy
+from fastconv.core.arrays import checked_dtype, is_lazy
 from fastconv.core.boundary import FILL, MIRROR, NEAREST, SYMM, WRAP
 from fastconv.core.geometry import Axis, integer
+from fastconv.core.results import checked_out
 
 NAMES_OF_DTYPES = (type, np.dtype, str)
 MODES = {

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastconv.core import dtypes
-from fastconv.core.big_integers import sum_in_limbs, write_exact
+from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.boundary import FILL, MIRROR, SYMM, WRAP
 from fastconv.core.first_use import load
 from fastconv.core.float_mode import lasting
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.core.problem import Derivative, overflow
+from fastconv.core.problem import Derivative
+from fastconv.core.results import store_exact
 from fastconv.core.slabs import Slab
 from fastconv.filters.correlation import Correlation, add_into
 from fastconv.filters.stepwise import Stepwise, working_dtype
@@ -248,11 +249,6 @@ def _in_limbs(
     return sum_in_limbs(products, x, np.ones(1, int), cval, gain)
 
 
-def _store_exact(request: Request, total: np.ndarray, out: np.ndarray) -> None:
-    if status := write_exact(total, out, request.clip):
-        raise overflow(status, out.dtype, "output")
-
-
 class Passes(Stepwise):
     """A chain whose groups of axes are filtered one after another."""
 
@@ -311,7 +307,7 @@ class Passes(Stepwise):
                 return passes(x, kernel, None, workers)
 
             total = _in_limbs(self._request, run, slab.samples(x), kernel)
-            _store_exact(self._request, total, out)
+            store_exact(total, out, self._request.clip, "output")
         else:
             step, factors, kept = steps[-1]
             step(values, factors, out, workers, kept)
@@ -350,7 +346,7 @@ class Combination(Stepwise):
             except OverflowError:  # of an int64 term, though the sum may fit or clip
                 parts = zip((slab.within(t.geometry) for t in self.terms), kernel, strict=True)
                 total = sum(self._exact_term(*pair, x, workers) for pair in parts)
-                _store_exact(self._request, np.asarray(total, object), out)
+                store_exact(np.asarray(total, object), out, self._request.clip, "output")
                 return
         self._combine(values, out, workers)
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import checked_dtype
-from fastconv.core.big_integers import sum_in_limbs, write_exact
+from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.caching import cached
 from fastconv.core.float_mode import in_standard_mode
-from fastconv.core.problem import NOT_A_NUMBER, overflow
+from fastconv.core.problem import NOT_A_NUMBER
+from fastconv.core.results import overflow, store_exact
 from fastconv.nn.arguments import Spec, are_whole_elements
 from fastconv.nn.auto import find_route
 
@@ -83,14 +84,6 @@ def _in_floats(
     return route.compute(x, weight, bias, workers, memo)
 
 
-def _store(sums: np.ndarray, like: np.ndarray, dtype: np.dtype, clip: bool) -> np.ndarray:
-    """Whole numbers of any dtype, as an integer array in the layout of `like`."""
-    result = np.empty_like(like, dtype)
-    if status := write_exact(sums, result, clip):
-        raise overflow(status, dtype)
-    return result
-
-
 @np.errstate(all="ignore")
 def _rounded(
     spec: Spec,
@@ -109,7 +102,8 @@ def _rounded(
         raise overflow(NOT_A_NUMBER, result)
     whole = sums if result.kind == "b" else np.rint(sums)
     # float64 cannot hold the ends of the 64-bit ranges, but Python compares with them exactly.
-    return _store(whole.astype(object) if result.itemsize == 8 else whole, sums, result, spec.clip)
+    whole = whole.astype(object) if result.itemsize == 8 else whole
+    return store_exact(whole, np.empty_like(sums, result), spec.clip)
 
 
 def _exact(
@@ -127,7 +121,7 @@ def _exact(
     compute = dtypes.exact_compute_dtype(bound)
     if compute is not None and compute.kind == "f":
         sums = _in_floats(spec, compute, x, weight, bias, workers, memo, exact=True)
-        return _store(sums.astype(np.int64), sums, result, spec.clip)
+        return store_exact(sums.astype(np.int64), np.empty_like(sums, result), spec.clip)
 
     def products(samples: np.ndarray, weights: np.ndarray, _: int) -> np.ndarray:
         sums = _in_floats(spec, dtypes.FLOAT64, samples, weights, None, workers, None, exact=True)
@@ -136,7 +130,7 @@ def _exact(
     total = sum_in_limbs(products, x, weight, 0, terms, FLOAT64_BITS)
     if bias is not None:
         np.moveaxis(total, 1, -1)[...] += bias.astype(object)
-    return _store(total, total, result, spec.clip)
+    return store_exact(total, np.empty_like(total, result), spec.clip)
 
 
 @np.errstate(all="ignore")

@@ -10,7 +10,8 @@ import pytest
 
 import fastconv
 from fastconv import graph, kernels, matrices, ndimage, nn
-from fastconv.core import arrays, mapped
+from fastconv.core import mapped
+from fastconv.core.results import writes_in_place
 
 SAMPLES, MASK = np.array([1.0, 1000, 3]), np.array([False, True, False])
 MASKED, MEAN = np.ma.array(SAMPLES, mask=MASK), np.ones(3) / 3
@@ -156,11 +157,11 @@ def test_other_files_and_other_parts_of_one_need_no_copy(tmp_path):
     X.tofile(tmp_path / "a"), X.tofile(tmp_path / "b")
     x, same, other = (by_memmap(tmp_path / name) for name in "aab")
     tail = np.memmap(tmp_path / "a", float, offset=X[:40].nbytes)
-    assert not arrays.overlaps(other, x)
-    assert not arrays.overlaps(same[32:], x[:32])
-    assert arrays.overlaps(same[31:], x[:32])
-    assert not arrays.overlaps(tail, x[:40])
-    assert arrays.overlaps(tail, x[:41])
+    assert writes_in_place(other, other.shape, x)
+    assert writes_in_place(same[32:], same[32:].shape, x[:32])
+    assert not writes_in_place(same[31:], same[31:].shape, x[:32])
+    assert writes_in_place(tail, tail.shape, x[:40])
+    assert not writes_in_place(tail, tail.shape, x[:41])
 
 
 def test_out_may_attach_the_shared_memory_of_the_input():

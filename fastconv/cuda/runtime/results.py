@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastconv.core.arrays import allocate, checked_out
+from fastconv.core.arrays import allocate
+from fastconv.core.results import checked_out
 from fastconv.cuda.runtime import elements
 from fastconv.cuda.runtime.arrays import TOO_LARGE, DeviceArray, Queue, Shape
 from fastconv.cuda.runtime.interop import empty_beside, find_queue, library_of
