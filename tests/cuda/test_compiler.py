@@ -10,7 +10,6 @@ import pytest
 import fastconv
 from fastconv import cuda
 from fastconv.core.geometry import make_geometry
-from fastconv.cuda.runtime import parameters
 from fastconv.cuda.runtime.launch import Inline
 from tests.cuda.cases import CASES
 
@@ -58,12 +57,12 @@ def assert_parameters_match(launch, ptx):
         start = end + -end % int(alignment or int(bits) // 8)
         end = start + int(bits) // 8 * int(count or 1)
         declared.append((start, end))
-    head, marks, expected = parameters.head_of(launch.kernel), [], bytearray(end)
+    head, marks, expected = launch.kernel.changing_parameters(), [], bytearray(end)
     for number, kind in enumerate([*launch.kernel.operands, "the first block"]):
         start, stop = declared[number]
         expected[start:stop] = mark = bytes([number + 1]) * (stop - start)
         marks.append(mark if isinstance(kind, Inline) else int.from_bytes(mark))
-    assert head.pack(*marks) + bytes(len(parameters.tail_of(launch.job))) == expected
+    assert head.pack(*marks) + bytes(len(launch.fixed_parameters())) == expected
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -12,18 +12,18 @@ from typing import Any
 
 from fastconv.core.problem import Problem, Runner
 from fastconv.cuda.filters import kernel as tiles
-from fastconv.cuda.filters.tiling import Block, Tiling
+from fastconv.cuda.filters.tiling import GpuTiling, ThreadBlock
 from fastconv.cuda.language import lang
 
 # About 40 registers and 27 kB for 15×15, so six blocks share a multiprocessor and hide each
 # other's staging. A run of 16 makes eight multiply-adds of each load.
-LARGEST_BLOCK = Block(run=16, lanes=128, rows=2)
+LARGEST_BLOCK = ThreadBlock(run=16, lanes=128, rows=2)
 LONGEST_SLIDE = 16  # taps
 
 supports = tiles.supports
 
 
-def adding(tiling: Tiling) -> Callable:
+def adding(tiling: GpuTiling) -> Callable:
     rows, columns, run_step = tiling.rows, tiling.columns, tiling.run_step
     in_line = tiling.block.segments > 0
     if in_line:

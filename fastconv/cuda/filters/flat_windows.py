@@ -3,6 +3,7 @@
 A kernel's *verdict* is that gain, or NO_GAIN, and the largest whole c whose sum is exact already,
 and so is kept. The host judges the weights that it holds, and without a gain the tile kernel is
 compiled without the search. Weights on the GPU are judged by each thread that finds a flat window.
+A thread keeps a bit for each of its outputs in `flats`, and each window's first sample in `levels`.
 """
 
 import math
@@ -14,7 +15,7 @@ import numpy as np
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import FLOAT32, float_compute_dtype, is_integer
 from fastconv.core.geometry import Geometry
-from fastconv.cuda.filters.tiling import Tiling
+from fastconv.cuda.filters.tiling import GpuTiling
 from fastconv.cuda.language import lang
 from fastconv.cuda.runtime.launch import INLINE_BYTES
 
@@ -23,7 +24,7 @@ TOLERANCE = 4 + 2**-6  # in eps·Σ|k|, with room for the rounding of the sums t
 LARGEST_SCALE = 2.0**16  # at which weights count as whole
 
 
-class Search(NamedTuple):
+class GpuFlatSearch(NamedTuple):
     """What a tile kernel that looks for flat windows has compiled in."""
 
     compute: np.dtype
@@ -59,7 +60,7 @@ def _judge(data: bytes, dtype: Any, geometry: Geometry, result: Any, compute: An
 _recall = cached(_judge)
 
 
-def narrowing(tiling: Tiling, search: Search) -> Callable:
+def finding_flats(tiling: GpuTiling, search: GpuFlatSearch) -> Callable:
     run, run_step, in_line = tiling.block.run, tiling.run_step, tiling.block.segments > 0
     down, right = tiling.pitch * tiling.rows.tap_step, tiling.columns.tap_step
     along_step, across_step = (right, down) if in_line else (down, right)
@@ -69,7 +70,7 @@ def narrowing(tiling: Tiling, search: Search) -> Callable:
     zero_matters = search.parts > 1  # otherwise its sums are exact
 
     @lang.inline
-    def narrow(flats: int, levels: Any, corner: Any, height: int, width: int) -> int:
+    def find_flats(flats: int, levels: Any, corner: Any, height: int, width: int) -> int:
         """Clear bit i of `flats` unless this pass's samples for output i all equal `levels[i]`."""
         last, candidates = lang.at(corner, (height - 1) * down + (width - 1) * right), 0
         for i in range(run):  # on most data, two corners settle it
@@ -88,10 +89,10 @@ def narrowing(tiling: Tiling, search: Search) -> Callable:
             i += 1
         return flats
 
-    return narrow
+    return find_flats
 
 
-def levelling(tiling: Tiling, search: Search, locate: Callable) -> Callable:
+def replacing_flats(tiling: GpuTiling, search: GpuFlatSearch, locate: Callable) -> Callable:
     rows, columns, axes, run_step = tiling.rows, tiling.columns, tiling.outer_axes, tiling.run_step
     one_pass, number, eps = tiling.one_pass, search.compute.type, np.finfo(search.compute).eps
     zero, one, no_gain, infinity = map(number, (0, 1, NO_GAIN, math.inf))
@@ -129,7 +130,7 @@ def levelling(tiling: Tiling, search: Search, locate: Callable) -> Callable:
     find_verdict = look_up if search.judged else add_up
 
     @lang.inline
-    def level_out(
+    def replace_flats(
         sums: Any, flats: int, corner: Any, levels: Any, weights: Any, job: Any, outer: int
     ) -> Any:
         gain, largest_exact = find_verdict(weights, job, outer)
@@ -143,4 +144,4 @@ def levelling(tiling: Tiling, search: Search, locate: Callable) -> Callable:
             i += 1
         return sums
 
-    return level_out
+    return replace_flats

@@ -1,8 +1,8 @@
-"""The tile kernel, which all three methods share.
+"""Correlation on a GPU, all but the inner loop, which each method supplies.
 
 Y[o, i, j] = Σ X[o + p, i + a, j + b]·K[p, a, b], where o and p stand for any number of outer axes.
-For each pass over some of the taps, a block stages the samples that its tile needs in shared
-memory, already extended and converted. The method adds them into each thread's run of sums.
+For each pass over some of the taps, a block of threads copies the samples that its tile needs to
+shared memory, already extended and converted. The method adds them into each thread's run of sums.
 """
 
 import functools
@@ -17,19 +17,18 @@ from fastconv.core import boundary
 from fastconv.core.arrays import contiguous_strides
 from fastconv.core.dtypes import range_limits
 from fastconv.core.problem import NOT_A_NUMBER, OUT_OF_RANGE, Problem, Runner
+from fastconv.core.strided_axes import UNIT, StridedAxis
 from fastconv.cuda.filters import flat_windows
 from fastconv.cuda.filters.tiling import (
-    UNIT,
-    Block,
-    Dimension,
-    Span,
-    Tiling,
+    GpuTiling,
+    ThreadBlock,
+    TileSide,
     arrange,
     choose_tiling,
 )
 from fastconv.cuda.language import lang
 from fastconv.cuda.runtime.arrays import DeviceArray, Queue
-from fastconv.cuda.runtime.launch import INLINE_BYTES, Inline, Kernel, Launch
+from fastconv.cuda.runtime.launch import INLINE_BYTES, GpuKernel, Inline, Launch
 
 LAYOUTS = 8  # of the weights, kept for each problem
 STATUS = np.dtype(np.int32)
@@ -38,8 +37,8 @@ OPERATIONS = 3e13  # a second, by an H100's data sheet; only the methods' order 
 source_index = lang.adopt(boundary.source_index)
 
 
-class Extent(NamedTuple):
-    """What the kernel learns of an axis at run time."""
+class GpuInnerAxis(NamedTuple):
+    """What the kernel learns of the rows or the columns at run time."""
 
     size: int
     outputs: int
@@ -50,7 +49,7 @@ class Extent(NamedTuple):
     result_step: int
 
 
-class OuterAxis(NamedTuple):
+class GpuOuterAxis(NamedTuple):
     size: int
     outputs: int
     taps: int
@@ -65,10 +64,10 @@ class OuterAxis(NamedTuple):
     picks_fill: int
 
 
-class Job(NamedTuple):
-    rows: Extent
-    columns: Extent
-    outer: tuple[OuterAxis, ...]
+class GpuFilterJob(NamedTuple):
+    rows: GpuInnerAxis
+    columns: GpuInnerAxis
+    outer: tuple[GpuOuterAxis, ...]
     outer_outputs: int
     outer_taps: int
     weights: int  # how many there are
@@ -77,14 +76,21 @@ class Job(NamedTuple):
     fills: tuple
 
 
-def _staging(tiling: Tiling) -> Callable:
+def _staging(tiling: GpuTiling) -> Callable:
     rows, columns, pitch, vector = tiling.rows, tiling.columns, tiling.pitch, tiling.vector
     height, elements, threads = rows.samples, tiling.elements, tiling.block.threads
     wide, depth, turns = tiling.wide, columns.depth, -(-elements // (threads * vector))
 
     @lang.inline
     def stage(
-        tile: Any, plane: Any, present: bool, job: Job, top: int, left: int, taps: int, fill: Any
+        tile: Any,
+        plane: Any,
+        present: bool,
+        job: GpuFilterJob,
+        top: int,
+        left: int,
+        taps: int,
+        fill: Any,
     ) -> int:
         """Copy the samples from (top, left) on, a vector a thread. Returns the first one's slot."""
         row_step, step = job.rows.source_step, 1 if wide else job.columns.source_step
@@ -132,11 +138,11 @@ def _staging(tiling: Tiling) -> Callable:
     return stage
 
 
-def _locating(tiling: Tiling) -> Callable:
+def _locating(tiling: GpuTiling) -> Callable:
     axes = tiling.outer_axes
 
     @lang.inline
-    def locate(job: Job, output: int, tap: int) -> tuple:
+    def locate(job: GpuFilterJob, output: int, tap: int) -> tuple:
         """Where one output and one tap of the outer axes lie in each array."""
         source, result, weight, fill, present = 0, 0, 0, job.fills[0], True
         for number in range(axes):
@@ -158,12 +164,14 @@ def _locating(tiling: Tiling) -> Callable:
 
 def _writing(run: int, kind: str) -> Callable:
     @lang.inline
-    def write_floats(result: Any, step: int, sums: Any, count: int, job: Job, status: Any) -> None:
+    def write_floats(
+        result: Any, step: int, sums: Any, count: int, job: GpuFilterJob, status: Any
+    ) -> None:
         lang.store_run(result, step, sums, count)
 
     @lang.inline
     def write_integers(
-        result: Any, step: int, sums: Any, count: int, job: Job, status: Any
+        result: Any, step: int, sums: Any, count: int, job: GpuFilterJob, status: Any
     ) -> None:
         (low, high), misfit, not_a_number = job.limits, False, False
         for i in range(run):
@@ -185,7 +193,7 @@ def _writing(run: int, kind: str) -> Callable:
 
 
 def define(
-    method: str, tiling: Tiling, result_kind: str, search: flat_windows.Search | None
+    method: str, tiling: GpuTiling, result_kind: str, search: flat_windows.GpuFlatSearch | None
 ) -> Callable:
     """`method` names a module whose `adding(tiling)` adds one pass's taps into a run."""
     add = importlib.import_module(method).adding(tiling)
@@ -197,11 +205,11 @@ def define(
     has_outer, outer_taps = tiling.outer_axes > 0, tiling.outer_taps
     one_pass, run_step = tiling.one_pass, tiling.run_step
     searches, parts = search is not None, search.parts if search else 1
-    narrow: Any = search and flat_windows.narrowing(tiling, search)
-    level_out: Any = search and flat_windows.levelling(tiling, search, locate)
+    find_flats: Any = search and flat_windows.finding_flats(tiling, search)
+    replace_flats: Any = search and flat_windows.replacing_flats(tiling, search, locate)
 
     def correlate(
-        weights: Any, source: Any, result: Any, status: Any, first_block: int, job: Job
+        weights: Any, source: Any, result: Any, status: Any, first_block: int, job: GpuFilterJob
     ) -> None:
         tile_row, tile_column = lang.divide(first_block + lang.block_index(), job.columns.tiles)
         outer, tile_row = lang.divide(tile_row, job.rows.tiles) if has_outer else (0, tile_row)
@@ -233,7 +241,7 @@ def define(
                     if searches:
                         if a == b == 0 and (turn == 0 or turn * parts == job.outer_taps):
                             levels = lang.load_run(corner, run_step, run)
-                        flats = narrow(flats, levels, corner, height, width)
+                        flats = find_flats(flats, levels, corner, height, width)
                     sums = add(sums, corner, lang.at(weights, tap), height, width)
                     if carries:
                         totals, sums = lang.carry(totals, sums)
@@ -242,7 +250,7 @@ def define(
 
         sums = totals if carries else sums
         if searches and flats:
-            sums = level_out(sums, flats, corner, levels, weights, job, outer)
+            sums = replace_flats(sums, flats, corner, levels, weights, job, outer)
         row, column = first_row + i, first_column + j
         if row < job.rows.outputs and column < job.columns.outputs:
             written += row * job.rows.result_step + column * job.columns.result_step
@@ -254,19 +262,28 @@ def define(
     return correlate
 
 
-def _extent(dimension: Dimension, span: Span) -> Extent:
-    axis, steps = dimension.axis, (dimension.source_step, dimension.result_step)
-    tiles = -(-axis.outputs // span.outputs)
-    return Extent(axis.size, axis.outputs, tiles, axis.taps, axis.before, *steps)
+def _inner_axis(strided: StridedAxis, side: TileSide) -> GpuInnerAxis:
+    axis = strided.axis
+    return GpuInnerAxis(
+        size=axis.size,
+        outputs=axis.outputs,
+        tiles=-(-axis.outputs // side.outputs),
+        taps=axis.taps,
+        before=axis.before,
+        source_step=strided.source_stride,
+        result_step=strided.result_stride,
+    )
 
 
-def _outer_axis(dimension: Dimension) -> OuterAxis:
-    axis, weight_step = dimension.axis, dimension.weight_step
-    return OuterAxis(
-        *(axis.size, axis.outputs, axis.taps, axis.before, axis.stride, axis.dilation),
-        *(axis.boundary, dimension.source_step, dimension.result_step),
-        *((0, weight_step) if axis.bank else (weight_step, 0)),
-        int(dimension.picks_fill),
+def _outer_axis(strided: StridedAxis) -> GpuOuterAxis:
+    axis = strided.axis
+    return GpuOuterAxis(
+        **{name: getattr(axis, name) for name in GpuOuterAxis._fields if hasattr(axis, name)},
+        source_step=strided.source_stride,
+        result_step=strided.result_stride,
+        tap_weight_step=0 if axis.bank else strided.weight_stride,
+        bank_weight_step=strided.weight_stride if axis.bank else 0,
+        picks_fill=int(strided.picks_fill),
     )
 
 
@@ -279,7 +296,7 @@ def seconds(problem: Problem, operations_per_tap: float) -> float:
 
 
 def _launch(
-    problem: Problem, method: str, largest: Block, nbytes: int, strides: tuple | None
+    problem: Problem, method: str, largest: ThreadBlock, nbytes: int, strides: tuple | None
 ) -> Launch:
     """For the caller's weights on the GPU, with these strides, or else for packed ones."""
     compute, shape = problem.compute, problem.geometry.kernel_shape
@@ -290,36 +307,40 @@ def _launch(
         weights = Inline.holding(compute, count) if nbytes <= INLINE_BYTES else compute
         steps = contiguous_strides(shape, 1)
         search = (
-            flat_windows.Search(compute, parts, judged=True) if count > math.prod(shape) else None
+            flat_windows.GpuFlatSearch(compute, parts, judged=True)
+            if count > math.prod(shape)
+            else None
         )
     else:  # a real kernel lacks the axis of a complex input's parts
         steps = (*(stride // compute.itemsize for stride in strides), 0)
-        search = flat_windows.Search(compute, parts, judged=False)
-    outer, rows, columns = arrange(problem, steps)
-    tiling = choose_tiling(problem, outer, rows, columns, largest)
+        search = flat_windows.GpuFlatSearch(compute, parts, judged=False)
+    arrangement = arrange(problem, steps)
+    tiling, outer = choose_tiling(problem, arrangement, largest), arrangement.outer
     result = problem.result.newbyteorder("=")
     limits, (greatest,) = range_limits(compute, result)
-    job = Job(
-        _extent(rows, tiling.rows),
-        _extent(columns, tiling.columns),
-        tuple(map(_outer_axis, outer or [UNIT])),
-        math.prod(d.axis.outputs for d in outer),
-        math.prod(d.axis.taps for d in outer),
-        math.prod(shape),
-        np.uint64(greatest),
-        tuple(limits),
-        (compute.type(problem.fill[0]), compute.type(problem.fill[-1])),
+    job = GpuFilterJob(
+        rows=_inner_axis(arrangement.rows, tiling.rows),
+        columns=_inner_axis(arrangement.columns, tiling.columns),
+        outer=tuple(map(_outer_axis, outer or [UNIT])),
+        outer_outputs=math.prod(strided.axis.outputs for strided in outer),
+        outer_taps=math.prod(strided.axis.taps for strided in outer),
+        weights=math.prod(shape),
+        greatest=np.uint64(greatest),
+        limits=tuple(limits),
+        fills=(compute.type(problem.fill[0]), compute.type(problem.fill[-1])),
     )
     blocks = job.rows.tiles * job.columns.tiles * job.outer_outputs
     operands = weights, problem.source, result, STATUS
-    kernel = Kernel(define, (method, tiling, result.kind, search), operands, tiling.block.threads)
+    kernel = GpuKernel(
+        define, (method, tiling, result.kind, search), operands, tiling.block.threads
+    )
     return Launch(kernel, job, blocks)
 
 
-def tiled_runner(problem: Problem, method: str, largest: Block) -> Runner:
+def tiled_runner(problem: Problem, method: str, largest: ThreadBlock) -> Runner:
     """Runs on a queue, in place of a count of workers. The weights are bytes, or on the GPU.
 
-    Unless they are `in_place`, they are in C order, and any verdicts of `flat.judge` follow them.
+    Unless `in_place`, they are in C order, and any verdicts of `flat_windows.judge` follow them.
     """
     find_launch = functools.lru_cache(LAYOUTS)(functools.partial(_launch, problem, method, largest))
     rounds = problem.result.kind in "iu"

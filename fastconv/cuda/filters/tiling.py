@@ -1,9 +1,9 @@
-"""A problem of any shape, arranged as the tile kernel sees it.
+"""Cuts a correlation of any shape into tiles that fit a GPU's shared memory.
 
-A block computes a tile of rows × columns outputs, with neighbouring threads on neighbouring
-columns. Every other axis is *outer*: a block has one output along it. The taps are added in
-*passes*, each over as many as fit into shared memory with their halo. One tap always fits, so
-every stride, dilation and kernel size has a tiling.
+A block of threads computes a tile of rows × columns outputs, with neighbouring threads on
+neighbouring columns. Every other axis is *outer*: a tile has one output along it. The taps are
+added in *passes*, and each pass first *stages* the samples that it reads: it copies them to shared
+memory. One tap always fits, so every stride, dilation and kernel size has a tiling.
 """
 
 import itertools
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from fastconv.core.geometry import Axis
 from fastconv.core.problem import Problem
+from fastconv.core.strided_axes import UNIT, StridedAxis, lie_together, merged
 
 WARP = 32
 VECTOR_BYTES = 16
@@ -26,22 +27,16 @@ STAGING_COST = 4  # of a sample, in multiply-adds
 PASS_COST = 100  # for a thread
 
 
-class Dimension(NamedTuple):
-    """An axis with the steps of each array along it, in elements.
+class TileArrangement(NamedTuple):
+    """A problem's axes, with strides in elements."""
 
-    With a `depth`, each sample is that many elements in a row, such as colours; the kernel sees
-    the elements.
-    """
-
-    axis: Axis
-    source_step: int = 0
-    result_step: int = 0
-    weight_step: int = 0
-    picks_fill: bool = False
-    depth: int = 1
+    outer: list[StridedAxis]  # innermost first
+    rows: StridedAxis
+    columns: StridedAxis
+    depth: int  # each sample is so many columns, such as colours
 
 
-class Span(NamedTuple):
+class TileSide(NamedTuple):
     """A tile's rows or columns. Shared memory holds every `spacing`-th sample of the input."""
 
     outputs: int
@@ -64,15 +59,15 @@ class Span(NamedTuple):
         return (self.outputs - 1) * self.output_step + (self.taps - 1) * self.tap_step + 1
 
 
-class Block(NamedTuple):
+class ThreadBlock(NamedTuple):
     """The shape of a block of threads: each computes a `run` of outputs, kept in registers.
 
-    In a plane the run goes down a column. In a line it goes along the row, `lanes` apart, and
-    `segments` groups of lanes follow each other.
+    In a *plane* the run goes down a column. In a *line*, where the kernel has one row, it goes
+    along the row, `lanes` apart, and `segments` groups of lanes follow each other.
     """
 
     run: int
-    lanes: int
+    lanes: int  # threads on neighbouring columns
     rows: int
     segments: int = 0  # 0 in a plane
 
@@ -87,18 +82,18 @@ class Block(NamedTuple):
         return self.rows * self.run, self.lanes
 
 
-class Tiling(NamedTuple):
+class GpuTiling(NamedTuple):
     """All that is compiled into a tile kernel."""
 
-    block: Block
-    rows: Span
-    columns: Span
+    block: ThreadBlock
+    rows: TileSide
+    columns: TileSide
     vector: int  # samples in 16 bytes of shared memory
     wide: bool  # rows are copied there 16 bytes at a time
     pitch: int
     outer_axes: int
     outer_taps: bool
-    carries: bool
+    carries: bool  # the passes' sums are added with Kahan's correction
 
     @property
     def elements(self) -> int:
@@ -116,67 +111,49 @@ class Tiling(NamedTuple):
         return self.pitch * self.rows.output_step
 
 
-UNIT = Dimension(Axis(1))
-
-
-def _folded(outer: Dimension, inner: Dimension) -> Dimension | None:
-    """One dimension for two, if the inner one is not filtered and both arrays lie that way."""
-    axis, size = outer.axis, inner.axis.size
-    if (
-        not inner.axis.is_batch
-        or any(d.axis.bank or d.picks_fill for d in (outer, inner))
-        or outer[1:3] != (inner.source_step * size, inner.result_step * size)
-    ):
-        return None
-    if axis.is_batch:
-        return inner._replace(axis=Axis(axis.size * size))
-    if axis.stride > 1 or size > MOST_DEPTH:
-        return None
-    scaled = {name: getattr(axis, name) * size for name in ("size", "before", "after", "dilation")}
-    return inner._replace(axis=axis._replace(**scaled), weight_step=outer.weight_step, depth=size)
-
-
-def _dimensions(problem: Problem, weight_steps: tuple[int, ...]) -> list[Dimension]:
-    dimensions: list[Dimension] = []
-    for number, axis in reversed(list(enumerate(problem.geometry))):
-        dimension = Dimension(
-            axis,
-            problem.source_strides[number] // problem.source.itemsize,
-            problem.result_strides[number] // problem.result.itemsize,
-            weight_steps[number] if axis.taps > 1 or axis.bank else 0,
-            # The parts of a complex sample get passes of their own, since each is flat by itself.
-            number == problem.fill_axis and (axis.taps > 1 or problem.fill[0] != problem.fill[1]),
+def _strided_axes(problem: Problem, weight_steps: tuple[int, ...]) -> list[StridedAxis]:
+    # The parts of a complex sample get passes of their own, since each is flat by itself.
+    fills_differ = problem.fill[0] != problem.fill[-1]
+    return [
+        StridedAxis(
+            axis=axis,
+            source_stride=problem.source_strides[number] // problem.source.itemsize,
+            result_stride=problem.result_strides[number] // problem.result.itemsize,
+            weight_stride=weight_steps[number] if axis.taps > 1 or axis.bank else 0,
+            picks_fill=number == problem.fill_axis and (axis.taps > 1 or fills_differ),
         )
-        if not (axis.is_batch and axis.size == 1):
-            folded = _folded(dimension, dimensions[0]) if dimensions else None
-            if folded and (folded.depth == 1 or len(dimensions) == 1):
-                dimensions[0] = folded
-            else:
-                dimensions.insert(0, dimension)
-    return dimensions
+        for number, axis in enumerate(problem.geometry)
+        if not (axis.is_batch and axis.size == 1)
+    ]
 
 
-def arrange(
-    problem: Problem, weight_steps: tuple[int, ...]
-) -> tuple[list[Dimension], Dimension, Dimension]:
-    """The outer dimensions, innermost first, then the rows and the columns."""
-    dimensions = _dimensions(problem, weight_steps)[::-1]
+def arrange(problem: Problem, weight_steps: tuple[int, ...]) -> TileArrangement:
+    axes = merged(_strided_axes(problem, weight_steps))[::-1]
 
-    def take(rank: Callable[[Dimension], tuple]) -> Dimension:
+    def take(rank: Callable[[StridedAxis], tuple]) -> StridedAxis:
         # The weights and the fill value must be the same all over a tile.
-        free = [i for i, d in enumerate(dimensions) if not (d.axis.bank or d.picks_fill)]
-        return dimensions.pop(max(free, key=lambda i: rank(dimensions[i]))) if free else UNIT
+        free = [i for i, strided in enumerate(axes) if not strided.is_pinned]
+        return axes.pop(max(free, key=lambda i: rank(axes[i]))) if free else UNIT
 
-    columns = take(lambda d: (d.depth, min(d.axis.outputs, 8), -abs(d.result_step)))
-    rows = take(lambda d: (d.axis.taps, min(d.axis.outputs, 8)))
-    return dimensions, rows, columns
+    last, pixels = (*axes, UNIT, UNIT)[:2]
+    depth = last.axis.size
+    interleaves = len(axes) > 1 and pixels.axis.stride == 1 and lie_together(pixels, last)
+    if interleaves and depth <= MOST_DEPTH:
+        lengths = "size", "before", "after", "dilation"
+        axis = pixels.axis._replace(**{n: getattr(pixels.axis, n) * depth for n in lengths})
+        columns = last._replace(axis=axis, weight_stride=pixels.weight_stride)
+        del axes[:2]
+    else:
+        columns, depth = take(lambda a: (min(a.axis.outputs, 8), -abs(a.result_stride))), 1
+    rows = take(lambda a: (a.axis.taps, min(a.axis.outputs, 8)))
+    return TileArrangement(axes, rows, columns, depth)
 
 
 def _power_of_two(needed: int, least: int, most: int) -> int:
     return max(least, min(most, 1 << (needed - 1).bit_length()))
 
 
-def _blocks(rows: Axis, columns: Axis, largest: Block) -> Iterator[Block]:
+def _blocks(rows: Axis, columns: Axis, largest: ThreadBlock) -> Iterator[ThreadBlock]:
     """The block that suits the result's shape, then ever smaller ones."""
     if rows.taps == 1 and (columns.outputs >= SHORTEST_LINE or rows.outputs == 1):
         # Lanes 8 apart still fill whole sectors, and an odd run keeps them in different banks.
@@ -184,7 +161,7 @@ def _blocks(rows: Axis, columns: Axis, largest: Block) -> Iterator[Block]:
         needed = -(-columns.outputs // (lanes * run))
         height = _power_of_two(rows.outputs // 2, 1, largest.threads // WARP)
         segments = _power_of_two(needed, WARP // lanes, largest.threads // lanes // height)
-        block = Block(run, lanes, height, segments)
+        block = ThreadBlock(run, lanes, height, segments)
     else:
         lanes = _power_of_two(columns.outputs, 8, largest.lanes)
         while lanes > WARP and -columns.outputs % lanes > columns.outputs // 8:
@@ -193,7 +170,7 @@ def _blocks(rows: Axis, columns: Axis, largest: Block) -> Iterator[Block]:
         height = _power_of_two(
             -(-rows.outputs // run), WARP // lanes or 1, largest.threads // lanes
         )
-        block = Block(run, lanes, height)
+        block = ThreadBlock(run, lanes, height)
     yield block
     while block.threads > 2 * WARP or block.run > 4:
         if block.run > 4 and (block.run > 8 or block.threads <= 4 * WARP):
@@ -204,37 +181,55 @@ def _blocks(rows: Axis, columns: Axis, largest: Block) -> Iterator[Block]:
         yield block
 
 
-def _spans(dimension: Dimension, outputs: int, in_line: bool) -> Iterator[Span]:
+def _sides(strided: StridedAxis, outputs: int, in_line: bool, depth: int) -> Iterator[TileSide]:
     """The axis with all its taps in one pass, then with ever fewer."""
-    axis = dimension.axis
+    axis = strided.axis
     fixed = axis.taps <= FIXED_TAPS or not in_line
     taps = axis.taps if fixed else LINE_PASS_TAPS
     while True:
         spacing = math.gcd(axis.stride, axis.dilation) if taps > 1 else axis.stride
-        steps = axis.stride // spacing, axis.dilation // spacing if taps > 1 else 0
-        fields = axis.dilation, dimension.weight_step, axis.boundary, dimension.depth
-        yield Span(outputs, taps, axis.taps if fixed else 0, spacing, *steps, *fields)
+        yield TileSide(
+            outputs=outputs,
+            taps=taps,
+            all_taps=axis.taps if fixed else 0,
+            spacing=spacing,
+            output_step=axis.stride // spacing,
+            tap_step=axis.dilation // spacing if taps > 1 else 0,
+            dilation=axis.dilation,
+            weight_step=strided.weight_stride,
+            boundary=axis.boundary,
+            depth=depth,
+        )
         if taps == 1:
             return
         taps = -(-taps // 2)
 
 
 def choose_tiling(
-    problem: Problem, outer: list[Dimension], rows: Dimension, columns: Dimension, largest: Block
-) -> Tiling:
+    problem: Problem, arrangement: TileArrangement, largest: ThreadBlock
+) -> GpuTiling:
     """The tiling that fits into shared memory and spends least on staging it."""
+    outer, rows, columns, depth = arrangement
     vector = VECTOR_BYTES // problem.compute.itemsize
 
-    def tiling(block: Block, down: Span, across: Span) -> Tiling:
-        wide = problem.source == problem.compute and columns.source_step * across.spacing == 1
+    def tiling(block: ThreadBlock, down: TileSide, across: TileSide) -> GpuTiling:
+        wide = problem.source == problem.compute and columns.source_stride * across.spacing == 1
         # With rows as far out of step as the input's, a sample is as aligned here as there.
         pitch = across.samples + vector - 1
-        pitch += ((rows.source_step * down.spacing if wide else 0) - pitch) % vector
-        outer_taps = any(d.axis.taps > 1 for d in outer)
-        carries = problem.geometry.taps > PASS_TAPS
-        return Tiling(block, down, across, vector, wide, pitch, len(outer), outer_taps, carries)
+        pitch += ((rows.source_stride * down.spacing if wide else 0) - pitch) % vector
+        return GpuTiling(
+            block=block,
+            rows=down,
+            columns=across,
+            vector=vector,
+            wide=wide,
+            pitch=pitch,
+            outer_axes=len(outer),
+            outer_taps=any(strided.axis.taps > 1 for strided in outer),
+            carries=problem.geometry.taps > PASS_TAPS,
+        )
 
-    def overhead(t: Tiling) -> float:
+    def overhead(t: GpuTiling) -> float:
         passes = -(-rows.axis.taps // t.rows.taps) * -(-columns.axis.taps // t.columns.taps)
         staging = STAGING_COST * t.elements + PASS_COST * t.block.threads
         weight_loads = rows.axis.taps * columns.axis.taps / t.block.run
@@ -244,7 +239,8 @@ def choose_tiling(
         tiling(block, down, across)
         for block in _blocks(rows.axis, columns.axis, largest)
         for down, across in itertools.product(
-            _spans(rows, block.tile[0], False), _spans(columns, block.tile[1], block.segments > 0)
+            _sides(rows, block.tile[0], False, 1),
+            _sides(columns, block.tile[1], block.segments > 0, depth),
         )
         if down.taps * across.taps <= PASS_TAPS
     )

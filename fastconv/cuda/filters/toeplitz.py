@@ -10,15 +10,15 @@ from typing import Any
 
 from fastconv.core.problem import Problem, Runner
 from fastconv.cuda.filters import kernel as tiles
-from fastconv.cuda.filters.tiling import Block, Tiling
+from fastconv.cuda.filters.tiling import GpuTiling, ThreadBlock
 from fastconv.cuda.language import lang
 
-LARGEST_BLOCK = Block(run=16, lanes=128, rows=2)
+LARGEST_BLOCK = ThreadBlock(run=16, lanes=128, rows=2)
 
 supports = tiles.supports
 
 
-def adding(tiling: Tiling) -> Callable:
+def adding(tiling: GpuTiling) -> Callable:
     rows, columns, pitch, run_step = tiling.rows, tiling.columns, tiling.pitch, tiling.run_step
     entries, threads = rows.taps * columns.taps, tiling.block.threads
 

@@ -1,7 +1,7 @@
 """What kernels are written in: `numba.cuda`, plus a few intrinsics.
 
 A kernel takes raw pointers and one NamedTuple of numbers. A *run* is a tuple of values that a
-thread keeps in registers. Numba's simulator runs the same kernels, with a plain twin in place of
+thread keeps in registers. Numba's simulator runs the same kernels, with plain Python in place of
 each intrinsic.
 """
 

@@ -1,4 +1,4 @@
-"""The intrinsics as NVVM code. `twins` says what each one means."""
+"""The intrinsics as NVVM code. `simulated.py` says what each one means."""
 
 import functools
 from collections.abc import Callable
@@ -116,7 +116,9 @@ def at(_: Any, pointer: Pointer, offset: Any) -> Intrinsic:
 def misalignment(_: Any, pointer: Pointer) -> Intrinsic:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> ir.Value:
         past = builder.and_(builder.ptrtoint(args[0], INT64), INT64(15))
-        return builder.udiv(past, INT64(context.get_abi_sizeof(args[0].type.pointee)))
+        return builder.udiv(
+            past, INT64(context.get_abi_sizeof(context.get_data_type(pointer.dtype)))
+        )
 
     return types.int64(pointer), emit
 
@@ -264,9 +266,10 @@ def start_copy(
                 _store(context, builder, value, source.dtype, target, shared.dtype)
             return
         cache, nbytes = ("cg", 16) if wide.literal_value else ("ca", shared.dtype.bitwidth // 8)
+        in_shared = context.get_data_type(shared.dtype).as_pointer(SHARED_SPACE)
         code = f"cp.async.{cache}.shared.global [$0], [$1], {nbytes};"
         for target, origin in zip(targets[: 1 if nbytes == 16 else count], origins, strict=False):
-            target = builder.addrspacecast(target, target.type.pointee.as_pointer(SHARED_SPACE))
+            target = builder.addrspacecast(target, in_shared)
             _ptx(builder, code, "r,l,~{memory}", VOID, builder.ptrtoint(target, INT32), origin)
 
     return types.void(shared, source, types.int64, length, wide), emit

@@ -18,12 +18,12 @@ from fastconv.core.dtypes import real_part
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.cuda.language import lang
 from fastconv.cuda.matrices.threads import THREADS
-from fastconv.cuda.runtime.launch import Kernel, Launch
+from fastconv.cuda.runtime.launch import GpuKernel, Launch
 
 stretch = lang.adopt(axis_pattern.stretch)
 
 
-class Level(NamedTuple):
+class GpuCol2imAxis(NamedTuple):
     axis: Sweep
     image_step: int
     row_step: int
@@ -31,14 +31,14 @@ class Level(NamedTuple):
     reach: int  # nothing folds onto samples this far from both ends
 
 
-class Job(NamedTuple):
-    levels: tuple[Level, ...]
+class GpuCol2imJob(NamedTuple):
+    levels: tuple[GpuCol2imAxis, ...]
     samples: int
     average: int
 
 
 @lang.inline
-def _add_entry(sums: tuple, entries: Any, image: Any, job: Job, place: int) -> tuple:
+def _add_entry(sums: tuple, entries: Any, image: Any, job: GpuCol2imJob, place: int) -> tuple:
     total, lost, count = sums
     total, lost = lang.carry(total, lang.carry(lost, (lang.convert(entries[0], image),))[0])
     return total, lost, count + 1
@@ -46,7 +46,7 @@ def _add_entry(sums: tuple, entries: Any, image: Any, job: Job, place: int) -> t
 
 def _descending(number: int, inner: Callable, folding: bool) -> Callable:
     @lang.inline
-    def descend(sums: tuple, entries: Any, image: Any, job: Job, place: int) -> tuple:
+    def descend(sums: tuple, entries: Any, image: Any, job: GpuCol2imJob, place: int) -> tuple:
         level = job.levels[number]
         axis, (sample, rest) = level.axis, lang.divide(place, level.image_step)
         for tap in range(axis.taps):
@@ -76,7 +76,7 @@ def define(*folding: bool) -> Callable:
     for number in reversed(range(len(folding))):
         descend = _descending(number, descend, folding[number])
 
-    def fold(matrix: Any, image: Any, first_block: int, job: Job) -> None:
+    def fold(matrix: Any, image: Any, first_block: int, job: GpuCol2imJob) -> None:
         place = (first_block + lang.block_index()) * THREADS + lang.thread_index()
         if place < job.samples:
             nothing = lang.zeros(image, 1)
@@ -112,8 +112,16 @@ def folding(
         reach = max(axis.before, axis.after) + 1 if folds(axis) else 0
         if axis.taps > axis.outputs:  # a thread loops over the taps
             axis, steps = exchanged(axis), steps[::-1]
-        levels.append(Level(sweep_of(axis), image_step, steps[0], steps[1], reach))
+        levels.append(
+            GpuCol2imAxis(
+                axis=sweep_of(axis),
+                image_step=image_step,
+                row_step=steps[0],
+                tap_step=steps[1],
+                reach=reach,
+            )
+        )
     constants = tuple(level.reach > 0 for level in levels)
-    kernel = Kernel(define, constants, (real, compute), THREADS, resident=3)
-    job = Job(tuple(levels), math.prod(shape), int(average))
+    kernel = GpuKernel(define, constants, (real, compute), THREADS, resident=3)
+    job = GpuCol2imJob(tuple(levels), math.prod(shape), int(average))
     return Launch(kernel, job, -(-job.samples // THREADS))

@@ -12,13 +12,13 @@ from fastconv.core.axis_pattern import Sweep, sweep_of
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.cuda.language import lang
-from fastconv.cuda.matrices.threads import BATCH, THREADS, Repeats, represented, share
-from fastconv.cuda.runtime.launch import Kernel, Launch
+from fastconv.cuda.matrices.threads import BATCH, THREADS, RowRepeats, represented, share
+from fastconv.cuda.runtime.launch import GpuKernel, Launch
 
 source_index = lang.adopt(boundary.source_index)
 
 
-class Level(NamedTuple):
+class GpuIm2colAxis(NamedTuple):
     axis: Sweep
     stand_ins: int
     source_step: int
@@ -26,9 +26,9 @@ class Level(NamedTuple):
     earlier_taps: int  # the product over the axes before this one
 
 
-class Job(NamedTuple):
-    levels: tuple[Level, ...]  # innermost first
-    repeats: Repeats
+class GpuIm2colJob(NamedTuple):
+    levels: tuple[GpuIm2colAxis, ...]  # innermost first
+    repeats: RowRepeats
     rows: int  # stand-ins
     taps: int
     source_step: int  # from one repeat to the next
@@ -37,7 +37,7 @@ class Job(NamedTuple):
 
 
 def define(depth: int, repeated: int, by_columns: bool) -> Callable:
-    def gather(source: Any, matrix: Any, first_block: int, job: Job) -> None:
+    def gather(source: Any, matrix: Any, first_block: int, job: GpuIm2colJob) -> None:
         thread = (first_block + lang.block_index()) * THREADS + lang.thread_index()
         row, entry = lang.divide(thread, job.taps)
         if row >= job.rows:
@@ -86,18 +86,26 @@ def gathering(
         steps.insert(place, 1)
     geometry = Geometry(axes)
     sharing, row_steps = share(geometry), contiguous_strides(geometry.output_shape, geometry.taps)
-    earlier = [math.prod(geometry.kernel_shape[:number]) for number in range(len(axes))]
-    levels = list(map(Level, map(sweep_of, axes), sharing.stand_ins, steps, row_steps, earlier))
+    levels = [
+        GpuIm2colAxis(
+            axis=sweep_of(axis),
+            stand_ins=sharing.stand_ins[number],
+            source_step=steps[number],
+            matrix_step=row_steps[number],
+            earlier_taps=math.prod(geometry.kernel_shape[:number]),
+        )
+        for number, axis in enumerate(axes)
+    ]
     repeated, rows = levels[sharing.axis], math.prod(sharing.stand_ins)
-    job = Job(
-        tuple(levels[::-1]),
-        sharing.repeats,
-        rows,
-        geometry.taps,
-        sharing.lanes * repeated.axis.stride * repeated.source_step,
-        sharing.lanes * repeated.matrix_step,
-        (fills[0], fills[-1]),
+    job = GpuIm2colJob(
+        levels=tuple(levels[::-1]),
+        repeats=sharing.repeats,
+        rows=rows,
+        taps=geometry.taps,
+        source_step=sharing.lanes * repeated.axis.stride * repeated.source_step,
+        matrix_step=sharing.lanes * repeated.matrix_step,
+        fills=(fills[0], fills[-1]),
     )
     constants = len(axes), len(axes) - 1 - sharing.axis, order == "F"
-    kernel = Kernel(define, constants, (word, word), THREADS)
+    kernel = GpuKernel(define, constants, (word, word), THREADS)
     return Launch(kernel, job, -(-rows * geometry.taps // THREADS))

@@ -1,4 +1,4 @@
-"""How the builders share a matrix between threads.
+"""How a GPU's threads share the entries of an im2col or Toeplitz matrix.
 
 Along one axis, the rows of interior outputs differ only by a constant shift. So a thread works out
 one entry of one row, which takes divisions and the boundary's rule, and then repeats it for later
@@ -18,7 +18,7 @@ BATCH = 8  # repeats whose loads are in flight together
 LONG_INTERIOR = 32  # outputs
 
 
-class Repeats(NamedTuple):
+class RowRepeats(NamedTuple):
     first: int  # of the interior
     stop: int
     lane_bits: int  # a thread's outputs are 2**lane_bits apart
@@ -26,9 +26,9 @@ class Repeats(NamedTuple):
     interior: int  # stand-ins; those of the border follow, each for itself alone
 
 
-class Sharing(NamedTuple):
+class RowSharing(NamedTuple):
     axis: int
-    repeats: Repeats
+    repeats: RowRepeats
     stand_ins: tuple[int, ...]  # along each axis
 
     @property
@@ -36,27 +36,33 @@ class Sharing(NamedTuple):
         return 1 << self.repeats.lane_bits
 
 
-def share(geometry: Geometry) -> Sharing:
+def share(geometry: Geometry) -> RowSharing:
     lengths = [len(axis.interior()) for axis in geometry]
     number = max(range(len(geometry)), key=lambda i: (min(lengths[i], LONG_INTERIOR), i))
     interior, shape = geometry[number].interior(), list(geometry.output_shape)
-    # As few lanes as fill a block: the closer a thread's outputs, the more its loads hit L1.
+    # The closer a thread's outputs, the more its loads hit L1: leave just room to fill a block.
     entries = geometry.taps * math.prod(shape[number + 1 :])
     lane_bits = max(0, min(THREADS // entries, len(interior) // BATCH // 2) - 1).bit_length()
     per_lane = -(-len(interior) >> lane_bits)
-    chunks = -(-per_lane // MOST_REPEATS)
-    length = BATCH * -(-per_lane // (BATCH * chunks or 1))
-    repeats = Repeats(interior.start, interior.stop, lane_bits, length, chunks << lane_bits)
+    groups = -(-per_lane // MOST_REPEATS)
+    length = BATCH * -(-per_lane // (BATCH * groups or 1))
+    repeats = RowRepeats(
+        first=interior.start,
+        stop=interior.stop,
+        lane_bits=lane_bits,
+        length=length,
+        interior=groups << lane_bits,
+    )
     shape[number] += repeats.interior - len(interior)
-    return Sharing(number, repeats, tuple(shape))
+    return RowSharing(number, repeats, tuple(shape))
 
 
 @lang.inline
-def represented(repeats: Repeats, stand_in: int) -> tuple[int, int]:
+def represented(repeats: RowRepeats, stand_in: int) -> tuple[int, int]:
     """The first output of a stand-in, and their number."""
     border = stand_in - repeats.interior
     if border >= 0:
         return (border if border < repeats.first else border - repeats.first + repeats.stop), 1
-    chunk = stand_in >> repeats.lane_bits << repeats.lane_bits
-    output = repeats.first + chunk * repeats.length + stand_in - chunk
+    group = stand_in >> repeats.lane_bits << repeats.lane_bits
+    output = repeats.first + group * repeats.length + stand_in - group
     return output, min(repeats.length, -(output - repeats.stop >> repeats.lane_bits))

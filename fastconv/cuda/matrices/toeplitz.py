@@ -13,25 +13,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core import axis_pattern, boundary
-from fastconv.core.arrays import contiguous_strides
 from fastconv.core.axis_pattern import Sweep, folds, sweep_of
 from fastconv.core.dtypes import INT64, real_part
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.cuda.language import lang
-from fastconv.cuda.matrices.threads import THREADS, Repeats, represented, share
+from fastconv.cuda.matrices.threads import THREADS, RowRepeats, represented, share
 from fastconv.cuda.runtime.arrays import DeviceArray, Queue
-from fastconv.cuda.runtime.launch import Inline, Kernel, Launch
+from fastconv.cuda.runtime.launch import GpuKernel, Inline, Launch
 
 INLINE_TABLE_BYTES = 1024
 
 source_index = lang.adopt(boundary.source_index)
-entries_before, steps_below = (
-    lang.adopt(axis_pattern.entries_before),
-    lang.adopt(axis_pattern.steps_below),
-)
+entries_before = lang.adopt(axis_pattern.entries_before)
+steps_below = lang.adopt(axis_pattern.steps_below)
 
 
-class Level(NamedTuple):
+class GpuToeplitzAxis(NamedTuple):
     axis: Sweep
     stand_ins: int
     row_step: int
@@ -42,9 +39,9 @@ class Level(NamedTuple):
     groups: int  # -1 if nothing folds
 
 
-class Job(NamedTuple):
-    levels: tuple[Level, ...]  # innermost first
-    repeats: Repeats
+class GpuToeplitzJob(NamedTuple):
+    levels: tuple[GpuToeplitzAxis, ...]  # innermost first
+    repeats: RowRepeats
     rows: int  # stand-ins
     taps: int
     columns: int
@@ -54,7 +51,7 @@ class Job(NamedTuple):
 
 def _locating(depth: int, repeated: int, folding: bool) -> Callable:
     @lang.inline
-    def locate(job: Job, tables: Any, stand_in: int, entry: int, term: int) -> tuple:
+    def locate(job: GpuToeplitzJob, tables: Any, stand_in: int, entry: int, term: int) -> tuple:
         """One of the `terms` weights that add up to an entry of a row; there may be none."""
         row, place, place_step, length, column, weight, terms, count = 0, 0, 0, 1, 0, 0, 1, 1
         for number in range(depth):
@@ -98,7 +95,13 @@ def define(depth: int, repeated: int, folding: bool, parts: int, dense: bool) ->
     locate = _locating(depth, repeated, folding)
 
     def build(
-        weights: Any, tables: Any, data: Any, indices: Any, indptr: Any, first_block: int, job: Job
+        weights: Any,
+        tables: Any,
+        data: Any,
+        indices: Any,
+        indptr: Any,
+        first_block: int,
+        job: GpuToeplitzJob,
     ) -> None:
         # The threads after those of the entries write where each row ends.
         thread = (first_block + lang.block_index()) * THREADS + lang.thread_index()
@@ -169,18 +172,23 @@ class CsrBuilder:
     def __init__(self, geometry: Geometry, dtype: np.dtype, workers: Any = None) -> None:
         self._geometry = geometry = Geometry(geometry or [Axis(1)])
         self._dtype, self._sharing = dtype, share(geometry)
-        shapes = geometry.output_shape, geometry.input_shape, geometry.kernel_shape
-        steps = [contiguous_strides(shape, 1) for shape in shapes]
-        self._levels: list[Level] = []
+        self._levels: list[GpuToeplitzAxis] = []
         tables: list[np.ndarray] = []
         self.entries = 1
-        for axis, *counts in reversed(
-            list(zip(geometry, self._sharing.stand_ins, *steps, strict=True))
-        ):
+        for number, axis in reversed(list(enumerate(geometry))):
             sweep, (starts, groups) = sweep_of(axis), _border_tables(axis)
             used = sum(map(len, tables))
-            places = used, used + len(starts) if len(groups) else -1
-            self._levels.append(Level(sweep, *counts, self.entries, *places))  # type: ignore[call-arg]
+            level = GpuToeplitzAxis(
+                axis=sweep,
+                stand_ins=self._sharing.stand_ins[number],
+                row_step=math.prod(geometry.output_shape[number + 1 :]),
+                column_step=math.prod(geometry.input_shape[number + 1 :]),
+                weight_step=math.prod(geometry.kernel_shape[number + 1 :]),
+                inner_entries=self.entries,
+                starts=used,
+                groups=used + len(starts) if len(groups) else -1,
+            )
+            self._levels.append(level)
             tables += starts, groups
             self.entries *= int(axis_pattern.entries_before(sweep, starts, axis.outputs))
         self._tables = np.concatenate(tables).astype(INT64)
@@ -191,18 +199,20 @@ class CsrBuilder:
         geometry, sharing, real = self._geometry, self._sharing, real_part(self._dtype)
         number = len(geometry) - 1 - sharing.axis
         repeated, rows = self._levels[number], math.prod(sharing.stand_ins)
-        job = Job(
-            tuple(self._levels),
-            sharing.repeats,
-            rows,
-            geometry.taps,
-            math.prod(geometry.input_shape),
-            sharing.lanes * repeated.row_step,
-            sharing.lanes * repeated.axis.stride * repeated.column_step,
+        job = GpuToeplitzJob(
+            levels=tuple(self._levels),
+            repeats=sharing.repeats,
+            rows=rows,
+            taps=geometry.taps,
+            columns=math.prod(geometry.input_shape),
+            row_step=sharing.lanes * repeated.row_step,
+            column_step=sharing.lanes * repeated.axis.stride * repeated.column_step,
         )
         parts = self._dtype.itemsize // real.itemsize
         constants = len(geometry), number, any(map(folds, geometry)), parts, dense
-        kernel = Kernel(define, constants, (weights, tables, real, self.index, self.index), THREADS)
+        kernel = GpuKernel(
+            define, constants, (weights, tables, real, self.index, self.index), THREADS
+        )
         return Launch(kernel, job, -(-rows * (geometry.taps + 1) // THREADS))
 
     def fill(self, queue: Queue, weights: Any, *arrays: DeviceArray) -> None:

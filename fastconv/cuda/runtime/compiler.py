@@ -14,7 +14,7 @@ from numba.cuda.typing.typeof import typeof
 from fastconv.core.code_cache import CodeCache
 from fastconv.core.first_use import uninterrupted
 from fastconv.cuda.language.target import cuda
-from fastconv.cuda.runtime.launch import INLINE_ALIGNMENT, Inline, Kernel
+from fastconv.cuda.runtime.launch import INLINE_ALIGNMENT, GpuKernel, Inline
 
 Capability = tuple[int, int]
 _cache = CodeCache("cuda", numba_cuda.__version__)
@@ -61,7 +61,7 @@ def _operand_type(operand: np.dtype | Inline) -> Any:
     return types.CPointer(types.boolean if operand.kind == "b" else getattr(types, operand.name))
 
 
-def lower(kernel: Kernel, job: tuple, capability: Capability) -> bytes:
+def lower(kernel: GpuKernel, job: tuple, capability: Capability) -> bytes:
     """The kernel as LTO IR. From plain PTX, nvJitLink would make slower, relocatable code."""
     signature = *map(_operand_type, kernel.operands), types.int64, typeof(job)
     function = kernel.define(*kernel.constants)
@@ -87,7 +87,7 @@ def link(code: bytes, capability: Capability, form: str = "cubin") -> tuple[byte
     return bytes(linked), report.decode()
 
 
-def machine_code(kernel: Kernel, job: tuple, capability: Capability) -> bytes:
+def machine_code(kernel: GpuKernel, job: tuple, capability: Capability) -> bytes:
     """The kernel's cubin, from the disk if it has been compiled before."""
     name = f"{kernel.define.__module__}.{kernel.define.__name__}"
     key = f"{name} {kernel[1:]} {typeof(job)} {capability}"

@@ -9,7 +9,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from fastconv.core.caching import cached
-from fastconv.cuda.runtime import compiler, parameters
+from fastconv.cuda.runtime import compiler
 from fastconv.cuda.runtime.arrays import DeviceArray, Queue
 from fastconv.cuda.runtime.launch import Launch
 
@@ -28,7 +28,7 @@ def checked(reply: tuple) -> Any:
     return reply[-1]
 
 
-class Device(NamedTuple):
+class GpuDevice(NamedTuple):
     handle: Any
     name: str
     capability: tuple[int, int]
@@ -37,13 +37,15 @@ class Device(NamedTuple):
 
 
 @functools.cache
-def devices() -> list[Device]:
-    def describe(handle: Any) -> Device:
+def devices() -> list[GpuDevice]:
+    def describe(handle: Any) -> GpuDevice:
         names = "COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT"
         attributes = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{n}") for n in names)
         major, minor, count = (checked(driver.cuDeviceGetAttribute(a, handle)) for a in attributes)
         name = checked(driver.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode()
-        return Device(handle, name, (major, minor), count, checked(driver.cuDeviceTotalMem(handle)))
+        return GpuDevice(
+            handle, name, (major, minor), count, checked(driver.cuDeviceTotalMem(handle))
+        )
 
     count = checked(driver.cuDeviceGetCount())
     return [describe(checked(driver.cuDeviceGet(number))) for number in range(count)]
@@ -84,10 +86,10 @@ def _function(cubin: bytes) -> Any:
     return driver.CUfunction(int(checked(driver.cuLibraryEnumerateKernels(1, library))[0]))
 
 
-class _Loaded:
+class _LoadedKernel:
     """A kernel on a device, with its parameters packed. Each launch rewrites only the pointers."""
 
-    def __init__(self, launch: Launch, device: Device) -> None:
+    def __init__(self, launch: Launch, device: GpuDevice) -> None:
         if device.capability < OLDEST_CAPABILITY:
             found, needed = ("{}.{}".format(*c) for c in (device.capability, OLDEST_CAPABILITY))
             raise RuntimeError(
@@ -96,8 +98,8 @@ class _Loaded:
         kernel = launch.kernel
         self.function = _function(compiler.machine_code(kernel, launch.job, device.capability))
         self.threads, self.grids, self.lock = kernel.threads, launch.grids(), threading.Lock()
-        head = parameters.head_of(kernel)
-        packed = bytes(head.size) + parameters.tail_of(launch.job)
+        head = kernel.changing_parameters()
+        packed = bytes(head.size) + launch.fixed_parameters()
         self.parameters = ctypes.create_string_buffer(packed, len(packed))
         self.pack_into = head.pack_into
 
@@ -110,7 +112,7 @@ class _Loaded:
         self.extra = ctypes.addressof(self._extra)
 
 
-class _Memory:
+class _GpuMemory:
     def __init__(self, queue: "GpuQueue", pointer: Any, lasting: bool) -> None:
         steps: list[tuple] = [(driver.cuMemFreeAsync, pointer, queue.stream)]
         if lasting:  # any stream may be reading it, and cuMemFree does not promise to wait
@@ -144,7 +146,7 @@ class GpuQueue(Queue):
                 pool = self.call(_pool, self.device)
                 reply = self.call(driver.cuMemAllocFromPoolAsync, nbytes, pool, self.stream)
             if reply[0] != driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-                return int(checked(reply)), _Memory(self, reply[1], lasting)
+                return int(checked(reply)), _GpuMemory(self, reply[1], lasting)
         raise MemoryError
 
     def _send(self, source: np.ndarray, address: int) -> None:
@@ -166,7 +168,7 @@ class GpuQueue(Queue):
             return
         loaded = launch.loaded.get(self.device)
         if loaded is None:
-            loaded = launch.loaded[self.device] = _Loaded(launch, devices()[self.device])
+            loaded = launch.loaded[self.device] = _LoadedKernel(launch, devices()[self.device])
         function, threads, stream = loaded.function, loaded.threads, self._stream
         with loaded.lock:
             for first, count in loaded.grids:

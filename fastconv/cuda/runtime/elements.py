@@ -7,27 +7,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
+from fastconv.core.geometry import Axis
+from fastconv.core.strided_axes import UNIT, StridedAxis, merged
 from fastconv.cuda.language import lang
 from fastconv.cuda.runtime.arrays import DeviceArray, Queue, Shape
-from fastconv.cuda.runtime.launch import Kernel, Launch
+from fastconv.cuda.runtime.launch import GpuKernel, Launch
 
 THREADS = 256
 MAGNITUDE = np.dtype(np.uint64)
 
 
-class Steps(NamedTuple):
+class ElementSteps(NamedTuple):
     size: int
     source: int
     target: int
 
 
-class Walk(NamedTuple):
+class ElementWalk(NamedTuple):
     elements: int
-    axes: tuple[Steps, ...]  # innermost first
+    axes: tuple[ElementSteps, ...]  # innermost first
 
 
 def define(copies: bool, threads: int) -> Callable:
-    def visit(source: Any, target: Any, first_block: int, walk: Walk) -> None:
+    def visit(source: Any, target: Any, first_block: int, walk: ElementWalk) -> None:
         index = (first_block + lang.block_index()) * threads + lang.thread_index()
         if index < walk.elements:
             read, written = 0, 0
@@ -46,18 +48,16 @@ def define(copies: bool, threads: int) -> Callable:
 def _walk(copies: bool, dtype: np.dtype, shape: Shape, *strides: Shape) -> Launch:
     """A copy moves words, so that it keeps every bit and compiles once for each size."""
     word = np.dtype(f"u{min(dtype.alignment, 8)}") if copies else dtype
-    axes = [Steps(dtype.itemsize // word.itemsize, 1, 1)]
-    for size, *steps in reversed(list(zip(shape, *strides, strict=True))):
-        last, (source, target) = axes[-1], (step // word.itemsize for step in steps)
-        if last.size == 1:
-            axes[-1] = Steps(size, source, target)
-        elif (source, target) == (last.source * last.size, last.target * last.size):
-            axes[-1] = last._replace(size=last.size * size)
-        elif size != 1:
-            axes.append(Steps(size, source, target))
-    count = math.prod(axis.size for axis in axes)
-    kernel = Kernel(define, (copies, THREADS), (word, word if copies else MAGNITUDE), THREADS)
-    return Launch(kernel, Walk(count, tuple(axes)), -(-count // THREADS))
+    axes = [
+        StridedAxis(Axis(size), source // word.itemsize, target // word.itemsize)
+        for size, source, target in zip(shape, *strides, strict=True)
+    ]
+    axes.append(StridedAxis(Axis(dtype.itemsize // word.itemsize), 1, 1))
+    axes = merged([strided for strided in axes if strided.axis.size != 1]) or [UNIT]
+    steps = [ElementSteps(a.axis.size, a.source_stride, a.result_stride) for a in reversed(axes)]
+    count = math.prod(axis.size for axis in steps)
+    kernel = GpuKernel(define, (copies, THREADS), (word, word if copies else MAGNITUDE), THREADS)
+    return Launch(kernel, ElementWalk(count, tuple(steps)), -(-count // THREADS))
 
 
 def copy(queue: Queue, source: DeviceArray, target: DeviceArray) -> None:

@@ -18,7 +18,7 @@ backend = importlib.import_module(f"{__package__}.{'simulator' if SIMULATED else
 find_queue = backend.find_queue
 
 
-class Library:
+class GpuArrayLibrary:
     """Any producer of `__cuda_array_interface__`, such as Numba. Results are Numba's arrays."""
 
     def borrow(self, name: str, value: Any) -> DeviceArray:
@@ -52,7 +52,7 @@ def _is_numbas(value: Any) -> bool:
     return hasattr(value, "__cuda_ndarray__")
 
 
-class _Native(Library):
+class _NativeLibrary(GpuArrayLibrary):
     """A library read through its attributes, in a fraction of the time that the interface takes."""
 
     def __init__(self, module: str) -> None:
@@ -62,7 +62,7 @@ class _Native(Library):
         return True
 
 
-class CuPy(_Native):
+class CuPy(_NativeLibrary):
     def borrow(self, name: str, value: Any) -> DeviceArray:
         data = value.data
         queue = find_queue(data.device_id, self.module.cuda.get_current_stream(data.device_id).ptr)
@@ -76,7 +76,7 @@ class CuPy(_Native):
         return array, array.data.ptr
 
 
-class PyTorch(_Native):
+class PyTorch(_NativeLibrary):
     def __init__(self, module: str) -> None:
         super().__init__(module)
         dtypes = map(np.dtype, "?bBhHiIlLqQefdFD")
@@ -101,7 +101,7 @@ class PyTorch(_Native):
         return array, array.data_ptr()
 
 
-class Simulated(_Native):
+class SimulatedLibrary(_NativeLibrary):
     """The arrays of Numba's simulator, which wrap NumPy's."""
 
     def borrow(self, name: str, value: Any) -> DeviceArray:
@@ -114,11 +114,17 @@ class Simulated(_Native):
 
 
 @functools.lru_cache
-def library_of(kind: Any) -> Library:
+def library_of(kind: Any) -> GpuArrayLibrary:
     homes = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if SIMULATED:
-        return Simulated("numba.cuda")
-    return CuPy("cupy") if "cupy" in homes else PyTorch("torch") if "torch" in homes else Library()
+        return SimulatedLibrary("numba.cuda")
+    return (
+        CuPy("cupy")
+        if "cupy" in homes
+        else PyTorch("torch")
+        if "torch" in homes
+        else GpuArrayLibrary()
+    )
 
 
 def borrow(name: str, value: Any) -> DeviceArray:

@@ -1,6 +1,7 @@
 """A kernel with everything about its launch that does not change from call to call."""
 
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ class Inline(NamedTuple):
         return cls(dtype, max(16, 1 << (count - 1).bit_length()))
 
 
-class Kernel(NamedTuple):
+class GpuKernel(NamedTuple):
     """`define(*constants)` gives a function of (*pointers, first_block, job).
 
     The constants shape the code; their `repr` names it in the cache.
@@ -35,10 +36,21 @@ class Kernel(NamedTuple):
     threads: int
     resident: int = 0  # blocks to a multiprocessor, where ptxas by itself would spill to fit more
 
+    def changing_parameters(self) -> struct.Struct:
+        """How a launch's parameters start: the operands, and then the first block."""
+        fields = ""
+        for operand in self.operands:
+            if isinstance(operand, Inline):
+                fields += "x" * (-struct.calcsize(fields) % INLINE_ALIGNMENT)
+                fields += f"{operand.length * operand.dtype.itemsize}s"
+            else:
+                fields += "Q"
+        return struct.Struct(fields + "q")
+
 
 @dataclass(eq=False)
 class Launch:
-    kernel: Kernel
+    kernel: GpuKernel
     job: tuple  # a NamedTuple of ints, NumPy scalars and more such tuples
     blocks: int
     loaded: dict[Any, Any] = field(default_factory=dict)  # what each device has made of it
@@ -47,3 +59,14 @@ class Launch:
         """The first block and the number of blocks of each grid."""
         firsts = range(0, self.blocks, MOST_BLOCKS)
         return [(first, min(MOST_BLOCKS, self.blocks - first)) for first in firsts]
+
+    def fixed_parameters(self) -> bytes:
+        """The rest: Numba makes a parameter of each number in the job, aligned as in a C struct."""
+        numbers = list(_numbers(self.job))
+        fields = "".join(n.dtype.char if isinstance(n, np.generic) else "q" for n in numbers)
+        return struct.pack(fields, *numbers)
+
+
+def _numbers(record: tuple) -> Iterator[Any]:
+    for value in record:
+        yield from _numbers(value) if isinstance(value, tuple) else [value]
