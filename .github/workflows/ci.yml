@@ -23,6 +23,7 @@ jobs:
       matrix:
         include:
           - {os: ubuntu-latest, python: "3.11"}
+          - {os: ubuntu-latest, python: "3.11", pins: "numba==0.61.0 numpy==2.0.0 scipy==1.15.0"}
           - {os: ubuntu-latest, python: "3.13"}
           - {os: macos-latest, python: "3.13"}
           - {os: windows-latest, python: "3.13"}
@@ -36,9 +37,9 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: python -m pip install -e ".[test]"
+      - run: python -m pip install -e ".[test]" ${{ matrix.pins }}
       - name: Lint and check types
-        if: matrix.python == '3.11'
+        if: matrix.python == '3.11' && !matrix.pins
         run: |
           ruff check
           ruff format --check

@@ -15,7 +15,7 @@ ORDER = "seq_cst"
 @intrinsic
 def atomic_load(_: Any, word: PointerType) -> Intrinsic:
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        return builder.load_atomic(emit_access(builder, args[0], WORD, 8), ORDER, 8)
+        return builder.load_atomic(emit_access(builder, args[0], WORD, 8), ORDER, 8, typ=WORD)
 
     return types.int64(word), emit
 

@@ -27,7 +27,7 @@ def _register(arm_name: str, elsewhere: int) -> tuple[Any, Any]:
         if IS_X86:
             slot = alloca_once(builder, I32)
             emit_call(builder, "llvm.x86.sse.stmxcsr", VOID, builder.bitcast(slot, BYTE_POINTER))
-            return builder.zext(builder.load(slot), WORD)
+            return builder.zext(builder.load(slot, typ=I32), WORD)
         if IS_ARM:
             return builder.asm(ir.FunctionType(WORD, []), f"mrs $0, {arm_name}", "=r", [], True)
         return WORD(elsewhere)

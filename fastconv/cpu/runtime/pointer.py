@@ -23,8 +23,9 @@ Real = Annotated[Any, "Real"]  # in annotations: the dtype given to `Routine.com
 Emit: TypeAlias = Callable[..., Any]
 Intrinsic: TypeAlias = tuple[Any, Emit] | None  # a signature, and what writes its LLVM code
 
-WORD = ir.IntType(64)
-BYTE_POINTER = ir.IntType(8).as_pointer()
+BYTE, WORD = ir.IntType(8), ir.IntType(64)
+# Numba 0.61's LLVM reads only typed pointers. Loads state their own type, and never ask a pointer.
+BYTE_POINTER = BYTE.as_pointer()
 POINTER_IR = ir.LiteralStructType([BYTE_POINTER, WORD, WORD]) if BOUNDS_CHECKED else BYTE_POINTER
 POINTER_WORDS = 3 if BOUNDS_CHECKED else 1
 
@@ -74,7 +75,7 @@ def emit_address(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
 
 
 def emit_advance(builder: ir.IRBuilder, pointer: ir.Value, nbytes: ir.Value) -> ir.Value:
-    moved = builder.gep(emit_address(builder, pointer), [nbytes])
+    moved = builder.gep(emit_address(builder, pointer), [nbytes], source_etype=BYTE)
     return builder.insert_value(pointer, moved, 0) if BOUNDS_CHECKED else moved
 
 
@@ -110,9 +111,9 @@ class _VolatileLoad(ir.LoadInstr):  # which llvmlite's builder cannot write
         text[-1] = text[-1].replace("load", "load volatile", 1)
 
 
-def emit_volatile_load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+def emit_volatile_load(builder: ir.IRBuilder, address: ir.Value, kind: Any = None) -> ir.Value:
     """A load that LLVM neither hoists nor merges with another."""
-    load = builder.load(address)
+    load = builder.load(address, typ=kind)
     load.__class__ = _VolatileLoad
     return load
 
@@ -127,29 +128,28 @@ def _emit_offset(context: Any, builder: Any, signature: Any, args: Any, sign: in
     return emit_advance(builder, args[0], builder.mul(args[1], step))
 
 
-def _emit_slot(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
+def _emit_slot(context: Any, builder: Any, signature: Any, args: Any) -> tuple[ir.Value, ir.Type]:
+    """Where the element lies, and the type as which it is stored."""
     pointer, nbytes = signature.args[0], signature.args[0].itemsize(context)
     plain = pointer.dtype is None or (pointer.dtype.isnative and pointer.dtype.char not in "e?")
     kind = context.get_data_type(pointer.element) if plain else ir.IntType(8 * nbytes)
-    return emit_access(builder, _emit_offset(context, builder, signature, args), kind, nbytes)
+    return emit_access(builder, _emit_offset(context, builder, signature, args), kind, nbytes), kind
 
 
 def _emit_getitem(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
-    pointer = signature.args[0]
-    value = builder.load(_emit_slot(context, builder, signature, args), align=1)
+    pointer, (slot, kind) = signature.args[0], _emit_slot(context, builder, signature, args)
+    value = builder.load(slot, align=1, typ=kind)
     if pointer.dtype is None:
         return context.data_model_manager[pointer.element].from_data(builder, value)
     return encodings.decode(builder, pointer.dtype, value, context.get_value_type(pointer.element))
 
 
 def _emit_setitem(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
-    pointer, slot = signature.args[0], _emit_slot(context, builder, signature, args)
+    pointer, (slot, kind) = signature.args[0], _emit_slot(context, builder, signature, args)
     if pointer.dtype is None:
         value = context.data_model_manager[pointer.element].as_data(builder, args[2])
     else:
-        value = builder.bitcast(
-            encodings.encode(builder, pointer.dtype, args[2]), slot.type.pointee
-        )
+        value = builder.bitcast(encodings.encode(builder, pointer.dtype, args[2]), kind)
     builder.store(value, slot, align=1)
     return context.get_dummy_value()
 

@@ -211,7 +211,7 @@ def emit_load(
     builder: ir.IRBuilder, pointer: ir.Value, kind: ir.Type, pitch: Any = None
 ) -> ir.Value:
     if isinstance(kind, ir.VectorType):
-        return builder.load(emit_access(builder, pointer, kind, VECTORS.bytes), align=1)
+        return builder.load(emit_access(builder, pointer, kind, VECTORS.bytes), align=1, typ=kind)
     parts = [emit_load(builder, at, kind.element) for at in _parts(builder, pointer, kind, pitch)]
     return pack_array(builder, parts)
 
@@ -253,7 +253,9 @@ def emit_load_bits(
 ) -> ir.Value:
     """A vector of `count` stored numbers of `nbytes` each, or one alone, as integers."""
     kind = ir.VectorType(ir.IntType(8 * nbytes), count) if count else ir.IntType(8 * nbytes)
-    return builder.load(emit_access(builder, pointer, kind, nbytes * (count or 1)), align=1)
+    return builder.load(
+        emit_access(builder, pointer, kind, nbytes * (count or 1)), align=1, typ=kind
+    )
 
 
 def emit_convert(
