@@ -118,6 +118,7 @@ def gate(
 ) -> None:
     """Check that HEAD is as fast as BASE, and right.
 
+    In another project, the cases are the time_* benchmarks of its asv.conf.json.
     Exits 1 if a case is slower, wrong or broken, and 2 if it could not measure.
     """
     from fastconv.bench.gate import compare, render
@@ -126,9 +127,7 @@ def gate(
     make_directory(out)
     render.remove_files(out)
     tell = partial(typer.echo, err=True)
-    outcome = compare.compare(
-        base, head, suite or ["gate"], only or [], accept or [], threshold, tell
-    )
+    outcome = compare.compare(base, head, suite or [], only or [], accept or [], threshold, tell)
     render.write_files(outcome, machine.describe(), out)
     typer.echo(render.as_text(outcome))
     raise typer.Exit(outcome.exit_code)

@@ -1,7 +1,8 @@
-"""Run the tracked cases on two revisions: build, check the results, then time."""
+"""Run a suite's cases on two revisions: build, check the results, then time."""
 
+import importlib.util
 import math
-import pickle
+import os
 import random
 import tempfile
 from collections import defaultdict
@@ -15,12 +16,15 @@ from ..case import BenchError
 from ..process import Failure
 from ..results import Status
 from . import revisions
-from .decide import Verdict, decide
+from .decide import Mean, Verdict, decide
 from .outcome import Finding, Outcome, matches
-from .pair import Pair, Timing
+from .pair import LONGEST_CALL_FOR_MEAN, Pair, Race, Side, Timing
 from .revisions import Build
-from .tracked import Tracked, has_device, load_tracked
-from .worker import Checked
+from .suite import Suite
+from .tracked_suite import TrackedSuite
+from .worker import Checked, Skipped
+
+ASV_CONFIGS = "asv.conf.json", "asv.conf.jsonc"
 
 
 def compare(
@@ -32,113 +36,149 @@ def compare(
     threshold_percent: float,
     tell: Callable[[str], None],
 ) -> Outcome:
-    """Compare two revisions of the current directory's repository. No `head` is its working tree.
+    """Compare two revisions of the current directory's project. No `head` is its working tree.
 
     `tell` gets a line at each stage. Raises BenchError if nothing could be run.
     """
     if not 0 < threshold_percent < math.inf:
         raise BenchError(f"--threshold: expected a positive percentage, got {threshold_percent:g}")
-    cases = _select(load_tracked(suites), only)
-    repository = revisions.find_repository(Path.cwd())
-    sides = [revisions.resolve(repository, name) for name in (base, head)]
+    suite = find_suite(Path.cwd().resolve(), suites, only)
+    sides = [revisions.resolve(suite.project.repository, name) for name in (base, head)]
 
     cache = revisions.cache_directory()
     tell(f"Building {sides[0].name} and {sides[1].name}")
     with ThreadPoolExecutor() as threads:
-        builds = list(threads.map(lambda side: revisions.build(repository, side, cache), sides))
+        builds = list(threads.map(lambda side: revisions.build(suite.project, side, cache), sides))
     revisions.drop_old_builds(cache)
 
     with tempfile.TemporaryDirectory() as scratch:
-        trial = _Trial(cases, builds, Path(scratch), tell)
-        findings = trial.run(threshold_percent / 100)
+        findings = _Trial(suite, builds, Path(scratch), tell).run(threshold_percent / 100)
     for finding in findings:
         finding.accepted = finding.verdict == Verdict.SLOWER and matches(finding.name, accept)
     return Outcome(
-        base=sides[0], head=sides[1], threshold_percent=threshold_percent, findings=findings
+        base=sides[0],
+        head=sides[1],
+        threshold_percent=threshold_percent,
+        findings=findings,
+        notes=suite.notes,
     )
 
 
-def _select(cases: list[Tracked], only: Sequence[str]) -> list[Tracked]:
-    for pattern in only:
-        if not any(matches(tracked.name, [pattern]) for tracked in cases):
-            raise BenchError(
-                f"--only: no case has all the words of {pattern!r}; "
-                f"a case is named like {cases[0].name!r}, and the option repeats for several"
-            )
-    return [tracked for tracked in cases if not only or matches(tracked.name, only)]
+def find_suite(start: Path, suites: Sequence[str], only: Sequence[str]) -> Suite:
+    """That of the nearest project at or above `start`, or else of the repository's only one."""
+    for folder in start, *start.parents:
+        if (folder / "fastconv" / "__init__.py").is_file():
+            return TrackedSuite(folder, suites or ["gate"], only)
+        for path in filter(Path.is_file, map(folder.joinpath, ASV_CONFIGS)):
+            if suites:
+                raise BenchError(
+                    f"--suite is for fastconv's cases; use --only with those of {path}"
+                )
+            if not importlib.util.find_spec("asv"):
+                raise BenchError(f"{path} needs asv: pip install 'fastconv[asv]'")
+            from .asv_suite import AsvSuite
+
+            return AsvSuite(path, only)
+        if (folder / ".git").exists():
+            break
+    root = revisions.find_repository(start)
+    listed = revisions.git(root, "ls-files", "-z", *(f"*/{name}" for name in ASV_CONFIGS))
+    configs = [name for name in listed.split("\0") if (root / name).is_file()]
+    if len(configs) == 1:
+        return find_suite((root / configs[0]).parent, suites, only)
+    raise BenchError(
+        f"run the gate beside one of {', '.join(configs)}"
+        if configs
+        else f"{root} holds neither an asv.conf.json nor fastconv's source"
+    )
 
 
 class _Trial:
     """The state of one comparison, by case name."""
 
     def __init__(
-        self, cases: list[Tracked], builds: list[Build], scratch: Path, tell: Callable[[str], None]
+        self, suite: Suite, builds: list[Build], scratch: Path, tell: Callable[[str], None]
     ) -> None:
-        self.builds, self.tell = builds, tell
-        self.cases = {tracked.name: tracked for tracked in cases}
-        self.count = f"{len(cases)} case{'s' * (len(cases) != 1)}"
-        self.folders = {name: scratch / str(number) for number, name in enumerate(self.cases)}
-        self.findings = {name: Finding(name) for name in self.cases}
+        self.suite, self.builds, self.scratch, self.tell = suite, builds, scratch, tell
+        self.findings: dict[str, Finding] = {}
         self.rough_seconds: dict[str, float] = {}
-        self.timings: dict[str, list[Timing]] = defaultdict(list)
+        self.timings: dict[str | Mean, list[Timing]] = defaultdict(list)
         self.pairs = 0
         self.rng = random.Random()  # unseeded, so that a second run is a second opinion
 
     def run(self, threshold: float) -> list[Finding]:
-        self.tell(f"Compiling and checking {self.count}")
-        with Pair(*self.builds) as pair:
-            for name in self.cases:
+        with self._new_pair() as pair:
+            self.findings = {name: Finding(name) for name in self.suite.names(pair)}
+            self.count = f"{len(self.findings)} case{'s' * (len(self.findings) != 1)}"
+            self.tell(f"Checking {self.count}")
+            for name in self.findings:
                 self._check(pair, name)
-        decided = decide(list(self.rough_seconds), self._measure_pair, threshold)
-        for name, (verdict, estimate) in decided.items():
-            finding, timings = self.findings[name], self.timings[name]
-            finding.verdict, finding.estimate = verdict, estimate
-            finding.base_seconds = median(timing.base_seconds for timing in timings)
-            finding.head_seconds = finding.base_seconds * estimate.ratio
-            finding.pair_ratios = [math.exp(timing.log_ratio) for timing in timings]
+        brief = [name for name, s in self.rough_seconds.items() if s < LONGEST_CALL_FOR_MEAN]
+        decided = decide([*self.rough_seconds, *map(Mean, brief)], self._measure_pair, threshold)
+        for name in self.rough_seconds.keys() & decided.keys():  # which lacks those that failed
+            finding, key = self.findings[name], Mean(name) if Mean(name) in decided else name
+            finding.verdict, finding.estimate = decided[key]
+            finding.base_seconds = median(timing.base_seconds for timing in self.timings[key])
+            finding.head_seconds = finding.base_seconds * finding.estimate.ratio
+            finding.pair_ratios = [math.exp(timing.log_ratio) for timing in self.timings[key]]
+            if key != name:
+                finding.detail = (
+                    f"by the mean; the usual call's ratio is {decided[name][1].ratio:.3f}"
+                )
+            elif name not in brief:
+                finding.detail = "too long to look for a cost that few calls pay"
         return list(self.findings.values())
 
+    def _new_pair(self) -> Pair:
+        # The hash seed lays out every dict and set, so both sides get the same one.
+        seed = os.environ.get("PYTHONHASHSEED") or str(self.rng.getrandbits(32))
+        environment = {"PYTHONHASHSEED": seed, **self.suite.environment}
+        return Pair(
+            [
+                Side(build, self.scratch / name, self.suite.make_worker, environment)
+                for name, build in zip(("base", "head"), self.builds, strict=True)
+            ]
+        )
+
     def _check(self, pair: Pair, name: str) -> None:
-        tracked, finding, folder = self.cases[name], self.findings[name], self.folders[name]
-        if not has_device(device := tracked.operation.device):
-            finding.verdict, finding.detail = Verdict.SKIPPED, f"there is no {device} device"
-            return
-        folder.mkdir()
-        inputs = tracked.operation.inputs(tracked.case)
-        (folder / "inputs").write_bytes(pickle.dumps(inputs))
-        (folder / "check").write_bytes(pickle.dumps(tracked.operation.check(tracked.case, inputs)))
-        base, head = pair.ask_both("check", tracked, folder)
-        (folder / "check").unlink()
+        finding = self.findings[name]
+        base, head = self.suite.check(pair, name, self.scratch)
         if isinstance(base, Checked) and isinstance(head, Checked):
             self.rough_seconds[name] = max(base.seconds, head.seconds)
             finding.base_peak_bytes, finding.head_peak_bytes = base.peak_bytes, head.peak_bytes
         else:
             finding.verdict, finding.detail = _blame(base, head)
 
-    def _measure_pair(self, names: Sequence[str]) -> dict[str, float]:
+    def _measure_pair(self, keys: Sequence[str | Mean]) -> dict[str | Mean, float]:
+        names = [name for name in self.rough_seconds if name in keys or Mean(name) in keys]
         self.pairs += 1
         self.tell(f"Pair {self.pairs}: timing {len(names)} of {self.count}")
-        log_ratios = {}
-        with Pair(*self.builds) as pair:
+        timings: dict[str | Mean, Timing] = {}
+        with self._new_pair() as pair:
             for name in self.rng.sample(names, len(names)):
-                answers: Any = pair.ask_both("load", self.cases[name], self.folders[name])
+                answers: Any = pair.on_both(self.suite.load, name)
                 if not any(answers):
-                    answers = pair.race(self.rough_seconds[name], self.rng)
-                if isinstance(answers, Timing):
-                    self.timings[name].append(answers)
-                    log_ratios[name] = answers.log_ratio
+                    seconds, timeout = self.rough_seconds[name], self.suite.timeout(name)
+                    answers = pair.race(seconds, Mean(name) in keys, timeout, self.rng)
+                pair.on_both(self.suite.unload, name)
+                if isinstance(answers, Race):
+                    timings |= {name: answers.usual(), Mean(name): answers.mean()}
                 else:
-                    finding = self.findings[name]
-                    finding.verdict, finding.detail = _blame(*answers)
-        return log_ratios
+                    del self.rough_seconds[name]
+                    self.findings[name].verdict, self.findings[name].detail = _blame(*answers)
+        for key in timings.keys() & keys:
+            self.timings[key].append(timings[key])
+        return {key: timings[key].log_ratio for key in keys if key in timings}
 
 
 def _blame(base: Any, head: Any) -> tuple[Verdict, str]:
-    """The verdict and its reason, when at least one side's answer is a Failure."""
+    """The verdict and its reason, when at least one side's answer is Skipped or a Failure."""
+    if isinstance(head, Skipped):
+        return Verdict.SKIPPED, head.detail
     if not isinstance(head, Failure):
         return Verdict.NEW, f"BASE: {base.detail}"
     if head.status == Status.WRONG:
         return Verdict.WRONG, head.detail
-    if isinstance(base, Failure) and base.status != Status.WRONG:
+    if isinstance(base, Skipped) or (isinstance(base, Failure) and base.status != Status.WRONG):
         return Verdict.SKIPPED, f"neither revision runs it: {head.detail}"
     return Verdict.BROKEN, head.detail

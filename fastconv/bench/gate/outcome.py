@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from ..case import BenchError
 from .decide import Estimate, Verdict
 from .revisions import Revision
 
@@ -46,6 +47,7 @@ class Outcome:
     head: Revision
     threshold_percent: float
     findings: list[Finding]
+    notes: Sequence[str] = ()  # on what was left out
 
     @property
     def doubt(self) -> str:
@@ -65,8 +67,19 @@ class Outcome:
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
     """Whether all the words of some pattern are in the name. A word may hold * and ?."""
+    parts = [*name.split(), *name.partition(" ")[0].split(".")]  # asv's are module.Class.method
     return any(
         pattern.split()
-        and all(any(fnmatchcase(part, word) for part in name.split()) for word in pattern.split())
+        and all(any(fnmatchcase(part, word) for part in parts) for word in pattern.split())
         for pattern in patterns
     )
+
+
+def select(names: Sequence[str], only: Sequence[str]) -> list[str]:
+    for pattern in only:
+        if not any(matches(name, [pattern]) for name in names):
+            raise BenchError(
+                f"--only: no case has all the words of {pattern!r}; "
+                f"a case is named like {names[0]!r}, and the option repeats for several"
+            )
+    return [name for name in names if not only or matches(name, only)]

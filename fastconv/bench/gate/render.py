@@ -18,7 +18,7 @@ COLUMNS = "Verdict", "Case", "BASE", "HEAD", "Ratio", "Interval", "Pairs", "Note
 
 
 def write_files(outcome: Outcome, machine: Mapping[str, str], out: Path) -> None:
-    write_atomically(out / "gate.md", as_markdown(outcome, machine).encode())
+    write_atomically(out / "gate.md", as_markdown(outcome, machine).encode(errors="replace"))
     write_atomically(out / "gate.json", as_json(outcome, machine).encode())
 
 
@@ -41,7 +41,7 @@ def as_text(outcome: Outcome) -> str:
     rows = [COLUMNS, *(_cells(finding, finding.detail) for finding in _gravest_first(outcome))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join([*lines, "", headline(outcome)])
+    return "\n".join([*lines, "", *outcome.notes, headline(outcome)])
 
 
 def as_markdown(outcome: Outcome, machine: Mapping[str, str]) -> str:
@@ -62,6 +62,7 @@ def as_markdown(outcome: Outcome, machine: Mapping[str, str]) -> str:
     if others:
         summary = f"<summary>Same or skipped: {len(others)}</summary>"
         parts += [f"<details>{summary}", _table(others), "</details>"]
+    parts += map(_code, outcome.notes)
     return "\n\n".join(parts) + "\n"
 
 
@@ -74,6 +75,7 @@ def as_json(outcome: Outcome, machine: Mapping[str, str]) -> str:
         "head": asdict(outcome.head),
         "threshold_percent": outcome.threshold_percent,
         "machine": dict(machine),
+        "notes": list(outcome.notes),
         "cases": [asdict(f) | {"memory_rose": f.memory_rose} for f in outcome.findings],
     }
     return json.dumps(document, indent=1, allow_nan=False) + "\n"

@@ -35,6 +35,7 @@ def correlate2d(x, kernel, mode, method, workers):
 def gate(repository, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(repository.path / "fastconv")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("fastconv.bench.gate.pair.CALLS_FOR_MEAN", 0)
     monkeypatch.setattr("fastconv.bench.gate.pair.MOST_BLOCKS", 0)
     monkeypatch.setattr("fastconv.bench.gate.pair.FEWEST_BLOCKS", 2)
 
@@ -101,9 +102,13 @@ def test_an_accepted_slowdown_is_reported_and_passes(repository, gate):
     assert "Passed: 1 slower (accepted)" in printed.out
 
 
-def test_comparing_nothing_is_no_pass(repository, gate):
-    repository.commit({"fastconv/__init__.py": "a syntax error"})
-    repository.write(library(a=""))
+def test_comparing_nothing_is_no_pass_in_a_subfolder_too(repository, gate, monkeypatch):
+    repository.write({"fastconv/__init__.py": "a syntax error"})
+    monkeypatch.chdir(repository.path)
+    repository.move_into("libraries/ours")
+    repository.commit({})
+    repository.write({f"libraries/ours/{name}": text for name, text in library(a="").items()})
+    monkeypatch.chdir("libraries/ours")
     code, cases, printed = gate("a", "HEAD")
     assert (code, cases["a"]["verdict"]) == (2, "new")
     assert "no case ran on both revisions" in printed.out

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import mstats
 
-from fastconv.bench.gate.decide import SCREENING_PAIRS, Verdict, decide, estimate
+from fastconv.bench.gate.decide import SCREENING_PAIRS, Mean, Verdict, decide, estimate
 
 
 class Machine:
@@ -52,6 +52,38 @@ def test_five_percent_is_seen_among_many_cases():
         slower, faster, *others = machine.verdicts()
         assert (slower, faster) == (Verdict.SLOWER, Verdict.FASTER)
         assert Counter(others)[Verdict.SAME] >= 29
+
+
+def test_a_fine_threshold_gets_the_pairs_that_it_needs():
+    machine = Machine([1.02, *[1.0] * 7], spread=0.016)
+    runs = [decide(range(8), machine, 0.01) for _ in range(30)]
+    assert sum(run[0][0] == Verdict.SLOWER for run in runs) >= 28
+    assert not any(run[case][0] == Verdict.SLOWER for run in runs for case in range(1, 8))
+
+
+def test_a_long_run_stops_at_enough_pairs(monkeypatch):
+    monkeypatch.setattr("fastconv.bench.gate.decide.PATIENCE_SECONDS", -1)
+    decided = decide(range(10), Machine([1.0] * 10, spread=0.3), 0.03)
+    assert max(found.pairs for _, found in decided.values()) == 20
+
+
+def test_a_mean_is_judged_only_where_it_departs_from_the_usual_call():
+    ratios = {"rare": 1, Mean("rare"): 2, "all": 2, Mean("all"): 2, "none": 1, Mean("none"): 1}
+    decided = decide(list(ratios), Machine(ratios), 0.03)
+    verdicts = {case: verdict for case, (verdict, _) in decided.items()}
+    assert verdicts == {"rare": "same", Mean("rare"): "slower", "all": "slower", "none": "same"}
+
+
+def test_interruptions_raise_no_alarm_through_the_mean():
+    cases = [*range(8), *map(Mean, range(8))]
+    spreads = [0.014] * 8 + [0.2] * 8
+    rng = np.random.default_rng(0)
+
+    def measure(asked):
+        return {case: rng.normal(0, spreads[cases.index(case)]) for case in asked}
+
+    for _ in range(20):
+        assert {verdict for verdict, _ in decide(cases, measure, 0.03).values()} == {"same"}
 
 
 def test_a_change_well_under_the_threshold_passes():

@@ -4,7 +4,7 @@ import pytest
 
 from fastconv.bench.case import BenchError
 from fastconv.bench.gate import revisions
-from fastconv.bench.gate.revisions import Revision, build, resolve
+from fastconv.bench.gate.revisions import Project, Revision, build, resolve
 
 
 def installed(made):
@@ -24,7 +24,7 @@ def test_each_side_gets_its_own_files_and_the_checkout_is_untouched(repository, 
     before = snapshot(repository.path)
 
     sides = [resolve(repository.path, name) for name in ("main", None)]
-    base, head = (build(repository.path, side, tmp_path / "cache") for side in sides)
+    base, head = (build(Project(repository.path), side, tmp_path / "cache") for side in sides)
 
     assert installed(base) == {"__init__.py": "", "a.py": "1", "gone.py": "1"}
     assert installed(head) == {"__init__.py": "", "a.py": "3", "new.py": "3"}
@@ -34,15 +34,29 @@ def test_each_side_gets_its_own_files_and_the_checkout_is_untouched(repository, 
     # Once committed, the same files find the build that the working tree left.
     commit = repository.commit({})
     (head.site / "mark").touch()
-    again = build(repository.path, resolve(repository.path, commit), tmp_path / "cache")
+    again = build(Project(repository.path), resolve(repository.path, commit), tmp_path / "cache")
     assert (again.site / "mark").exists()
 
 
 def test_a_failed_build_says_why_and_leaves_nothing(repository, tmp_path):
     commit = repository.commit({"backend.py": "raise RuntimeError('no compiler')"})
     with pytest.raises(BenchError, match=r"(?s)the build of main failed.*no compiler"):
-        build(repository.path, Revision("main", commit), tmp_path / "cache")
+        build(Project(repository.path), Revision("main", commit), tmp_path / "cache")
     assert not any((tmp_path / "cache").iterdir())
+
+
+def test_a_build_finds_its_version_in_git_and_its_submodules(repository, tmp_path):
+    inner = type(repository)(repository.path / "src/inner")
+    inner.commit({"a.py": "1"})
+    describe = "import subprocess\nopen('fastconv/v.py', 'wb').write(subprocess.check_output({}))"
+    backend = (repository.path / "backend.py").read_text()
+    repository.commit({"backend.py": backend + describe.format(["git", "describe", "--tags"])})
+    repository.git("tag", "v7")
+    inner.commit({"a.py": "2"})
+    for name, text in ("v7", "1"), (None, "2"):
+        made = build(Project(repository.path), resolve(repository.path, name), tmp_path / "cache")
+        assert installed(made)["v.py"] == "v7\n"
+        assert (made.site / "inner/a.py").read_text() == text
 
 
 def test_names_resolve_as_in_git(repository):
