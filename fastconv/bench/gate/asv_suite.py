@@ -32,7 +32,7 @@ class AsvSuite(Suite):
     def __init__(self, path: Path, only: Sequence[str]) -> None:
         try:
             config = Config.load(str(path))
-        except UserError as error:
+        except (UserError, ValueError) as error:
             raise BenchError(f"{path}: {error}") from error
         self.only, self.default_timeout = only, config.default_benchmark_timeout
         self.project = project = AsvProject.from_config(config, path.parent)

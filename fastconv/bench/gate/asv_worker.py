@@ -117,7 +117,8 @@ class AsvWorker:
         return None
 
     def check(self) -> Checked:
-        began, samples = perf_counter(), []
+        began = perf_counter()
+        samples: list[float] = []
         while perf_counter() < began + CHECK_SECONDS:
             # Where asv chooses the number, many calls share one setup and one start of the timer.
             calls = 1 if self.number else 2 ** len(samples)

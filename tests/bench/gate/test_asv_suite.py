@@ -224,7 +224,7 @@ def test_output_need_not_be_utf_8(project):
     [
         ({}, "neither an asv.conf.json nor fastconv's source"),
         ({"a/asv.conf.json": "", "b/asv.conf.json": ""}, "one of a/asv.conf.json, b/asv.conf.json"),
-        ({"asv.conf.json": "{"}, "Error parsing JSON"),
+        ({"asv.conf.json": "{"}, r"asv\.conf\.json: "),
         ({"asv.conf.json": config()}, "its benchmark_dir, .*, is not a folder"),
         ({"a/asv.conf.json": config()}, "has no pyproject.toml or setup.py"),
     ],
