@@ -77,7 +77,15 @@ def test_the_default_grid_needs_nothing_of_the_installed_commit(asv):
         for kind in "time_call", "track_peak_memory", "track_error":
             assert f"operations.{operation}.{kind}" in found
     assert "'direct'" in found["startup.FirstCall.timeraw_compiling"]["params"][0]
-    assert all(benchmark["version"].isdigit() for benchmark in found.values())
+    assert all(benchmark["version"] == "1" for benchmark in found.values())
+    # Stored results are found by these names and values.
+    stored = found["operations.correlate2d.time_call"]
+    assert stored["param_names"] == ["case", "method"]
+    assert "'64x64 kernel=3x3 float32'" in stored["params"][0]
+    for grid in "Correlate2d", "Im2col", "Toeplitz":
+        scaling = found[f"scaling.{grid}.time_call"]
+        assert scaling["param_names"][:4] == ["size", "kernel", "dtype", "threads"]
+        assert all(value.isdigit() for axis in (0, 1, 3) for value in scaling["params"][axis])
 
 
 def test_a_right_result_gets_a_time_and_an_error(measure):
