@@ -13,6 +13,27 @@ FMA_SECONDS = 0.16e-9  # for a vector: two a cycle at about 3 GHz
 # (end of filters)
 
 # Filters: FFT
+FFT_CYCLE_SECONDS = 0.33e-9
+FFT_CALL_SECONDS = 9e-6
+FFT_BYTE_SECONDS = 0.22e-9  # of the kernel and of the result
+FFT_STRIDED_SECONDS = 0.7e-9  # to read and write a sample whose neighbours in the row lie elsewhere
+FFT_TILE_CYCLES, FFT_ROW_CYCLES = 500, 80
+FFT_LINE_CYCLES = 1500  # to start on a group of rows
+# What a complex vector spends, there and back:
+FFT_RADIX_8_CYCLES, FFT_RADIX_5_CYCLES, FFT_RADIX_4_CYCLES, FFT_RADIX_3_CYCLES = 9.5, 8.5, 6.5, 6.0
+FFT_COPY_CYCLES = 13  # on the survey, the copies, the transposes and the product
+FFT_FOLD_CYCLES = 5  # on the twists of a line that is folded into rows
+FFT_L1_MISS_CYCLES, FFT_L2_MISS_CYCLES, FFT_L3_MISS_CYCLES = 3.3, 4, 15  # for each doubling beyond
+FFT_KERNEL_TILES = 0.4  # a kernel's transform, as a share of a tile's two
+FFT_PRECISE_COST = 2.1  # a precise round, in plain ones
+FFT_REPAIR_COST = 0.012  # for each √(samples / taps) of a tile, with which its error grows
+FFT_MAP_CYCLES = 12  # for a vector of the tile, to map its windows of zeros
+# Direct sums of a group of outputs: to start, for each line, for each sample, and to skip zeros.
+FFT_GROUP_CYCLES, FFT_RUN_CYCLES, FFT_SAMPLE_CYCLES, FFT_BLANK_CYCLES = 250, 18, 5, 2
+# To add one outlier: for each plane, row and vector of the kernel.
+FFT_OUTLIER_PLANE_CYCLES, FFT_OUTLIER_ROW_CYCLES, FFT_OUTLIER_VECTOR_CYCLES = 40, 3, 1.6
+FFT_OUTLIER_TILES = 1.5  # the most that outliers may cost, in the time of the tile's transforms
+FFT_EDGE_CYCLES = 50  # for each axis with thin overlaps, and each vector of outputs at its edge
 
 # (end of FFT)
 

@@ -12,7 +12,6 @@ from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.numba_internals import (
     alloca_once,
     alloca_once_value,
-    gep_inbounds,
     unpack_tuple,
 )
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, emit_access, emit_advance, emit_call
@@ -117,7 +116,7 @@ def _emit_between(
                     builder.store(loaded, result)
                 else:
                     emit_call(builder, name, ir.VoidType(), value, address, I32(1), mask)
-    return builder.load(result)
+    return builder.load(result, typ=kind)
 
 
 @intrinsic
@@ -156,12 +155,14 @@ def load_strip_within(_: Any, pointer: Any, count: Any) -> Intrinsic:
             with whole:
                 builder.store(emit_load(builder, first, kind), result)
             with partial:
+                vectors = kind(None)
                 for i in range(4):
                     at = emit_advance(builder, first, WORD(i * VECTORS.bytes))
                     stop = builder.sub(count, WORD(i * lanes))
                     vector = _emit_between(builder, "load", at, WORD(0), stop, kind.element(None))
-                    builder.store(vector, gep_inbounds(builder, result, 0, i))
-        return builder.load(result)
+                    vectors = builder.insert_value(vectors, vector, i)
+                builder.store(vectors, result)
+        return builder.load(result, typ=kind)
 
     return strip(pointer, types.int64), emit
 

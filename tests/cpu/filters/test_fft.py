@@ -85,9 +85,9 @@ def replanned():
 @pytest.fixture
 def tilings(monkeypatch):
     """Those of the rounds that have run."""
-    seen, run = [], rounds.Round.run
+    seen, run = [], rounds.FftRound.run
     monkeypatch.setattr(
-        rounds.Round, "run", lambda r, *given: seen.append(r.tiling) or run(r, *given)
+        rounds.FftRound, "run", lambda r, *given: seen.append(r.tiling) or run(r, *given)
     )
     return seen
 

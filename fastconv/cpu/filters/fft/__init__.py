@@ -13,9 +13,10 @@ from fastconv.core.caching import cached
 from fastconv.core.dtypes import INT64
 from fastconv.core.first_use import load
 from fastconv.core.problem import Problem, Runner
+from fastconv.cpu import tuning
 from fastconv.cpu.filters import direct
 from fastconv.cpu.filters.fft.repair import border_cost
-from fastconv.cpu.filters.fft.tiling import CALL_SECONDS, Tiling
+from fastconv.cpu.filters.fft.tiling import FftTiling
 
 REQUIRES = "the whole kernel, not its factors"
 FEW_TAPS = 48  # the direct loop always wins below this, so `cost` needs no search
@@ -28,23 +29,23 @@ def supports(problem: Problem) -> bool:
 
 
 @cached
-def _first_round(problem: Problem) -> tuple[Tiling | None, float]:
+def _first_round(problem: Problem) -> tuple[FftTiling | None, float]:
     """Its tiling, or None where only the direct loop will do, and the seconds of the call."""
     if problem.compute == INT64:  # the samples themselves may not fit a float
         return None, 0
-    tiling, geometry = Tiling(problem, False), problem.geometry
+    tiling, geometry = FftTiling(problem, False), problem.geometry
     needed = math.prod(geometry.input_shape) + geometry.outputs + math.prod(geometry.kernel_shape)
     if tiling.samples * tiling.sheets * tiling.banks > max(MOST_SAMPLES, MOST_GROWTH * needed):
         return None, 0
     if not border_cost.defeat(tiling, border_cost.FLAT):
         return tiling, tiling.seconds + border_cost.seconds(tiling, border_cost.FLAT)
-    precise = Tiling(problem, True)  # the plain round would mostly be lost
+    precise = FftTiling(problem, True)  # the plain round would mostly be lost
     return precise, precise.seconds
 
 
 def cost(problem: Problem) -> float:
     if problem.geometry.taps < FEW_TAPS:
-        return CALL_SECONDS + 2 * direct.cost(problem)
+        return tuning.FFT_CALL_SECONDS + 2 * direct.cost(problem)
     tiling, seconds = _first_round(problem)
     return seconds if tiling else math.nextafter(direct.cost(problem), math.inf)
 
@@ -54,4 +55,4 @@ def prepare(problem: Problem) -> Runner:
     if tiling is None:
         return direct.prepare(problem)
     rounds = load("fastconv.cpu.filters.fft.rounds")  # "auto" imports this module for `cost` alone
-    return Runner(rounds.Rounds(problem, tiling), lambda weights: (weights, {}))
+    return Runner(rounds.FftRounds(problem, tiling), lambda weights: (weights, {}))

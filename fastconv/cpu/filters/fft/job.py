@@ -12,7 +12,7 @@ import numpy as np
 from fastconv.core.arrays import contiguous_strides
 from fastconv.core.dtypes import FLOAT32
 from fastconv.core.problem import MAY_HIDE_INF, NOT_COMPILED, OVERFLOWED
-from fastconv.cpu.copying.reader import BoxAxis, Interval, Reading, make_reading
+from fastconv.cpu.copying.reader import BoxAxis, Interval, Reading, make_reading, read_box
 from fastconv.cpu.copying.writer import writer
 from fastconv.cpu.filters import flat_windows
 from fastconv.cpu.filters.boxes import (
@@ -24,25 +24,35 @@ from fastconv.cpu.filters.boxes import (
     make_writing,
     span_table,
 )
-from fastconv.cpu.filters.fft.tile import Convolution, correlate_tile
+from fastconv.cpu.filters.fft.tile import TileCorrelation, correlate_tile
 from fastconv.cpu.filters.fft.tile_state import (
     DONE,
     EXCLUDED,
     WAITING,
-    Extent,
-    Region,
-    Tile,
+    FftTile,
+    TileArray,
+    TileExtent,
     extents_of,
     kernel_facts,
     row_of,
 )
-from fastconv.cpu.filters.fft.tiling import Tiling
-from fastconv.cpu.filters.fft.work_sharing import STOP, TEAM_WORDS
-from fastconv.cpu.filters.fft.workspace import Workspace
+from fastconv.cpu.filters.fft.tiling import FftTiling
+from fastconv.cpu.filters.fft.work_sharing import STOP, TEAM_WORDS, attend
+from fastconv.cpu.filters.fft.workspace import TileBuffers
 from fastconv.cpu.filters.flat_windows import GIVEN
-from fastconv.cpu.filters.flat_windows.records import Outputs
+from fastconv.cpu.filters.flat_windows.records import FlatWindows, Outputs
 from fastconv.cpu.filters.grid import AxisLayout
-from fastconv.cpu.runtime import UNUSED, Operand, Pointer, Scratch, advance, call, inline, routine
+from fastconv.cpu.runtime import (
+    UNUSED,
+    Address,
+    Operand,
+    Pointer,
+    Scratch,
+    advance,
+    call,
+    inline,
+    routine,
+)
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.float_state import overflowed, watch_range
 from fastconv.cpu.runtime.indices import clamp
@@ -55,14 +65,17 @@ HELPED_BOXES = 64  # with more, the wait for the last one matters less than thei
 
 
 @inline
-def _inside(samples: Extent, sums: Extent, taps: Extent) -> int:
+def _inside(samples: TileExtent, sums: TileExtent, taps: TileExtent) -> int:
     count = clamp(samples.size - taps.size + 1, 0, samples.size)
     return clamp(sums.size - samples.first, 0, count)
 
 
-class _Boxes(NamedTuple):
-    convolution: Pointer[Convolution]
-    correlate: int
+def _write_box(writing: Pointer[Any], box: Pointer[Interval], corner: Pointer[Any]) -> int:
+    raise NotImplementedError
+
+
+class _FftBoxes(NamedTuple):
+    convolution: Pointer[TileCorrelation]
     boxes: int
     helpers: int
     spans: Pointer[BoxAxis]
@@ -70,27 +83,27 @@ class _Boxes(NamedTuple):
     axes: int
     clips: int  # a bit for each of planes, rows and columns
     box: Pointer[Interval]
-    samples: Region  # these three start at the operand, or at its buffer
-    sums: Region
-    taps: Region
+    samples: TileArray  # these three start at the operand, or at its buffer
+    sums: TileArray
+    taps: TileArray
     bank_taps: int
     records: Pointer[int]
     record_bytes: int
     source: Pointer[Any]
     fill: Pointer[Any]
     reading: Pointer[Reading]
-    reads: int
+    read: Address[read_box]  # 0 if the samples are read in place
     result: Pointer[Any]
     part_bytes: int
-    write: int
+    write: Address[_write_box]
     writing: Pointer[Any]
-    search: int  # for flat windows; 0 if no rule asks for that
-    flat_windows: Pointer[Any]
+    search: Address[flat_windows.search]  # for flat windows; 0 if no rule asks for that
+    flat: Pointer[FlatWindows]
     banks: int
 
 
 @inline
-def _correct_flat_windows(b: _Boxes, tile: Tile, bank: int) -> int:
+def _correct_flat_windows(b: _FftBoxes, tile: FftTile, bank: int) -> int:
     """Of those that lie within the stored samples: the zeros around them rule out any other."""
     x, y, k = extents_of(tile.samples), extents_of(tile.sums), extents_of(tile.taps)
     planes, rows, columns = (
@@ -110,19 +123,19 @@ def _correct_flat_windows(b: _Boxes, tile: Tile, bank: int) -> int:
             columns=columns,
             error=c.error[0],
         )
-        status |= call(b.search, b.flat_windows, bank + part * b.banks, outputs, c.last)
+        status |= call(b.search, b.flat, bank + part * b.banks, outputs, c.last)
     return status
 
 
 @routine
-def _run_box(job: Pointer[_Boxes], index: int) -> int:
+def _run_box(job: Pointer[_FftBoxes], index: int) -> int:
     b, team = job[0], job[0].convolution[0].team
     words, samples, sums, last = team[0].words, b.samples, b.sums, b.ndim - 3
     watch_range()
     if b.helpers:  # whoever finds no box left knows that all are under way
         index = fetch_add(words + CLAIMED, 1)
         if index >= b.boxes:
-            call(team[0].attend, team, words + ENDED, b.boxes)
+            attend(team, words + ENDED, b.boxes)
             return OVERFLOWED if overflowed() else 0
     states, status, read, written, bank = words + (STATES + index), 0, 0, 0, 0
     if (states[0] != DONE) & (words[STOP] == 0):
@@ -135,47 +148,47 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
                 if b.clips >> axis & 1:
                     zeros = clamp(span.before - first, 0, count)
                     count = clamp(span.before + span.size - first, zeros, count) - zeros
-                samples.extents[axis] = Extent(zeros, count, samples.extents[axis].pitch)
-                sums.extents[axis] = Extent(0, length, sums.extents[axis].pitch)
+                samples.extents[axis] = TileExtent(zeros, count, samples.extents[axis].pitch)
+                sums.extents[axis] = TileExtent(0, length, sums.extents[axis].pitch)
             b.box[a] = Interval(first + zeros, count - span.halo)
             b.box[b.ndim + a] = Interval(first, length)
             read += (first + zeros - span.before) * span.source_stride
             written, bank = written + first * span.result_stride, bank + first * span.kernel_stride
-        if b.reads:
-            call(b.reading[0].read, b.reading, 0, b.source, b.fill, samples.start, 0)
-        source, box = advance(samples.start, 0 if b.reads else read), b.box + (b.ndim + last)
+        if b.read:
+            call(b.read, b.reading, 0, b.source, b.fill, samples.start, 0)
+        source, box = advance(samples.start, 0 if b.read else read), b.box + (b.ndim + last)
         target, taps = advance(sums.start, 0 if b.write else written), b.taps
         across, state = box[1].length if b.axes < 2 else 1, DONE
         number = across * (box[0].length if b.axes < 3 else 1)
         while (number > 0) & (state == DONE):
             number -= 1
             p, r, x, y = number // across, number % across, samples.extents, sums.extents
-            b.convolution[0].tile[0] = Tile(
-                Region(
+            b.convolution[0].tile[0] = FftTile(
+                TileArray(
                     source + (p * x[0].pitch + r * x[1].pitch),
                     samples.layers,
                     samples.layer_count,
                     x,
                 ),
-                Region(
+                TileArray(
                     target + (p * y[0].pitch + r * y[1].pitch), sums.layers, sums.layer_count, y
                 ),
-                Region(
+                TileArray(
                     taps.start + bank * b.bank_taps, taps.layers, taps.layer_count, taps.extents
                 ),
                 advance(b.records, bank * b.record_bytes),
             )
-            state = call(b.correlate, b.convolution)
-            c = b.convolution[0]
+            state = correlate_tile(b.convolution)
+            c, status = b.convolution[0], status | (state & NOT_COMPILED)
             if c.facts[EXCLUDED] + kernel_facts(c.tile[0])[EXCLUDED]:
                 status |= MAY_HIDE_INF
-            if (state == DONE) & (b.search != 0):
+            if (state == DONE) & bool(b.search):
                 found = _correct_flat_windows(b, c.tile[0], bank)
                 state, status = WAITING if found else DONE, status | (found & NOT_COMPILED)
         states[0] = state
         if state != DONE:
             words[UNSETTLED] = 1
-        for part in range(sums.layer_count * (state == DONE) * (b.write != 0)):
+        for part in range(sums.layer_count * (state == DONE) * bool(b.write)):
             for i in range(sums.layers[part]):  # the writer knows one buffer
                 target[i] = target[sums.layers[part] + i]
             status |= call(
@@ -186,12 +199,12 @@ def _run_box(job: Pointer[_Boxes], index: int) -> int:
     return status | (OVERFLOWED if overflowed() else 0)
 
 
-def _region(start: Any, layers: list[int], sizes: tuple, pitches: Any) -> Region:
-    extents = [Extent(0, size, pitch) for size, pitch in zip(sizes, pitches, strict=True)]
-    return Region(start, np.array(layers), len(layers), extents)
+def _region(start: Any, layers: list[int], sizes: tuple, pitches: Any) -> TileArray:
+    extents = [TileExtent(0, size, pitch) for size, pitch in zip(sizes, pitches, strict=True)]
+    return TileArray(start, np.array(layers), len(layers), extents)
 
 
-def _in_place(tiling: Tiling, layouts: list[AxisLayout]) -> list[AxisLayout] | None:
+def _in_place(tiling: FftTiling, layouts: list[AxisLayout]) -> list[AxisLayout] | None:
     clipped = [False] * (len(layouts) - tiling.axes) + list(map(tiling.clips, tiling.transformed))
     axes = (w.strided.axis for w, clips in zip(layouts, clipped, strict=True) if not clips)
     inside = all(len(axis.interior()) == axis.outputs for axis in axes)
@@ -199,12 +212,12 @@ def _in_place(tiling: Tiling, layouts: list[AxisLayout]) -> list[AxisLayout] | N
 
 
 def round_job(
-    tiling: Tiling, workspace: Workspace, convolution: Convolution, record_bytes: int
+    tiling: FftTiling, workspace: TileBuffers, convolution: TileCorrelation, record_bytes: int
 ) -> tuple[Job, int]:
     """The job, and its number of boxes."""
     problem, dtype, unused = tiling.problem, tiling.problem.compute, UNUSED
     layouts = tiling.layouts(tiling.box)
-    spans, box = span_table(tiling, layouts), Scratch(2 * 16 * len(layouts))
+    spans, box = span_table(tiling, layouts), Scratch(Interval, 2 * len(layouts))
     count = box_count(layouts)
 
     start, reading, fill, in_place = Operand(SOURCE), unused, unused, _in_place(tiling, layouts)
@@ -244,9 +257,8 @@ def round_job(
         ]
         (flat,) = flat_windows.describe(problem, kernels, [layouts[:-3] + inside], dtype)
     helpers = (tiling.portions - 1) * (count <= HELPED_BOXES)
-    record = _Boxes(
+    record = _FftBoxes(
         convolution=convolution,
-        correlate=correlate_tile.compile(Real=dtype),
         boxes=count,
         helpers=helpers,
         spans=spans,
@@ -265,13 +277,13 @@ def round_job(
         source=Operand(SOURCE),
         fill=fill,
         reading=reading,
-        reads=not in_place,
+        read=0 if in_place else read_box.compile(),
         result=Operand(RESULT),
         part_bytes=problem.result.itemsize,
         write=write,
         writing=writing,
         search=search,
-        flat_windows=flat,
+        flat=flat,
         banks=tiling.banks,
     )
     return Job(_run_box.compile(Real=dtype), record, count + helpers, tiling.seconds), count

@@ -4,12 +4,11 @@ import functools
 import math
 
 from fastconv.core.caching import cached
+from fastconv.cpu import tuning
+from fastconv.cpu.simd.butterflies import RADICES
 
-# For each radix, the cycles that a complex vector spends in a stage, there and back.
-RADICES = {8: 9.5, 5: 8.5, 4: 6.5, 3: 6.0}
 LEAST_MULTIPLE = 4  # no stage has a radix of 2
 ODD_FACTORS = (1, 3, 5, 9, 15, 25, 27, 45, 75)  # leave gaps of an eighth at most
-LINE_CYCLES = 1500  # to start on a group of rows
 
 
 def radices(length: int) -> list[int]:
@@ -21,10 +20,16 @@ def radices(length: int) -> list[int]:
     return stages
 
 
-@functools.cache
+@cached
 def stage_cycles(length: int) -> float:
     """Of all the stages. A lone factor of 2 counts as the share of a stage that it will be."""
-    return sum(RADICES[radix] for radix in radices(length)) + RADICES[8] / 3 * (length % 4 == 2)
+    each = {
+        8: tuning.FFT_RADIX_8_CYCLES,
+        5: tuning.FFT_RADIX_5_CYCLES,
+        4: tuning.FFT_RADIX_4_CYCLES,
+        3: tuning.FFT_RADIX_3_CYCLES,
+    }
+    return sum(each[radix] for radix in radices(length)) + each[8] / 3 * (length % 4 == 2)
 
 
 @functools.cache
@@ -42,5 +47,5 @@ def folded_columns(samples: int, length: int, multiple: int) -> int:
             break
         if length % columns == samples % (2 * multiple * columns) == 0:
             cycles = stage_cycles(samples // 2 // columns) + stage_cycles(columns)
-            choices.append((cycles + LINE_CYCLES / columns, columns))
+            choices.append((cycles + tuning.FFT_LINE_CYCLES / columns, columns))
     return min(choices)[1]

@@ -13,24 +13,22 @@ from fastconv.core.caching import once
 from fastconv.core.first_use import uninterrupted
 from fastconv.core.float_mode import in_standard_mode, lasting
 from fastconv.core.problem import REMARKS, Problem
+from fastconv.cpu import tuning
 from fastconv.cpu.filters import direct
 from fastconv.cpu.filters.fft import tile
 from fastconv.cpu.filters.fft.job import CONTROL, STATES, UNSETTLED, WORKSPACE, round_job
 from fastconv.cpu.filters.fft.tile import PATIENT_SECONDS
-from fastconv.cpu.filters.fft.tile_state import DONE, RECORD_WORDS, WANTS_TIME
-from fastconv.cpu.filters.fft.tiling import PRECISE_COST, Tiling
+from fastconv.cpu.filters.fft.tile_state import RECORD_WORDS, WANTS_TIME
+from fastconv.cpu.filters.fft.tiling import FftTiling
 from fastconv.cpu.filters.fft.work_sharing import PATIENT, STOP
-from fastconv.cpu.filters.fft.workspace import Workspace
-
-# The guard takes long to compile and plain data never needs it, so it waits until a tile wants it.
-_compiled: dict[np.dtype, int] = {}
+from fastconv.cpu.filters.fft.workspace import TileBuffers
 
 
-class Round:
-    def __init__(self, tiling: Tiling, compiled: int) -> None:
-        next_seconds = math.inf if tiling.precise else PRECISE_COST * tiling.seconds
-        self._workspace = workspace = Workspace(tiling, WORKSPACE)
-        record, nbytes = tile.describe(tiling, workspace, CONTROL, next_seconds, compiled)
+class FftRound:
+    def __init__(self, tiling: FftTiling) -> None:
+        next_seconds = math.inf if tiling.precise else tuning.FFT_PRECISE_COST * tiling.seconds
+        self._workspace = workspace = TileBuffers(tiling, WORKSPACE)
+        record, nbytes = tile.describe(tiling, workspace, CONTROL, next_seconds)
         self._records = tiling.banks, -(-nbytes // 8)
         self._job, self.count = round_job(tiling, workspace, record, 8 * self._records[1])
         self._is_long = tiling.seconds / self.count > PATIENT_SECONDS
@@ -73,16 +71,16 @@ class Round:
         )
 
 
-class Rounds:
+class FftRounds:
     """The rounds of a problem, each built when a call first needs it."""
 
-    def __init__(self, problem: Problem, first: Tiling) -> None:
+    def __init__(self, problem: Problem, first: FftTiling) -> None:
         self._problem, self._first = problem, first
-        self._rounds: dict[tuple, Round] = {}
+        self._rounds: dict[bool, FftRound] = {}
 
     @once
-    def _precise(self) -> Tiling:
-        return Tiling(self._problem, True, self._first)
+    def _precise(self) -> FftTiling:
+        return FftTiling(self._problem, True, self._first)
 
     @once
     def _direct(self) -> Any:
@@ -102,10 +100,9 @@ class Rounds:
         tiling, control, patient = self._first, None, False
         rules, status = self._problem.rules, 0
         while True:
-            dtype = tiling.problem.compute
-            key = tiling.precise, DONE if self._problem.exact else _compiled.get(dtype, DONE)
+            key = tiling.precise
             if (current := self._rounds.get(key)) is None:
-                current = self._rounds.setdefault(key, lasting(Round, tiling, key[1]))
+                current = self._rounds.setdefault(key, lasting(FftRound, tiling))
             if control is None:
                 control = np.zeros(STATES + current.count, np.int64)
             # Tiles write to the records, so a call takes them, and returns them only if it ends.
@@ -119,9 +116,7 @@ class Rounds:
             if status & ~REMARKS or not control[UNSETTLED]:
                 return status
             wanted, control[:STATES] = int(control[STATES:].max()), 0
-            if wanted > WANTS_TIME:
-                _compiled[dtype] = max(wanted, _compiled.get(dtype, DONE))
-            elif wanted == WANTS_TIME:
+            if wanted == WANTS_TIME:
                 patient = True
             elif tiling.precise:
                 return self._direct(workers, x, result, weights, given)

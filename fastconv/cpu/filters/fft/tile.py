@@ -6,19 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.dtypes import FLOAT32, FLOAT64
-from fastconv.cpu.filters.fft import statistics as survey
-from fastconv.cpu.filters.fft import transform
+from fastconv.core.problem import NOT_COMPILED
+from fastconv.cpu import tuning
+from fastconv.cpu.filters.fft import statistics, transform
 from fastconv.cpu.filters.fft import work_sharing as team
-from fastconv.cpu.filters.fft.repair import border_cost, outliers
-from fastconv.cpu.filters.fft.repair import direct_sums as guard
+from fastconv.cpu.filters.fft.repair import border_cost, direct_sums, outliers
 from fastconv.cpu.filters.fft.repair import nan_and_zeros as marks
 from fastconv.cpu.filters.fft.repair import reversed_kernel as taps
 from fastconv.cpu.filters.fft.repair.border_cost import OUTSIDE
-from fastconv.cpu.filters.fft.repair.direct_sums import Guard
+from fastconv.cpu.filters.fft.repair.direct_sums import Guard, guard
 from fastconv.cpu.filters.fft.repair.largest_taps import RANKS_BYTES
-from fastconv.cpu.filters.fft.repair.nan_and_zeros import NOT_FINITE, Marks
-from fastconv.cpu.filters.fft.repair.outliers import SCATTER_EPS, Outliers, stands_out
-from fastconv.cpu.filters.fft.statistics import Survey
+from fastconv.cpu.filters.fft.repair.nan_and_zeros import NOT_FINITE, WindowMap, mark
+from fastconv.cpu.filters.fft.repair.outliers import (
+    SCATTER_EPS,
+    Outliers,
+    peel,
+    scatter,
+    stands_out,
+)
+from fastconv.cpu.filters.fft.statistics import TileSurvey, survey
 from fastconv.cpu.filters.fft.tile_state import (
     DONE,
     EXCLUDED,
@@ -29,22 +35,19 @@ from fastconv.cpu.filters.fft.tile_state import (
     MEAN,
     NORM,
     PEAK,
-    ROOM_BYTES,
     SIGNED,
     SURVEYED,
     TRANSFORMED,
     WAITING,
-    WANTS_ALL,
-    WANTS_GUARD,
-    Region,
-    Tile,
+    FftTile,
+    TileArray,
     extents_of,
     kernel_facts,
     kernel_store,
     row_of,
     size_of,
 )
-from fastconv.cpu.filters.fft.tiling import CYCLE_SECONDS, Tiling, is_complex_product
+from fastconv.cpu.filters.fft.tiling import FftTiling, is_complex_product
 from fastconv.cpu.filters.fft.transform import (
     ACCUMULATE,
     PLAIN,
@@ -52,12 +55,14 @@ from fastconv.cpu.filters.fft.transform import (
     ROUND_UNSCALED,
     WHOLE,
     WITHIN,
-    Transform,
+    TileTransform,
+    backward,
+    forward,
 )
-from fastconv.cpu.filters.fft.work_sharing import Team
-from fastconv.cpu.filters.fft.workspace import Workspace
+from fastconv.cpu.filters.fft.work_sharing import Team, volunteer
+from fastconv.cpu.filters.fft.workspace import TileBuffers
 from fastconv.cpu.filters.whole_numbers import FINEST_GRAIN, grain_of
-from fastconv.cpu.runtime import UNUSED, Pointer, Scratch, call, inline, routine
+from fastconv.cpu.runtime import Pointer, Scratch, inline, routine
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.simd import lanes, muladd, multiply, splat
@@ -67,20 +72,18 @@ CRUDE, GHOST, ECHO, SPUR = 12.0, 1.0, 10.0, 4.0  # see `estimate`
 ALLOWED = 990  # eps of the window sum; the last roundings take the rest of 1000
 # Whole numbers with norms below twice this have a product that rounds back to the exact one.
 SPLIT_NORM = 2.0**22
-OUTLIER_TILES = 1.5  # the most that outliers may cost, in the time of the tile's transforms
 PATIENT_SECONDS, PATIENT_TILES = 0.3, 5  # what direct sums may add to a job that can be interrupted
 
 
-class Convolution(NamedTuple):
+class TileCorrelation(NamedTuple):
     team: Pointer[Team]
-    tile: Pointer[Tile]
-    survey: Pointer[Survey]
-    transform: Pointer[Transform]
+    tile: Pointer[FftTile]
+    survey: Pointer[TileSurvey]
+    transform: Pointer[TileTransform]
     guard: Pointer[Guard]
-    marks: Pointer[Marks]
+    marks: Pointer[WindowMap]
     outliers: Pointer[Outliers]
     facts: Pointer[float]
-    compiled: int  # the greatest of WANTS_GUARD and WANTS_ALL that is granted
     eps: float
     result_eps: float
     allowed: float
@@ -106,7 +109,7 @@ def estimate(norms: float, peak: float, tones: float) -> float:
 
 
 @inline
-def _on_rim(tile: Tile) -> bool:
+def _on_rim(tile: FftTile) -> bool:
     """Whether some window lies mostly outside the samples."""
     found = False
     for axis in range(3):
@@ -117,22 +120,22 @@ def _on_rim(tile: Tile) -> bool:
 
 
 @inline
-def _grain(region: Region, finest: float) -> float:
-    (planes, rows, columns), grain, line = extents_of(region), 1.0, 0
-    while grain and line < region.layer_count * planes.size * rows.size:
-        slab = line // rows.size
-        row = row_of(region, slab // planes.size, slab % planes.size, line % rows.size)
+def _grain(array: TileArray, finest: float) -> float:
+    (planes, rows, columns), grain, line = extents_of(array), 1.0, 0
+    while grain and line < array.layer_count * planes.size * rows.size:
+        stacked = line // rows.size
+        row = row_of(array, stacked // planes.size, stacked % planes.size, line % rows.size)
         grain, line = grain_of(row, columns.size, grain, finest), line + 1
     return grain
 
 
 @inline
-def _rewrite(sums: Region, grain: float, value: float) -> None:
+def _rewrite(sums: TileArray, grain: float, value: float) -> None:
     """Round the sums to multiples of `grain` or, given none, replace them by `value`."""
     planes, rows, columns = extents_of(sums)
     for line in range(sums.layer_count * planes.size * rows.size):
-        slab, j = line // rows.size, 0
-        row = row_of(sums, slab // planes.size, slab % planes.size, line % rows.size)
+        stacked, j = line // rows.size, 0
+        row = row_of(sums, stacked // planes.size, stacked % planes.size, line % rows.size)
         while j < columns.size:
             new = splat(row, value)
             if grain:
@@ -143,24 +146,24 @@ def _rewrite(sums: Region, grain: float, value: float) -> None:
 
 
 @inline
-def _transform(c: Convolution, tile: Tile) -> float:
+def _transform(c: TileCorrelation, tile: FftTile) -> float:
     """Write the sums of the samples within their limit. Returns the estimate of the error."""
     t, facts, kernel, spectra = c.transform[0], c.facts, kernel_facts(tile), kernel_store(tile)
     norm = SPLIT_NORM if c.split else 1.0
     scale, kernel_scale = norm / binade(facts[NORM]), norm / binade(kernel[NORM])
     unit, rounds, samples = 1 / (scale * kernel_scale), ROUND * c.exact, 2 * t.rows * t.columns
-    if call(c.team[0].volunteer, c.team, tile.record + TRANSFORMED):
+    if volunteer(c.team, tile.record + TRANSFORMED):
         for number in range(1 + c.split):
             part = WHOLE + number if c.split else PLAIN
             kept = spectra + number * t.sheets * samples
-            call(t.forward, c.transform, tile.taps, part, kernel_scale, kernel, kept, 1)
+            forward(c.transform, tile.taps, part, kernel_scale, kernel, kept, 1)
         fetch_add(tile.record + TRANSFORMED, 1)
     for number in range(1 + c.split):  # split: whole(x)⋆whole(k), and then the rest
         part, mode = WITHIN if facts[EXCLUDED] else PLAIN, rounds
         if c.split:
             part, mode = WHOLE + number, ACCUMULATE | rounds if number else ROUND_UNSCALED
-        call(t.forward, c.transform, tile.samples, part, scale, facts, spectra, 0)
-        call(t.backward, c.transform, tile.sums, unit, mode)
+        forward(c.transform, tile.samples, part, scale, facts, spectra, 0)
+        backward(c.transform, tile.sums, unit, mode)
 
     x_norm, k_norm = facts[NORM] * scale, kernel[NORM] * kernel_scale
     norms, piled = x_norm * k_norm, t.sheets // 4  # the sheets' products add up one by one
@@ -179,13 +182,13 @@ def _transform(c: Convolution, tile: Tile) -> float:
 
 
 @inline
-def _magnitude(tile: Tile) -> float:
+def _magnitude(tile: FftTile) -> float:
     """Σ|k|."""
     return kernel_facts(tile)[MEAN] * size_of(tile.taps)
 
 
 @inline
-def _least_error(c: Convolution, tile: Tile) -> float:
+def _least_error(c: TileCorrelation, tile: FftTile) -> float:
     """What is known of the estimate before the transform, for samples with exact sums."""
     facts, kernel = c.facts, kernel_facts(tile)
     if facts[MEAN] * _magnitude(tile) > c.exact_sums * kernel[GRAIN]:
@@ -195,23 +198,23 @@ def _least_error(c: Convolution, tile: Tile) -> float:
 
 
 @routine
-def correlate_tile(job: Pointer[Convolution]) -> int:
+def correlate_tile(job: Pointer[TileCorrelation]) -> int:
     c = job[0]
     tile, t, s, facts = c.tile[0], c.transform[0], c.survey[0], c.facts
     kernel = kernel_facts(tile)
-    if call(c.team[0].volunteer, c.team, tile.record + SURVEYED):
-        call(s.run, c.survey, tile.taps, np.inf, kernel)
+    if volunteer(c.team, tile.record + SURVEYED):
+        survey(c.survey, tile.taps, np.inf, kernel)
         kernel[GRAIN] = 0.0 if c.exact else _grain(tile.taps, FINEST_GRAIN)
         fetch_add(tile.record + SURVEYED, 1)
-    call(s.run, c.survey, tile.samples, np.inf, facts)
+    survey(c.survey, tile.samples, np.inf, facts)
     broken, lost, peeled = facts[EXCLUDED] > 0, kernel[EXCLUDED] > 0, 0
     peak = facts[PEAK]
     if (broken | lost) & (c.floats == 0):
         return WAITING
     if (broken | stands_out(facts)) & (c.exact + lost == 0):
-        if c.compiled < WANTS_ALL:
-            return WANTS_ALL
-        peeled = call(c.outliers[0].peel, c.outliers, facts)
+        peeled = peel(c.outliers, facts)
+        if peeled == NOT_COMPILED:
+            return NOT_COMPILED
 
     trivial, in_range = lost | (facts[PEAK] == 0) | (kernel[PEAK] == 0), True
     for size in (facts[PEAK], kernel[PEAK], facts[NORM] * kernel[NORM]):
@@ -242,65 +245,57 @@ def correlate_tile(job: Pointer[Convolution]) -> int:
             threshold += 2 * c.exact_sums * grain
 
     if peeled:
-        call(c.outliers[0].scatter, c.outliers)
+        if scatter(c.outliers) == NOT_COMPILED:
+            return NOT_COMPILED
         trough = 0.0
-    if broken & (not lost) and call(c.marks[0].mark, c.marks, NOT_FINITE):
-        return WAITING
+    failure = mark(c.marks, NOT_FINITE) if broken & (not lost) else 0
+    if failure:
+        return NOT_COMPILED if failure == NOT_COMPILED else WAITING
     if not trough < threshold:
         return DONE
-    if c.compiled < WANTS_GUARD:
-        return WANTS_GUARD
     cancels = in_range & ((facts[SIGNED] + kernel[SIGNED] > 0) | (t.parts > 1))
-    return call(c.guard[0].run, c.guard, threshold, facts[MEAN], int(cancels))
+    return guard(c.guard, threshold, facts[MEAN], int(cancels))
 
 
 def describe(
-    tiling: Tiling, workspace: Workspace, control: int, next_seconds: float, compiled: int
-) -> tuple[Convolution, int]:
+    tiling: FftTiling, workspace: TileBuffers, control: int, next_seconds: float
+) -> tuple[TileCorrelation, int]:
     """The record for a round, and the bytes of each kernel's.
 
     `tiling` has the round's dtype, and `control` is the operand that holds the team's words.
     """
     problem = tiling.problem
     dtype = tiling.problem.compute
-    tile = Scratch(ROOM_BYTES)
-    unused = UNUSED
+    tile = Scratch(FftTile)
     own_bytes = max(2 * tiling.columns * VECTORS.bytes, outliers.BLOCK_BYTES)
     threads = team.describe(control, own_bytes)
-    surveyor = survey.describe(threads, dtype, tiling.portions)
-    takes_parts = tiling.split or compiled == WANTS_ALL
-    transformer = transform.describe(threads, tiling, workspace, takes_parts, tiling.precise)
+    surveyor = statistics.describe(threads, dtype, tiling.portions)
+    transformer = transform.describe(threads, tiling, workspace)
     spectra = tiling.sheets * tiling.samples
     stored = (1 + tiling.split) * spectra
-    support = stored if tiling.precise and tiling.parts == 1 and compiled == WANTS_ALL else 0
+    support = stored if tiling.precise and tiling.parts == 1 else 0
     stored += spectra * bool(support)
-    guarding: Any = unused
-    marking = peeling = None
-    nbytes = stored * dtype.itemsize
-    if compiled >= WANTS_GUARD:
-        per_tile = 1 / (CYCLE_SECONDS * tiling.tiles)  # cycles, of the job's seconds
-        cycles = tiling.seconds * per_tile
-        reversed_taps = taps.describe(threads, tile, tiling, stored)
-        if compiled == WANTS_ALL:
-            marking = marks.describe(reversed_taps, transformer, tiling, support)
-            peeling = outliers.describe(reversed_taps, surveyor, tiling, OUTLIER_TILES * cycles)
-        budget = next_seconds * per_tile
-        patience = max(PATIENT_SECONDS * per_tile, PATIENT_TILES * cycles)
-        guarding = guard.describe(reversed_taps, marking, tiling, budget, patience)
-        nbytes = guarding.heaviest.start + RANKS_BYTES
+    per_tile = 1 / (tuning.FFT_CYCLE_SECONDS * tiling.tiles)  # cycles, of the job's seconds
+    cycles = tiling.seconds * per_tile
+    reversed_taps = taps.describe(threads, tile, tiling, stored)
+    marking = marks.describe(reversed_taps, transformer, tiling, support)
+    peeling = outliers.describe(reversed_taps, surveyor, tiling, tuning.FFT_OUTLIER_TILES * cycles)
+    budget = next_seconds * per_tile
+    patience = max(PATIENT_SECONDS * per_tile, PATIENT_TILES * cycles)
+    guarding: Any = direct_sums.describe(reversed_taps, marking, tiling, budget, patience)
+    nbytes = guarding.heaviest.start + RANKS_BYTES
 
     doomed = not tiling.precise and border_cost.defeat(tiling, border_cost.PEAKED)
     narrow = tiling.narrow or (problem.result.kind == "f" and problem.result.itemsize < 8)
-    record = Convolution(
+    record = TileCorrelation(
         team=threads,
         tile=tile,
         survey=surveyor,
         transform=transformer,
         guard=guarding,
-        marks=marking or unused,
-        outliers=peeling or unused,
-        facts=Scratch(2 * 8 * FACTS),
-        compiled=compiled,
+        marks=marking,
+        outliers=peeling,
+        facts=Scratch(np.float64, 2 * FACTS),
         eps=float(np.finfo(dtype).eps),
         result_eps=float(np.finfo(FLOAT32 if narrow else FLOAT64).eps),
         # The errors of a complex number's two parts share one bound.
@@ -311,6 +306,6 @@ def describe(
         last=tiling.precise and not problem.exact,
         floats=problem.result.kind == "f",
         exact_sums=2.0 ** (24 if tiling.narrow else 53),
-        error=Scratch(8),
+        error=Scratch(np.float64),
     )
     return record, HEADER_BYTES + nbytes

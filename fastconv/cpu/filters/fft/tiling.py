@@ -10,34 +10,24 @@ from fastconv.core.caching import cached, once
 from fastconv.core.dtypes import FLOAT32, FLOAT64
 from fastconv.core.problem import Problem
 from fastconv.core.strided_axes import UNIT, StridedAxis
+from fastconv.cpu import tuning
 from fastconv.cpu.filters.fft.lengths import LEAST_MULTIPLE, folded_columns, multiples, stage_cycles
 from fastconv.cpu.filters.grid import AxisLayout, Grid, axes_of, layout_of
 from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.simd import lanes_of
 
-# The cycles that a complex vector spends outside the stages, there and back.
-COPY_CYCLES = 13  # on the survey, the copies, the transposes and the product
-FOLD_CYCLES = 5  # on the twists of a line that is folded into rows
-MISS_CYCLES = {24 << 10: 3.3, 200 << 10: 4, 4 << 20: 15}  # for each doubling beyond these bytes
-TILE_CYCLES, ROW_CYCLES = 500, 80
-KERNEL_TILES = 0.4  # a kernel's transform, as a share of a tile's two
-PRECISE_COST = 2.1  # a precise round, in plain ones
-CYCLE_SECONDS = 0.33e-9
-CALL_SECONDS = 9e-6
-BYTE_SECONDS = 0.22e-9  # of the kernel and of the result
-STRIDED_SECONDS = 0.7e-9  # to read and write a sample whose neighbours in the row lie elsewhere
-DOUBT_COST = 0.012  # for each √(samples / taps) of a tile, with which its error grows
+CACHE_BYTES = 24 << 10, 200 << 10, 4 << 20  # of a tile, past which each level starts to miss
 
 PORTION_BYTES, MOST_PORTIONS = 24 << 10, 32  # of a tile, for the threads that share it
 SUMMED_TAPS = 16  # an axis with one output and so few taps is cheaper summed than transformed
 THIN = 12  # samples; fewer make poor rows
 BOX_SAMPLES = 1 << 13  # a box takes small tiles of a batch until it has this many samples
 INTERLEAVED = 16  # signals whose samples share cache lines are read together
-PATCH_VECTORS = 4  # of outputs, which direct sums keep in registers
+GROUP_VECTORS = 4  # of outputs, which direct sums keep in registers
 
 
-class Cut(NamedTuple):
+class TileCut(NamedTuple):
     """One transformed axis: each tile takes `length` samples and gives `box` outputs."""
 
     length: int
@@ -45,33 +35,41 @@ class Cut(NamedTuple):
     tiles: int
 
 
-Way = tuple[bool, tuple[Cut, ...]]  # whether the last axis is folded into rows, and the cuts
+Way = tuple[bool, tuple[TileCut, ...]]  # whether the last axis is folded into rows, and the cuts
 
 
 def _tile_cycles(samples: int, columns: int, stages: float, itemsize: int) -> float:
     nbytes = samples * itemsize
-    misses = sum(
-        [cycles * math.log2(nbytes / room) for room, cycles in MISS_CYCLES.items() if nbytes > room]
-    )
+    each = tuning.FFT_L1_MISS_CYCLES, tuning.FFT_L2_MISS_CYCLES, tuning.FFT_L3_MISS_CYCLES
+    levels = zip(CACHE_BYTES, each, strict=True)
+    misses = sum([cycles * math.log2(nbytes / room) for room, cycles in levels if nbytes > room])
     vectors = nbytes / (2 * VECTORS.bytes)
-    return TILE_CYCLES + ROW_CYCLES * samples / columns + vectors * (COPY_CYCLES + stages + misses)
+    return (
+        tuning.FFT_TILE_CYCLES
+        + tuning.FFT_ROW_CYCLES * samples / columns
+        + vectors * (tuning.FFT_COPY_CYCLES + stages + misses)
+    )
 
 
 @cached
-def _cuts(outputs: int, halo: int, shared: int, factor: int, axes: int, itemsize: int) -> list[Cut]:
+def _cuts(
+    outputs: int, halo: int, shared: int, factor: int, axes: int, itemsize: int
+) -> list[TileCut]:
     """The few best ways to cut an axis, judged as if the tile's other axes were like it."""
     judged, lengths, spanning = [], multiples(factor), 0
     for number in range(bisect.bisect_right(lengths, halo), len(lengths)):
         length = lengths[number]
         tiles = 1 if length >= outputs + halo - shared else -(-outputs // (length - halo))
         cycles = _tile_cycles(length**axes, length, axes * stage_cycles(length), itemsize)
-        doubts = DOUBT_COST * (length / (halo + 1)) ** (axes / 2)
-        judged.append((cycles * (tiles**axes * (1 + doubts) + KERNEL_TILES), length, tiles))
+        doubts = tuning.FFT_REPAIR_COST * (length / (halo + 1)) ** (axes / 2)
+        judged.append(
+            (cycles * (tiles**axes * (1 + doubts) + tuning.FFT_KERNEL_TILES), length, tiles)
+        )
         spanning += tiles == 1
         if spanning > 2 or length > 16 * halo + 2 ** (15 / axes):
             break
     best = sorted(judged)[: 7 - axes]
-    return [Cut(length, -(-outputs // tiles), tiles) for _, length, tiles in best]
+    return [TileCut(length, -(-outputs // tiles), tiles) for _, length, tiles in best]
 
 
 def is_complex_product(problem: Problem) -> bool:
@@ -90,7 +88,7 @@ def _transformed_axes(strided_axes: list[StridedAxis], free: list[int]) -> list[
     return chosen
 
 
-class Tiling(Grid):
+class FftTiling(Grid):
     """A grid whose last `axes` dimensions are transformed.
 
     The other dimensions of a box are a batch of tiles. A window's taps on the axes before those,
@@ -101,7 +99,7 @@ class Tiling(Grid):
     same boxes as `like`, if that is given.
     """
 
-    def __init__(self, problem: Problem, precise: bool, like: "Tiling | None" = None) -> None:
+    def __init__(self, problem: Problem, precise: bool, like: "FftTiling | None" = None) -> None:
         self.narrow = problem.compute == FLOAT32 and not problem.exact
         self.precise, self.split = precise, precise and not self.narrow
         dtype = FLOAT32 if self.narrow and not precise else FLOAT64
@@ -170,14 +168,16 @@ class Tiling(Grid):
     def _multiple(self) -> int:
         return max(LEAST_MULTIPLE, lanes_of(self.problem.compute))
 
-    def _measure(self, folded: bool, cuts: tuple[Cut, ...]) -> tuple[int, int, int, float]:
+    def _measure(self, folded: bool, cuts: tuple[TileCut, ...]) -> tuple[int, int, int, float]:
         """How many tiles there are, and the real samples, columns and cycles of one's sheet."""
         tiles, samples = self._batch, self.parts
         for length, _, count in cuts:
             tiles, samples = tiles * count, samples * length
         columns = folded_columns(samples, length, self._multiple) if folded else length
         stages = (
-            stage_cycles(samples // columns // 2) + stage_cycles(columns) + FOLD_CYCLES * folded
+            stage_cycles(samples // columns // 2)
+            + stage_cycles(columns)
+            + tuning.FFT_FOLD_CYCLES * folded
         )
         return (
             tiles,
@@ -188,20 +188,25 @@ class Tiling(Grid):
 
     def _wait(self, way: Way) -> float:
         tiles, samples, _, cycles = self._measure(*way)
-        doubts = DOUBT_COST * math.sqrt(samples * self.sheets / self._taps)
-        return (tiles * (1 + doubts) + KERNEL_TILES * self.banks) * cycles
+        doubts = tuning.FFT_REPAIR_COST * math.sqrt(samples * self.sheets / self._taps)
+        return (tiles * (1 + doubts) + tuning.FFT_KERNEL_TILES * self.banks) * cycles
 
     @once
     def seconds(self) -> float:
         problem = self.problem
         transforms = (
-            self.tiles * (0.4 + 0.6 * self.sheets) + KERNEL_TILES * self.banks * self.sheets
+            self.tiles * (0.4 + 0.6 * self.sheets)
+            + tuning.FFT_KERNEL_TILES * self.banks * self.sheets
         )
         numbers = self.banks * self._taps + problem.geometry.outputs
-        copies = numbers * problem.compute.itemsize * BYTE_SECONDS
+        copies = numbers * problem.compute.itemsize * tuning.FFT_BYTE_SECONDS
         if self.strided_axes[-1].source_stride != problem.source.itemsize:
-            copies += self.tiles * self.sheets * self.samples * STRIDED_SECONDS
-        return CALL_SECONDS + (1 + self.split) * transforms * self._cycles * CYCLE_SECONDS + copies
+            copies += self.tiles * self.sheets * self.samples * tuning.FFT_STRIDED_SECONDS
+        return (
+            tuning.FFT_CALL_SECONDS
+            + (1 + self.split) * transforms * self._cycles * tuning.FFT_CYCLE_SECONDS
+            + copies
+        )
 
     def _padded(self, sizes: list[int]) -> tuple[int, int, int]:
         planes, rows, columns = [1] * (3 - self.axes) + sizes
@@ -235,12 +240,12 @@ class Tiling(Grid):
         return min(1 << (nbytes // (2 * PORTION_BYTES)).bit_length(), MOST_PORTIONS)
 
     @once
-    def patch(self) -> tuple[int, int, int]:
+    def group(self) -> tuple[int, int, int]:
         """The outputs that direct sums take together: a vector from each row, or one row's."""
         width = lanes_of(self.problem.compute)
-        if self.tile_outputs[1] >= PATCH_VECTORS - 1:
-            return 1, PATCH_VECTORS, width
-        return 1, 1, PATCH_VECTORS * width
+        if self.tile_outputs[1] >= GROUP_VECTORS - 1:
+            return 1, GROUP_VECTORS, width
+        return 1, 1, GROUP_VECTORS * width
 
     @once
     def layers(self) -> list[tuple[int, ...]]:

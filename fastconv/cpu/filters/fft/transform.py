@@ -17,21 +17,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.filters.fft.butterflies import butterflies, times
 from fastconv.cpu.filters.fft.tile_state import (
     GAIN,
     LIMIT,
-    ROOM_BYTES,
-    Region,
-    addresses,
+    TileArray,
     extents_of,
     row_of,
 )
-from fastconv.cpu.filters.fft.tiling import Tiling
-from fastconv.cpu.filters.fft.twiddles import TRANSPOSE, TWIST, Stage, places, tables
-from fastconv.cpu.filters.fft.work_sharing import Team
-from fastconv.cpu.filters.fft.workspace import Workspace
-from fastconv.cpu.runtime import Pointer, Real, Scratch, call, inline, routine
+from fastconv.cpu.filters.fft.tiling import FftTiling
+from fastconv.cpu.filters.fft.twiddles import TRANSPOSE, TWIST, FftStage, places, tables
+from fastconv.cpu.filters.fft.work_sharing import Team, share, shared_step
+from fastconv.cpu.filters.fft.workspace import TileBuffers
+from fastconv.cpu.runtime import Address, Pointer, Real, Scratch, call, inline, routine
 from fastconv.cpu.simd import (
     add,
     lanes,
@@ -43,6 +40,7 @@ from fastconv.cpu.simd import (
     store,
     transpose_square,
 )
+from fastconv.cpu.simd.butterflies import butterflies, times
 from fastconv.cpu.simd.compare import (
     larger,
     largest,
@@ -56,14 +54,14 @@ from fastconv.cpu.simd.compare import (
 )
 
 # What is taken of each scaled number. WHOLE and FRACTION add up to WITHIN, which is zero from the
-# region's limit on. NONZERO with a scale of 0 finds the numbers that are not finite.
+# array's limit on. NONZERO with a scale of 0 finds the numbers that are not finite.
 PLAIN, WITHIN, WHOLE, FRACTION, NONZERO = range(5)
 # What `backward` may do, in this order, with the scaling after the first.
 ROUND_UNSCALED, ACCUMULATE, ROUND = 1, 2, 4
 
 
-class _Step(NamedTuple):
-    region: Region
+class _TransformStep(NamedTuple):
+    array: TileArray
     work: Pointer[Real]
     spectrum: Pointer[Real]
     part: int  # or the mode of `backward`
@@ -74,17 +72,13 @@ class _Step(NamedTuple):
     sheet: int  # −1 keeps the spectrum in `work`, conjugated and divided by its size
 
 
-class Transform(NamedTuple):
+class TileTransform(NamedTuple):
     team: Pointer[Team]
-    forward: int
-    backward: int
-    spread: int
-    sweep: int
-    gather: int
-    turn: int
-    butterflies: int
-    take_part: int
-    stages: Pointer[Stage]
+    spread: Address[shared_step]
+    sweep: Address[shared_step]
+    gather: Address[shared_step]
+    take_part: Address["_take_part"]
+    stages: Pointer[FftStage]
     stage_count: int
     twiddles: Pointer[Real]
     twists: Pointer[Real]
@@ -97,7 +91,7 @@ class Transform(NamedTuple):
     sheets: int
     portions: int
     branches: int
-    step: Pointer[_Step]
+    step: Pointer[_TransformStep]
     extremes: Pointer[float]  # two for each portion
     work: Pointer[Real]
     total: Pointer[Real]  # of the sheets so far
@@ -105,61 +99,62 @@ class Transform(NamedTuple):
 
 
 @routine
-def _take_part(row: Pointer[Real], vectors: int, part: int, limit: float) -> int:
+def _take_part(row: Pointer[Real], vectors: int, part: int) -> int:
     for i in range(vectors):
-        values = load(row + i * lanes(row))
-        kept = within(values, limit)
+        kept = load(row + i * lanes(row))
         if part == NONZERO:
-            kept = where_zero(values, 0, 1)
-        elif part != WITHIN:
+            kept = where_zero(kept, 0, 1)
+        else:
             kept = nearest(kept) if part == WHOLE else kept - nearest(kept)
         store(row + i * lanes(row), kept)
     return 0
 
 
 @inline
-def _locate(region: Region, place: Pointer) -> tuple[Pointer, int, int]:
-    """Where a real row of the tile would start in the region, and the columns that are there."""
-    planes, rows, columns = extents_of(region)
+def _locate(array: TileArray, place: Pointer) -> tuple[Pointer, int, int]:
+    """Where a real row of the tile would start in the array, and the columns that are there."""
+    planes, rows, columns = extents_of(array)
     plane, row, first = place[1] - planes.first, place[2] - rows.first, columns.first - place[3]
     inside = (plane >= 0) & (plane < planes.size) & (row >= 0) & (row < rows.size)
-    return row_of(region, place[0], plane, row) - first, first, (first + columns.size) * inside
+    return row_of(array, place[0], plane, row) - first, first, (first + columns.size) * inside
 
 
 @routine
-def _spread(job: Pointer[Transform], _: Pointer[Any], index: int) -> int:
-    """Fill some rows of `work` from the region, through the first stage."""
+def _spread(job: Pointer[TileTransform], _: Pointer[Any], index: int) -> int:
+    """Fill some rows of `work` from the array, through the first stage."""
     t = job[0]
     s, stage, width, pitch = t.step[0], t.stages[0], lanes(t.work), 2 * t.columns
     work, count = s.work + 2 * s.first * width, s.stop - s.first
     for top in range(stage.span * index // t.portions, stage.span * (index + 1) // t.portions):
         for q in range(2 * stage.radix):
             row, half = top + (q >> 1) * stage.span, q & 1
-            source, first, stop = _locate(s.region, t.places + 4 * (row + half * t.rows))
+            source, first, stop = _locate(s.array, t.places + 4 * (row + half * t.rows))
             target, j = s.work + (row * pitch + half * width), s.first * width
             while j < s.stop * width:
                 samples = load_between(source + j, first - j, stop - j)
+                if s.limit:
+                    samples = within(samples, s.limit)
                 store(target + 2 * j, multiply(samples, s.scale))
                 j += width
-            if half & (s.part != PLAIN):
-                call(t.take_part, work + row * pitch, 2 * count, s.part, s.limit)
+            if half & (s.part > WITHIN):
+                call(t.take_part, work + row * pitch, 2 * count, s.part)
         step = stage.span * pitch
-        call(t.butterflies, work + top * pitch, t.twiddles, stage.radix, 1, step, 1, 0, count)
+        butterflies(work + top * pitch, t.twiddles, stage.radix, 1, step, 1, 0, count)
     return 0
 
 
 @routine
-def _gather(job: Pointer[Transform], _: Pointer[Any], index: int) -> int:
-    """Undo the first stage on some rows of `work`, and write them to the region."""
+def _gather(job: Pointer[TileTransform], _: Pointer[Any], index: int) -> int:
+    """Undo the first stage on some rows of `work`, and write them to the array."""
     t = job[0]
     s, stage, width, pitch = t.step[0], t.stages[0], lanes(t.work), 2 * t.columns
     zeros, step, count = splat(t.work, 0), stage.span * pitch, t.columns // width
     peak, trough = zeros, splat(t.work, np.inf)
     for top in range(stage.span * index // t.portions, stage.span * (index + 1) // t.portions):
-        call(t.butterflies, t.work + top * pitch, t.twiddles, -stage.radix, 1, step, 1, 0, count)
+        butterflies(t.work + top * pitch, t.twiddles, -stage.radix, 1, step, 1, 0, count)
         for q in range(2 * stage.radix):
             row, half = top + (q >> 1) * stage.span, q & 1
-            target, __, stop = _locate(s.region, t.places + 4 * (row + half * t.rows))
+            target, __, stop = _locate(s.array, t.places + 4 * (row + half * t.rows))
             source, j = t.work + (row * pitch + half * width), 0
             while j < t.columns:
                 sums = load(source + 2 * j)
@@ -179,7 +174,7 @@ def _gather(job: Pointer[Transform], _: Pointer[Any], index: int) -> int:
 
 
 @routine
-def _turn(job: Pointer[Transform], line: Pointer[Real], group: int, sign: int) -> int:
+def _turn(job: Pointer[TileTransform], line: Pointer[Real], group: int, sign: int) -> int:
     """Take a group of rows through the other stages into `line`, or with a negative sign back."""
     t, width = job[0], lanes(line)
     s, pair, pitch, vectors = t.step[0], 2 * width, 2 * t.columns, t.columns // width
@@ -217,8 +212,7 @@ def _turn(job: Pointer[Transform], line: Pointer[Real], group: int, sign: int) -
                 lines, count = (
                     (span, stop - first) if stop - first < vectors else (1, span * vectors)
                 )
-            call(
-                t.butterflies,
+            butterflies(
                 data,
                 t.twiddles + offset,
                 sign * radix,
@@ -232,13 +226,13 @@ def _turn(job: Pointer[Transform], line: Pointer[Real], group: int, sign: int) -
 
 
 @routine
-def _sweep(job: Pointer[Transform], line: Pointer[Real], index: int) -> int:
+def _sweep(job: Pointer[TileTransform], line: Pointer[Real], index: int) -> int:
     """Everything between `_spread` and `_gather`, for one branch of the rows."""
     t, width = job[0], lanes(line)
     s, pair, peak = t.step[0], 2 * width, splat(line, 0)
     groups, size = t.rows // width // t.branches, 2 * t.rows * t.columns
     for group in range(index * groups, (index + 1) * groups):
-        call(t.turn, job, line, group, 1)
+        _turn(job, line, group, 1)
         offset = group * t.columns * pair
         if s.sheet < 0:
             scale = 1 / (t.rows * t.columns)
@@ -262,7 +256,7 @@ def _sweep(job: Pointer[Transform], line: Pointer[Real], index: int) -> int:
                     target + j * pair, add(bins, load_strip(total + j * pair, 2)) if adds else bins
                 )
         if is_last:
-            call(t.turn, job, line, group, -1)
+            _turn(job, line, group, -1)
     t.extremes[2 * index] = largest(peak)
     return 0
 
@@ -277,8 +271,8 @@ def _greatest(extremes: Pointer, count: int) -> float:
 
 @routine
 def forward(
-    job: Pointer[Transform],
-    region: Region,
+    job: Pointer[TileTransform],
+    array: TileArray,
     part: int,
     scale: float,
     facts: Pointer[float],
@@ -289,47 +283,66 @@ def forward(
 
     The products add up in `work`, ready for `backward`. GAIN adds up the sheets' greatest bins.
     """
-    t, width, columns = job[0], lanes(spectra), region.extents[2]
+    t, width, columns = job[0], lanes(spectra), array.extents[2]
     first, stop = columns.first // width, (columns.first + columns.size + width - 1) // width
     if t.folded | (4 * (stop - first) * width > 3 * t.columns):
         first, stop = 0, t.columns // width
-    facts[GAIN], share, limit = 0, t.team[0].share, facts[LIMIT] * scale
+    facts[GAIN], limit = 0, 0.0 if (part == PLAIN) | (part == NONZERO) else facts[LIMIT]
     for sheet in range(t.sheets):
         spectrum = spectra + sheet * 2 * t.rows * t.columns
-        layers = Region(region.start, region.layers + sheet * t.parts, t.parts, region.extents)
+        layers = TileArray(array.start, array.layers + sheet * t.parts, t.parts, array.extents)
         work, number = (spectrum, -1) if keeps else (t.work, sheet)
-        t.step[0] = _Step(layers, work, spectrum, part, scale, limit, first, stop, number)
-        call(share, t.team, t.spread, job, t.portions)
-        call(share, t.team, t.sweep, job, t.branches)
+        t.step[0] = _TransformStep(
+            array=layers,
+            work=work,
+            spectrum=spectrum,
+            part=part,
+            scale=scale,
+            limit=limit,
+            first=first,
+            stop=stop,
+            sheet=number,
+        )
+        share(t.team, t.spread, job, t.portions)
+        share(t.team, t.sweep, job, t.branches)
         facts[GAIN] += math.sqrt(_greatest(t.extremes, t.branches))
     return 0
 
 
 @routine
-def backward(job: Pointer[Transform], region: Region, scale: float, mode: int) -> int:
-    """Finish the sums, and write them scaled to the region.
+def backward(job: Pointer[TileTransform], array: TileArray, scale: float, mode: int) -> int:
+    """Finish the sums, and write them scaled to the array.
 
     `extremes` is then the greatest magnitude in the tile, unscaled, and the least one written.
     """
     t = job[0]
-    t.step[0] = _Step(region, t.work, t.work, mode, scale, 0.0, 0, 0, 0)
-    call(t.team[0].share, t.team, t.gather, job, t.portions)
+    t.step[0] = _TransformStep(
+        array=array,
+        work=t.work,
+        spectrum=t.work,
+        part=mode,
+        scale=scale,
+        limit=0.0,
+        first=0,
+        stop=0,
+        sheet=0,
+    )
+    share(t.team, t.gather, job, t.portions)
     t.extremes[0] = _greatest(t.extremes, t.portions)
     t.extremes[1] = -_greatest(t.extremes + 1, t.portions)
     return 0
 
 
-def describe(
-    team: Team, tiling: Tiling, workspace: Workspace, takes_parts: bool, sets_aside: bool
-) -> Transform:
+def describe(team: Team, tiling: FftTiling, workspace: TileBuffers) -> TileTransform:
     dtype, columns = tiling.problem.compute, tiling.columns
     rows, nbytes = tiling.samples // columns // 2, tiling.samples * dtype.itemsize
     table = tables(rows, columns, tiling.folded, dtype)
-    return Transform(
+    return TileTransform(
         team=team,
-        **addresses(dtype, forward=forward, backward=backward, butterflies=butterflies),
-        **addresses(dtype, spread=_spread, sweep=_sweep, gather=_gather, turn=_turn),
-        take_part=_take_part.compile(Real=dtype) if takes_parts else 0,
+        spread=_spread.compile(Real=dtype),
+        sweep=_sweep.compile(Real=dtype),
+        gather=_gather.compile(Real=dtype),
+        take_part=_take_part.compile(Real=dtype) if tiling.precise else 0,
         stages=table.stages,
         stage_count=len(table.stages),
         twiddles=table.twiddles,
@@ -343,9 +356,9 @@ def describe(
         sheets=tiling.sheets,
         portions=tiling.portions,
         branches=table.branches if tiling.portions > 1 else 1,
-        step=Scratch(ROOM_BYTES),
-        extremes=Scratch(16 * max(tiling.portions, table.branches)),
+        step=Scratch(_TransformStep),
+        extremes=Scratch(np.float64, 2 * max(tiling.portions, table.branches)),
         work=workspace.reserve(nbytes),
         total=workspace.reserve(nbytes * (tiling.sheets > 1)),
-        aside=workspace.reserve(nbytes * sets_aside),
+        aside=workspace.reserve(nbytes * tiling.precise),
     )

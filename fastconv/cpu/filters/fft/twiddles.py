@@ -14,14 +14,14 @@ TRANSPOSE, TWIST = 0, 1  # in place of a radix
 _QUARTERS = np.array([1, 1j, -1, -1j])
 
 
-class Stage(NamedTuple):
+class FftStage(NamedTuple):
     radix: int
     span: int = 0  # the rows or columns of a block's part
     blocks: int = 0  # along a line; 0 for a stage across the rows
     twiddles: int = 0  # where its own start
 
 
-class Tables(NamedTuple):
+class TwiddleTables(NamedTuple):
     stages: np.ndarray
     twiddles: np.ndarray
     twists: np.ndarray  # for each group of rows: one for each fine step, then each coarse one
@@ -51,18 +51,18 @@ def _split(order: tuple[int, ...], quarters: int) -> tuple[np.ndarray, np.ndarra
     return _roots(np.concatenate(powers), 4 * length), moduli
 
 
-def _stages(order: list[int], before: int, along: bool) -> list[Stage]:
+def _stages(order: list[int], before: int, along: bool) -> list[FftStage]:
     """`before` twiddles belong to other stages."""
     stages, blocks, span = [], 1, math.prod(order)
     for radix in order:
         span //= radix
-        stages.append(Stage(radix, span, blocks * along, 2 * (before + blocks - 1)))
+        stages.append(FftStage(radix, span, blocks * along, 2 * (before + blocks - 1)))
         blocks *= radix
     return stages
 
 
 @cached
-def tables(rows: int, columns: int, folded: bool, dtype: np.dtype) -> Tables:
+def tables(rows: int, columns: int, folded: bool, dtype: np.dtype) -> TwiddleTables:
     """For a tile of so many complex rows and columns."""
     across, along, width = radices(rows), radices(columns), lanes_of(dtype)
     groups = rows // width
@@ -70,7 +70,7 @@ def tables(rows: int, columns: int, folded: bool, dtype: np.dtype) -> Tables:
     across.insert(0, across.pop(across.index(first)))
     (row_twiddles, moduli), (column_twiddles, _) = _split(tuple(across), 1), _split(tuple(along), 0)
     twiddles = np.concatenate([row_twiddles, column_twiddles]).view(float).astype(dtype)
-    stages = [*_stages(across, 0, False), Stage(TRANSPOSE), *[Stage(TWIST)] * folded]
+    stages = [*_stages(across, 0, False), FftStage(TRANSPOSE), *[FftStage(TWIST)] * folded]
     stages += _stages(along, len(row_twiddles), True)
     fine, twists = math.gcd(columns, 1 << columns.bit_length() // 2), twiddles
     if folded:
@@ -79,7 +79,7 @@ def tables(rows: int, columns: int, folded: bool, dtype: np.dtype) -> Tables:
         twists = aligned_empty(2 * roots.size, dtype)
         parts = twists.reshape(-1, 2, width)
         parts[:, 0], parts[:, 1] = roots.real.reshape(-1, width), roots.imag.reshape(-1, width)
-    return Tables(np.array(stages), twiddles, twists, fine, math.gcd(first, groups))
+    return TwiddleTables(np.array(stages), twiddles, twists, fine, math.gcd(first, groups))
 
 
 @cached

@@ -1,13 +1,14 @@
 """Lets threads with no tile of their own join in the steps of another's.
 
-A step is a routine `(record, own, index)` with a count of indices, which run in any order; `own`
-is memory of the thread that runs it. One step at a time is on offer. Its counts never depend on
-the threads, so neither do the results.
+A step is a routine with a count of indices, which run in any order. One step at a time is on
+offer. Its counts never depend on the threads, so neither do the results.
 """
 
 from typing import Any, NamedTuple
 
-from fastconv.cpu.runtime import Operand, Pointer, Scratch, call, routine
+import numpy as np
+
+from fastconv.cpu.runtime import Address, Operand, Pointer, Scratch, call, routine
 from fastconv.cpu.runtime.atomics import atomic_load, fetch_add, replace_if
 from fastconv.cpu.runtime.pool import linger, shared_pool
 
@@ -16,8 +17,13 @@ OFFERED, LEFT, FINISHED, STOP, PATIENT, TEAM_WORDS = range(4, 10)
 UNTOUCHED, STARTED, READY = range(3)  # work that one thread does for all
 
 
+def shared_step(record: Pointer[Any], own: Pointer[Any], index: int) -> int:
+    """One index of a step. `own` is memory of the thread that runs it."""
+    raise NotImplementedError
+
+
 class _Offer(NamedTuple):
-    step: int
+    step: Address[shared_step]
     record: Pointer[Any]
 
 
@@ -26,9 +32,6 @@ class Team(NamedTuple):
     words: Pointer[int]
     own: Pointer[Any]
     pool: int
-    attend: int
-    share: int
-    volunteer: int
 
 
 @routine
@@ -48,12 +51,12 @@ def attend(team: Pointer[Team], word: Pointer[int], wanted: int) -> int:
 
 
 @routine
-def share(team: Pointer[Team], step: int, record: Pointer[Any], count: int) -> int:
+def share(team: Pointer[Team], step: Address[shared_step], record: Pointer[Any], count: int) -> int:
     t = team[0]
     if count > 1 and replace_if(t.words + OFFERED, 0, 1):
         t.offer[0], t.words[FINISHED] = _Offer(step, record), 0
         fetch_add(t.words + LEFT, count)
-        call(t.attend, team, t.words + FINISHED, count)
+        attend(team, t.words + FINISHED, count)
         return fetch_add(t.words + OFFERED, -1)
     while count and not t.words[STOP]:
         count -= 1
@@ -66,10 +69,9 @@ def volunteer(team: Pointer[Team], state: Pointer[int]) -> int:
     """1 for the first caller, which does the work and then adds 1 to `state`. Others await that."""
     if replace_if(state, UNTOUCHED, STARTED):
         return 1
-    return call(team[0].attend, team, state, READY)
+    return attend(team, state, READY)
 
 
 def describe(operand: int, own_bytes: int) -> Team:
-    routines = attend.compile(), share.compile(), volunteer.compile()
     words = Operand(operand)
-    return Team(words, words, Scratch(own_bytes), shared_pool().address, *routines)
+    return Team(words, words, Scratch(np.uint8, own_bytes), shared_pool().address)

@@ -2,51 +2,52 @@
 
 from typing import NamedTuple
 
-from fastconv.cpu.filters.fft.repair.lower_bounds import Doubt
-from fastconv.cpu.filters.fft.repair.reversed_kernel import Reversed
+from fastconv.cpu.filters.fft.repair.lower_bounds import OpenGroup
+from fastconv.cpu.filters.fft.repair.reversed_kernel import ReversedKernel
 from fastconv.cpu.filters.fft.tile_state import (
     PEAK,
     RANKED,
-    Entry,
+    TileEntry,
     extents_of,
     kernel_facts,
     kernel_store,
     row_of,
 )
-from fastconv.cpu.filters.fft.tiling import PATCH_VECTORS, Tiling
-from fastconv.cpu.runtime import UNUSED, Pointer, advance, call, routine, view
+from fastconv.cpu.filters.fft.tiling import GROUP_VECTORS, FftTiling
+from fastconv.cpu.filters.fft.work_sharing import volunteer
+from fastconv.cpu.runtime import UNUSED, Pointer, advance, routine, view
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.record import size_of
 from fastconv.cpu.simd import lanes, load_rows, muladd, zero_strip
 from fastconv.cpu.simd.compare import less, magnitude
 
 RANKS = 32  # one tap from each share of the kernel, so that every rim meets some
 CANDIDATES = 64  # of a share, at most
-SCANT = 4  # a patch that meets less than one tap in so many is left to direct sums
-RANKS_BYTES = 8 * len(Entry._fields) * RANKS
+SCANT = 4  # a group that meets less than one tap in so many is left to direct sums
+RANKS_BYTES = size_of(TileEntry) * RANKS
 
 
-class Heaviest(NamedTuple):
-    taps: Pointer[Reversed]
-    sift: int
+class LargestTaps(NamedTuple):
+    taps: Pointer[ReversedKernel]
     start: int  # of the ranked taps in the kernel's store, in bytes
-    ranked: Pointer[Entry]  # only their type
-    height: int  # of a patch
+    ranked: Pointer[TileEntry]  # only their type
+    height: int  # of a group
     length: int
 
 
 @routine
 def sift(
-    job: Pointer[Heaviest], doubts: Pointer[Doubt], count: int, threshold: float, mean: float
+    job: Pointer[LargestTaps], doubts: Pointer[OpenGroup], count: int, threshold: float, mean: float
 ) -> int:
     """Drop the doubts that these taps settle, and count the others."""
     h = job[0]
     k = h.taps[0]
-    tile, team = k.tile[0], k.team[0]
+    tile = k.tile[0]
     if not RANKS * kernel_facts(tile)[PEAK] * mean > 2 * threshold:
         return count
     taps, ranked = tile.taps.start, view(advance(kernel_store(tile), h.start), h.ranked)
-    if call(team.volunteer, k.team, tile.record + RANKED):
+    if volunteer(k.team, tile.record + RANKED):
         (planes, rows, _), sheets = extents_of(tile.taps), tile.taps.layer_count >> k.paired
         size = tile.taps.layer_count * planes.size * planes.pitch
         for share in range(RANKS):
@@ -57,10 +58,16 @@ def sift(
                 place += size // (RANKS * CANDIDATES) | 1
             while rank and ranked[rank - 1].value < weight:
                 ranked[rank], rank = ranked[rank - 1], rank - 1
-            slab, stored = best // planes.pitch, best // planes.pitch // planes.size
+            stacked, stored = best // planes.pitch, best // planes.pitch // planes.size
             layer = (stored % sheets << k.paired) + stored // sheets
             row = best // rows.pitch % rows.size
-            ranked[rank] = Entry(layer, slab % planes.size, row, best % rows.pitch, weight)
+            ranked[rank] = TileEntry(
+                layer=layer,
+                plane=stacked % planes.size,
+                row=row,
+                column=best % rows.pitch,
+                value=weight,
+            )
         fetch_add(tile.record + RANKED, 1)
 
     x, (planes, rows, columns), kept = tile.samples, extents_of(tile.samples), 0
@@ -73,7 +80,7 @@ def sift(
         upper, lower = clamp(-r, 0, tall.size), clamp(rows.size - r - h.height + 1, 0, tall.size)
         first, stop = clamp(-c, 0, wide.size), clamp(columns.size - c - h.length + 1, 0, wide.size)
         meeting = (back - front) * (lower - upper) * (stop - first)
-        mass = zero_strip(taps, PATCH_VECTORS)
+        mass = zero_strip(taps, GROUP_VECTORS)
         rank = RANKS * (meeting * SCANT < deep.size * deep.pitch)
         while (open_lanes != 0) & (rank < RANKS):
             (layer, level, line, column, weight), rank = ranked[rank], rank + 1
@@ -91,11 +98,10 @@ def sift(
                 mass = muladd(magnitude(samples), weight, mass)
             if rank % 4 == 0:
                 open_lanes &= ~less(threshold, mass)
-        doubts[kept] = Doubt(plane, top, left, open_lanes)
+        doubts[kept] = OpenGroup(plane, top, left, open_lanes)
         kept += open_lanes != 0
     return kept
 
 
-def describe(taps: Reversed, tiling: Tiling, start: int) -> Heaviest:
-    compiled = sift.compile(Real=tiling.problem.compute)
-    return Heaviest(taps, compiled, start, UNUSED, *tiling.patch[1:])
+def describe(taps: ReversedKernel, tiling: FftTiling, start: int) -> LargestTaps:
+    return LargestTaps(taps, start, UNUSED, *tiling.group[1:])

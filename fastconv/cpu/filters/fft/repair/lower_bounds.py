@@ -15,22 +15,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.cpu.filters.fft.repair.border_cost import axes_with_rims
-from fastconv.cpu.filters.fft.repair.nan_and_zeros import Marks
-from fastconv.cpu.filters.fft.repair.reversed_kernel import Reversed
+from fastconv.cpu.filters.fft.repair.nan_and_zeros import WindowMap
+from fastconv.cpu.filters.fft.repair.reversed_kernel import ReversedKernel
 from fastconv.cpu.filters.fft.tile_state import (
     MEAN,
     NORM,
     TALLIED,
-    Region,
-    addresses,
+    TileArray,
     extents_of,
     kernel_facts,
     kernel_store,
     row_of,
     size_of,
 )
-from fastconv.cpu.filters.fft.tiling import PATCH_VECTORS, Tiling
-from fastconv.cpu.runtime import UNUSED, Pointer, Scratch, call, element, inline, routine, view
+from fastconv.cpu.filters.fft.tiling import GROUP_VECTORS, FftTiling
+from fastconv.cpu.filters.fft.work_sharing import volunteer
+from fastconv.cpu.runtime import (
+    Pointer,
+    Scratch,
+    element,
+    inline,
+    routine,
+    view,
+)
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.simd import lanes, lanes_of, load_as, load_rows, splat, store, total, zero_strip
@@ -44,12 +51,12 @@ CELLS = {1: 64, 2: 16, 3: 8}  # at most, along an axis of the kernel
 CELL_TAPS = 128  # a kernel with more in each cell gets more cells
 NARROWEST_CELL = {1: 5, 2: 2, 3: 1}  # of the samples, in doublings of a vector
 WIDEST_CELL, ROUNDING = 256, 1e-4  # the vectors that are added up in a row, and what that may lose
-SCANNED_PATCHES = 4
+SCANNED_GROUPS = 4
 DEEPEST = 200  # halvings, and more than any box allows
 
 
-class Doubt(NamedTuple):
-    """A patch of outputs, with a bit for each lane of its vectors that is not settled."""
+class OpenGroup(NamedTuple):
+    """A group of outputs, with a bit for each lane of its vectors that is not settled."""
 
     plane: int
     row: int
@@ -63,21 +70,17 @@ class _Cells(NamedTuple):
     block: int  # the entries of the whole axis
 
 
-class Doubts(NamedTuple):
-    taps: Pointer[Reversed]
-    weigh: int
-    tally: int
-    find: int
-    scan: int
+class LowerBounds(NamedTuple):
+    taps: Pointer[ReversedKernel]
     tap_cells: Pointer[_Cells]
     tap_table: int  # in the kernel's store, in float64s
     cells: Pointer[_Cells]
     tables: Pointer[float]
     levels: Pointer[float]  # κ, the low τ and the high one
     has_rims: int
-    patch: Pointer[int]
+    group: Pointer[int]
     stack: Pointer[int]
-    found: Pointer[Doubt]
+    found: Pointer[OpenGroup]
     map: Pointer[np.uint8]  # of `marks`
     map_plane: int
     map_row: int
@@ -85,17 +88,17 @@ class Doubts(NamedTuple):
 
 @routine
 def _tally(
-    region: Region, paired: int, level: float, cells: Pointer[_Cells], table: Pointer[float]
+    array: TileArray, paired: int, level: float, cells: Pointer[_Cells], table: Pointer[float]
 ) -> int:
     """The running sums of min(|number|, level), over all sheets."""
-    (planes, rows, columns), width = extents_of(region), lanes(region.start)
+    (planes, rows, columns), width = extents_of(array), lanes(array.start)
     deep, down, side = cells[0], cells[1], 1 << cells[2].shift
     for i in range(deep.block):
         table[i] = 0
-    for slab in range((region.layer_count >> paired) * planes.size):
-        layer, p = slab // planes.size << paired, slab % planes.size
+    for stacked in range((array.layer_count >> paired) * planes.size):
+        layer, p = stacked // planes.size << paired, stacked % planes.size
         for r in range(rows.size):
-            row, other, j = row_of(region, layer, p, r), row_of(region, layer + paired, p, r), 0
+            row, other, j = row_of(array, layer, p, r), row_of(array, layer + paired, p, r), 0
             cell = table + (
                 ((p >> deep.shift) + 1) * deep.stride + ((r >> down.shift) + 1) * down.stride
             )
@@ -114,7 +117,7 @@ def _tally(
 
 
 @routine
-def weigh(job: Pointer[Doubts], threshold: float, mean: float) -> int:
+def weigh(job: Pointer[LowerBounds], threshold: float, mean: float) -> int:
     """Fill in the tables. Returns how many levels of τ they have."""
     d = job[0]
     k = d.taps[0]
@@ -124,8 +127,8 @@ def weigh(job: Pointer[Doubts], threshold: float, mean: float) -> int:
     clip = (
         element(like, CLIP * kernel[NORM] * (kernel[NORM] / (kernel[MEAN] * size_of(taps)))) * 1.0
     )
-    if call(k.team[0].volunteer, k.team, tile.record + TALLIED):
-        call(d.tally, taps, k.paired, clip, d.tap_cells, table)
+    if volunteer(k.team, tile.record + TALLIED):
+        _tally(taps, k.paired, clip, d.tap_cells, table)
         fetch_add(tile.record + TALLIED, 1)
     mass = table[d.tap_cells[0].block - 1]
     low, layout = LOW_LEVEL * threshold / mass, tile.samples.layer_count
@@ -136,7 +139,7 @@ def weigh(job: Pointer[Doubts], threshold: float, mean: float) -> int:
     d.levels[0], d.levels[1], d.levels[2] = clip, element(like, low), element(like, high)
     for level in range(levels):
         table = d.tables + level * d.cells[0].block
-        call(d.tally, tile.samples, k.paired, d.levels[1 + level], d.cells, table)
+        _tally(tile.samples, k.paired, d.levels[1 + level], d.cells, table)
     return levels
 
 
@@ -150,69 +153,71 @@ def _box_sum(table: Pointer, ends: Pointer) -> float:
 
 
 @inline
-def _load_patch(sums: Region, part: int, doubt: Doubt, down: int, own: Pointer) -> tuple[Any, int]:
+def _load_group(
+    sums: TileArray, part: int, doubt: OpenGroup, down: int, own: Pointer
+) -> tuple[Any, int]:
     """A vector from each row if `down`, or else those of one row; and the lanes that are there."""
     (_, rows, columns), width, found = extents_of(sums), lanes(own), -1
     at = row_of(sums, part, doubt.plane, doubt.row) + doubt.column
     step = rows.pitch if down else width
     height, length, across = rows.size - doubt.row, columns.size - doubt.column, (1 - down) * width
-    if (height <= (PATCH_VECTORS - 1) * down) | (length < (PATCH_VECTORS - 1) * across + width):
+    if (height <= (GROUP_VECTORS - 1) * down) | (length < (GROUP_VECTORS - 1) * across + width):
         found = 0
-        for vector in range(PATCH_VECTORS):
+        for vector in range(GROUP_VECTORS):
             stop = clamp(length - vector * across, 0, width) * (vector * down < height)
             store(own + vector * width, load_between(at + vector * step, 0, stop))
             found |= (1 << stop) - 1 << vector * width
         at, step = own, width
-    return load_rows(at, step, zero_strip(own, PATCH_VECTORS)), found
+    return load_rows(at, step, zero_strip(own, GROUP_VECTORS)), found
 
 
 @routine
 def _scan(
-    job: Pointer[Doubts], box: Pointer[int], threshold: float, blanks: int, count: int
+    job: Pointer[LowerBounds], box: Pointer[int], threshold: float, blanks: int, count: int
 ) -> int:
-    """Add the patches of a box that have small outputs to the `count` doubts."""
+    """Add the groups of a box that have small outputs to the `count` doubts."""
     d = job[0]
-    sums, height, length = d.taps[0].tile[0].sums, d.patch[1], d.patch[2]
+    sums, height, length = d.taps[0].tile[0].sums, d.group[1], d.group[2]
     own, down, width = view(d.taps[0].team[0].own, sums.start), int(height > 1), lanes(sums.start)
     for line in range((box[1] - box[0]) * (box[3] - box[2])):
         p, top = box[0] + line // (box[3] - box[2]), (box[2] + line % (box[3] - box[2])) * height
         for number in range(box[4], box[5]):
             left, small = number * length, -1
             for part in range(sums.layer_count):
-                values, found = _load_patch(sums, part, Doubt(p, top, left, small), down, own)
+                values, found = _load_group(sums, part, OpenGroup(p, top, left, small), down, own)
                 small &= found & less(magnitude(values), threshold)
-            for vector in range(PATCH_VECTORS * blanks):
+            for vector in range(GROUP_VECTORS * blanks):
                 if small >> vector * width & (1 << width) - 1:
                     flags = d.map + (p * d.map_plane + top * d.map_row + left)
                     flags += vector * (d.map_row if down else width)
                     small &= ~(less(load_as(flags, own), 1) << vector * width)
-            d.found[count] = Doubt(p, top, left, small)
+            d.found[count] = OpenGroup(p, top, left, small)
             count += small != 0
     return count
 
 
 @routine
-def find(job: Pointer[Doubts], threshold: float, levels: int, blanks: int) -> int:
+def find(job: Pointer[LowerBounds], threshold: float, levels: int, blanks: int) -> int:
     """List the doubts, and count them. With `blanks`, the map shows the windows of zeros."""
     d = job[0]
     tile, tap_ends, ends, box = d.taps[0].tile[0], d.stack, d.stack + 6, d.stack + 12
     tap_table, depth, count = view(kernel_store(tile), np.float64) + d.tap_table, 1, 0
-    for axis in range(3):  # boxes count in patches
+    for axis in range(3):  # boxes count in groups
         box[2 * axis], box[2 * axis + 1] = (
             0,
-            (tile.sums.extents[axis].size - 1) // d.patch[axis] + 1,
+            (tile.sums.extents[axis].size - 1) // d.group[axis] + 1,
         )
     while depth:
-        volume, patches, longest, length = tile.samples.layer_count >> d.taps[0].paired, 1, 0, 0.0
+        volume, groups, longest, length = tile.samples.layer_count >> d.taps[0].paired, 1, 0, 0.0
         for axis in range(3):
             x, taps = tile.samples.extents[axis], tile.taps.extents[axis].size
             (tap_shift, tap_stride, _), (shift, stride, __) = d.tap_cells[axis], d.cells[axis]
             first, stop = box[2 * axis], box[2 * axis + 1]
-            patches, reach = patches * (stop - first), (stop - first) * d.patch[axis] / taps
+            groups, reach = groups * (stop - first), (stop - first) * d.group[axis] / taps
             if (stop - first > 1) & (reach > length):
                 longest, length = axis, reach
-            first = first * d.patch[axis] - x.first
-            last = clamp(stop * d.patch[axis], 0, tile.sums.extents[axis].size) - 1 - x.first
+            first = first * d.group[axis] - x.first
+            last = clamp(stop * d.group[axis], 0, tile.sums.extents[axis].size) - 1 - x.first
             # The whole cells of the taps that meet a sample from every output, and what they meet.
             low = -(-clamp(-first, 0, taps) >> tap_shift)
             high = -(-taps >> tap_shift) if x.size - last >= taps else (x.size - last) >> tap_shift
@@ -230,14 +235,14 @@ def find(job: Pointer[Doubts], threshold: float, levels: int, blanks: int) -> in
             shortfall = (1 + ROUNDING) * tau * volume - met
             settled |= tau * _box_sum(tap_table, tap_ends) - d.levels[0] * shortfall > threshold
             hopeless |= (level == 0) & (met < shortfall / 3)
-        if not (settled | hopeless) and patches > SCANNED_PATCHES:
+        if not (settled | hopeless) and groups > SCANNED_GROUPS:
             for i in range(6):
                 box[6 + i] = box[i]
             middle = (box[2 * longest] + box[2 * longest + 1]) // 2
             box[2 * longest] = box[2 * longest + 7] = middle
             box, depth = box + 6, depth + 1
         else:
-            count = count if settled else call(d.scan, job, box, threshold, blanks, count)
+            count = count if settled else _scan(job, box, threshold, blanks, count)
             box, depth = box - 6, depth - 1
     return count
 
@@ -250,9 +255,9 @@ def _cells(sizes: tuple[int, ...], shifts: list[int]) -> list[_Cells]:
     return cells[::-1]
 
 
-def describe(taps: Reversed, tiling: Tiling, marks: Marks | None) -> Doubts:
+def describe(taps: ReversedKernel, tiling: FftTiling, marks: WindowMap) -> LowerBounds:
     """The kernel's table follows its reversed taps."""
-    dtype, patch = tiling.problem.compute, tiling.patch
+    dtype, group = tiling.problem.compute, tiling.group
     vector = lanes_of(dtype).bit_length() - 1
     most = max(CELLS[tiling.axes], int((math.prod(tiling.spans) / CELL_TAPS) ** (1 / tiling.axes)))
     shifts = [((span - 1) // most).bit_length() for span in tiling.spans]
@@ -261,22 +266,21 @@ def describe(taps: Reversed, tiling: Tiling, marks: Marks | None) -> Doubts:
         max(shift, least)
         for shift, least in zip(shifts, (1, 2, vector + NARROWEST_CELL[tiling.axes]), strict=True)
     ]
-    cells, patches = _cells(tiling.tile_samples, coarse), 1
-    for outputs, size in zip(tiling.tile_outputs, patch, strict=True):
-        patches *= -(-outputs // size)
-    return Doubts(
+    cells, groups = _cells(tiling.tile_samples, coarse), 1
+    for outputs, size in zip(tiling.tile_outputs, group, strict=True):
+        groups *= -(-outputs // size)
+    return LowerBounds(
         taps=taps,
-        **addresses(dtype, weigh=weigh, tally=_tally, find=find, scan=_scan),
         tap_cells=_cells(tiling.spans, shifts),
         tap_table=-(-taps.stop * dtype.itemsize // 8),
         cells=cells,
-        tables=Scratch(2 * 8 * cells[0].block),
-        levels=Scratch(3 * 8),
+        tables=Scratch(np.float64, 2 * cells[0].block),
+        levels=Scratch(np.float64, 3),
         has_rims=bool(axes_with_rims(tiling)),
-        patch=np.array(patch),
-        stack=Scratch(6 * 8 * DEEPEST),
-        found=Scratch(8 * len(Doubt._fields) * (patches + 1)),
-        map=marks.map if marks else UNUSED,
-        map_plane=marks.plane_pitch if marks else 0,
-        map_row=marks.row_pitch if marks else 0,
+        group=np.array(group),
+        stack=Scratch(int, 6 * DEEPEST),
+        found=Scratch(OpenGroup, groups + 1),
+        map=marks.map,
+        map_plane=marks.plane_pitch,
+        map_row=marks.row_pitch,
     )

@@ -8,20 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.filters.fft.repair.reversed_kernel import Reversed
+from fastconv.cpu.filters.fft.repair.reversed_kernel import ReversedKernel, lay_out
 from fastconv.cpu.filters.fft.tile_state import (
     FACTS,
     HOLES,
     SUPPORT_TRANSFORMED,
-    Extent,
-    Region,
+    TileArray,
+    TileExtent,
     extents_of,
     kernel_store,
     row_of,
 )
-from fastconv.cpu.filters.fft.tiling import Tiling
-from fastconv.cpu.filters.fft.transform import NONZERO, ROUND, Transform
-from fastconv.cpu.runtime import Pointer, Scratch, call, element, routine
+from fastconv.cpu.filters.fft.tiling import FftTiling
+from fastconv.cpu.filters.fft.transform import NONZERO, ROUND, TileTransform, backward, forward
+from fastconv.cpu.filters.fft.work_sharing import volunteer
+from fastconv.cpu.runtime import Pointer, Scratch, element, on_demand
 from fastconv.cpu.runtime.aligned import round_up
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.host import CACHE_LINE
@@ -37,13 +38,12 @@ class _Merge(NamedTuple):
     length: int
 
 
-class Marks(NamedTuple):
-    taps: Pointer[Reversed]
-    transform: Pointer[Transform]
-    mark: int
+class WindowMap(NamedTuple):
+    taps: Pointer[ReversedKernel]
+    transform: Pointer[TileTransform]
     support: int  # in the kernel's store: the spectra of where the taps are not zero; 0 if none
     skip_zeros: int
-    counted: Pointer[Extent]
+    counted: Pointer[TileExtent]
     facts: Pointer[float]
     map: Pointer[np.uint8]
     layer_pitch: int
@@ -53,37 +53,37 @@ class Marks(NamedTuple):
     merge_count: int
 
 
-@routine
-def mark(job: Pointer[Marks], kind: int) -> int:
+@on_demand
+def mark(job: Pointer[WindowMap], kind: int) -> int:
     """Write 0 for BLANK windows, or NaN for NOT_FINITE ones. Returns 1 if this round cannot."""
     m = job[0]
     k = m.taps[0]
     tile, merges = k.tile[0], m.merge_count
-    region, factor = tile.samples, element(tile.sums.start, kind)
-    call(k.lay_out, m.taps)
+    array, factor = tile.samples, element(tile.sums.start, kind)
+    lay_out(m.taps)
     if tile.record[HOLES] & (kind | m.skip_zeros):
         if m.support:  # the zeros among the taps matter, so a transform counts what the others meet
             t, spectra = m.transform[0], kernel_store(tile) + m.support
-            if call(k.team[0].volunteer, k.team, tile.record + SUPPORT_TRANSFORMED):
-                call(t.forward, m.transform, tile.taps, NONZERO, 1.0, m.facts, spectra, 1)
+            if volunteer(k.team, tile.record + SUPPORT_TRANSFORMED):
+                forward(m.transform, tile.taps, NONZERO, 1.0, m.facts, spectra, 1)
                 fetch_add(tile.record + SUPPORT_TRANSFORMED, 1)
-            call(t.forward, m.transform, region, NONZERO, kind * 1.0, m.facts, spectra, 0)
+            forward(m.transform, array, NONZERO, kind * 1.0, m.facts, spectra, 0)
             for axis in range(3):
-                m.counted[axis] = Extent(0, tile.sums.extents[axis].size, m.counted[axis].pitch)
-            region, merges = Region(t.aside, tile.sums.layers, 1, m.counted), 0
+                m.counted[axis] = TileExtent(0, tile.sums.extents[axis].size, m.counted[axis].pitch)
+            array, merges = TileArray(t.aside, tile.sums.layers, 1, m.counted), 0
             factor = element(t.aside, 1)
-            call(t.backward, m.transform, region, 1.0, ROUND)
+            backward(m.transform, array, 1.0, ROUND)
         elif kind == NOT_FINITE:
             return 1
 
-    planes, rows, columns = extents_of(region)
-    for i in range(region.layer_count * m.layer_pitch):
+    planes, rows, columns = extents_of(array)
+    for i in range(array.layer_count * m.layer_pitch):
         m.map[i] = element(m.map, 0)
     corner = m.map + (planes.first * m.plane_pitch + rows.first * m.row_pitch + columns.first)
-    for slab in range(region.layer_count * planes.size):
-        layer, p = slab // planes.size, slab % planes.size
+    for stacked in range(array.layer_count * planes.size):
+        layer, p = stacked // planes.size, stacked % planes.size
         for r in range(rows.size):
-            row = row_of(region, layer, p, r)
+            row = row_of(array, layer, p, r)
             flags = corner + (layer * m.layer_pitch + p * m.plane_pitch + r * m.row_pitch)
             for j in range(columns.size):
                 flags[j] = row[j] * factor != element(row, 0)
@@ -96,8 +96,8 @@ def mark(job: Pointer[Marks], kind: int) -> int:
 
     (planes, rows, columns), like = extents_of(tile.sums), tile.sums.start
     hit, value = splat(like, 1 - kind), splat(like, 0.0 if kind else np.nan)
-    for slab in range(tile.sums.layer_count * planes.size):
-        part, p = slab // planes.size, slab % planes.size
+    for stacked in range(tile.sums.layer_count * planes.size):
+        part, p = stacked // planes.size, stacked % planes.size
         for r in range(rows.size):
             row = row_of(tile.sums, part, p, r)
             flags = m.map + (p * m.plane_pitch + r * m.row_pitch)
@@ -116,7 +116,9 @@ def _doublings(taps: int, step: int) -> list[int]:
     return [min(1 << i, taps - (1 << i)) * step for i in range((taps - 1).bit_length())]
 
 
-def describe(taps: Reversed, transform: Transform, tiling: Tiling, support: int) -> Marks:
+def describe(
+    taps: ReversedKernel, transform: TileTransform, tiling: FftTiling, support: int
+) -> WindowMap:
     box, layouts = tiling.tile_outputs, tiling.transformed
     planes, rows, columns = (
         outputs + span - 1 for outputs, span in zip(box, tiling.spans, strict=True)
@@ -132,15 +134,14 @@ def describe(taps: Reversed, transform: Transform, tiling: Tiling, support: int)
             ]
         merges.append((0, start, layer_pitch if layer else 0))
     counted = zip(box, (box[1] * box[2], box[2], 1), strict=True)
-    return Marks(
+    return WindowMap(
         taps=taps,
         transform=transform,
-        mark=mark.compile(Real=tiling.problem.compute),
         support=support,
         skip_zeros=tiling.problem.skip_zeros,
-        counted=[Extent(0, size, pitch) for size, pitch in counted],
-        facts=Scratch(8 * FACTS),
-        map=Scratch(len(tiling.layers) * layer_pitch + CACHE_LINE),
+        counted=[TileExtent(0, size, pitch) for size, pitch in counted],
+        facts=Scratch(np.float64, FACTS),
+        map=Scratch(np.uint8, len(tiling.layers) * layer_pitch + CACHE_LINE),
         layer_pitch=layer_pitch,
         plane_pitch=rows * columns,
         row_pitch=columns,

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.filters.fft.repair.reversed_kernel import Reversed, first_tap
-from fastconv.cpu.filters.fft.statistics import Survey
+from fastconv.core.problem import NOT_COMPILED
+from fastconv.cpu import tuning
+from fastconv.cpu.filters.fft.repair.reversed_kernel import ReversedKernel, first_tap, lay_out
+from fastconv.cpu.filters.fft.statistics import TileSurvey, survey
 from fastconv.cpu.filters.fft.tile_state import (
     EXCLUDED,
     FACTS,
@@ -17,13 +19,23 @@ from fastconv.cpu.filters.fft.tile_state import (
     MEAN,
     PEAK,
     REACH,
-    Entry,
-    addresses,
+    TileEntry,
     extents_of,
     row_of,
 )
-from fastconv.cpu.filters.fft.tiling import Tiling
-from fastconv.cpu.runtime import Pointer, Real, Scratch, call, element, inline, routine
+from fastconv.cpu.filters.fft.tiling import FftTiling
+from fastconv.cpu.filters.fft.work_sharing import share, shared_step
+from fastconv.cpu.runtime import (
+    Address,
+    Pointer,
+    Real,
+    Scratch,
+    element,
+    inline,
+    on_demand,
+    routine,
+    view,
+)
 from fastconv.cpu.runtime.aligned import round_up
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.numba_internals import trailing_zeros
@@ -36,19 +48,16 @@ PEELS = 6  # each takes a pass over the samples
 # The sums of a block add up 128 outliers, and then at most 256 of those: 192 eps at worst.
 RUN, MOST_OUTLIERS, SCATTER_EPS = 128, 1 << 15, 200
 BLOCK_BYTES, BLOCK_ROWS = 16 << 10, 16  # a block of sums stays in L1
-PLANE_CYCLES, ROW_CYCLES, VECTOR_CYCLES = 40, 3, 1.6  # to add one outlier
 
 
 class Outliers(NamedTuple):
-    taps: Pointer[Reversed]
-    survey: Pointer[Survey]
-    peel: int
-    scatter: int
-    step: int
+    taps: Pointer[ReversedKernel]
+    survey: Pointer[TileSurvey]
+    step: Address[shared_step]
     most: int
     block_rows: int
     block_columns: int
-    found: Pointer[Entry]
+    found: Pointer[TileEntry]
     listed: Pointer[int]  # how many
 
 
@@ -57,7 +66,7 @@ def stands_out(facts: Pointer) -> bool:
     return facts[PEAK] / CREST > facts[MEAN]
 
 
-@routine
+@on_demand
 def peel(job: Pointer[Outliers], facts: Pointer[float]) -> int:
     """Lower the samples' LIMIT while few lie past it, and list those. Returns how many they are."""
     o, trial, not_finite = job[0], facts + FACTS, facts[EXCLUDED]
@@ -67,13 +76,13 @@ def peel(job: Pointer[Outliers], facts: Pointer[float]) -> int:
         limit = element(x.start, OUTLIER * facts[MEAN]) * 1.0
         if not (stands_out(facts) & (limit > 0)):
             break
-        call(o.survey[0].run, o.survey, x, limit, trial)
+        survey(o.survey, x, limit, trial)
         if trial[EXCLUDED] - not_finite > o.most:
             break
         for fact in range(FACTS):
             facts[fact] = trial[fact]
-    for slab in range(x.layer_count * planes.size * (facts[LIMIT] < np.inf)):
-        layer, p = slab // planes.size, slab % planes.size
+    for stacked in range(x.layer_count * planes.size * (facts[LIMIT] < np.inf)):
+        layer, p = stacked // planes.size, stacked % planes.size
         for r in range(rows.size):
             row, j = row_of(x, layer, p, r), 0
             while j < columns.size:
@@ -82,14 +91,16 @@ def peel(job: Pointer[Outliers], facts: Pointer[float]) -> int:
                 while (past != 0) & (count < o.most):
                     c = j + trailing_zeros(past)
                     plane, line, column = planes.first + p, rows.first + r, columns.first + c
-                    o.found[count] = Entry(layer, plane, line, column, row[c] * 1.0)
+                    o.found[count] = TileEntry(
+                        layer=layer, plane=plane, row=line, column=column, value=row[c] * 1.0
+                    )
                     count, past = count + 1, past & (past - 1)
                 j += width
     o.listed[0] = count
     return count
 
 
-@routine
+@on_demand
 def _scatter_block(job: Pointer[Outliers], block: Pointer[Real], index: int) -> int:
     o, width, zeros = job[0], lanes(block), splat(block, 0)
     k, pitch = o.taps[0], o.block_columns
@@ -98,8 +109,8 @@ def _scatter_block(job: Pointer[Outliers], block: Pointer[Real], index: int) -> 
     across, down = (columns.size - 1) // pitch + 1, (rows.size - 1) // o.block_rows + 1
     left = index % across * pitch
     top = index // across % down * o.block_rows
-    slab = index // across // down
-    part, plane = slab // planes.size, slab % planes.size
+    stacked = index // across // down
+    part, plane = stacked // planes.size, stacked % planes.size
     height, length = clamp(rows.size - top, 0, o.block_rows), clamp(columns.size - left, 0, pitch)
     front, back, upper, lower = plane + reach[0], plane + reach[1], top + reach[2], top + reach[3]
     number, count = 0, o.listed[0]
@@ -134,32 +145,45 @@ def _scatter_block(job: Pointer[Outliers], block: Pointer[Real], index: int) -> 
 
 
 @routine
+def _scatter_later_block(job: Pointer[Outliers], block: Pointer[Real], index: int) -> int:
+    return _scatter_block(job, block, index + 1)
+
+
+@on_demand
 def scatter(job: Pointer[Outliers]) -> int:
     """Add the listed samples' share to the sums."""
     o = job[0]
     k = o.taps[0]
     planes, rows, columns = extents_of(k.tile[0].sums)
     blocks = ((rows.size - 1) // o.block_rows + 1) * ((columns.size - 1) // o.block_columns + 1)
-    call(k.lay_out, o.taps)
-    return call(k.team[0].share, k.team, o.step, job, (1 + k.paired) * planes.size * blocks)
+    lay_out(o.taps)
+    if _scatter_block(job, view(k.team[0].own, k.tile[0].sums.start), 0):  # shared steps cannot say
+        return NOT_COMPILED
+    return share(k.team, o.step, job, (1 + k.paired) * planes.size * blocks - 1)
 
 
-def describe(taps: Reversed, survey: Survey, tiling: Tiling, cycles: float) -> Outliers:
+def describe(
+    taps: ReversedKernel, surveyor: TileSurvey, tiling: FftTiling, cycles: float
+) -> Outliers:
     """Outliers are worth at most these cycles a tile."""
     dtype, (planes, rows, columns), box = tiling.problem.compute, tiling.spans, tiling.tile_outputs
     width, room = lanes_of(dtype), BLOCK_BYTES // dtype.itemsize
-    each = planes * (PLANE_CYCLES + rows * (ROW_CYCLES + VECTOR_CYCLES * (columns / width + 1)))
+    each = planes * (
+        tuning.FFT_OUTLIER_PLANE_CYCLES
+        + rows
+        * (tuning.FFT_OUTLIER_ROW_CYCLES + tuning.FFT_OUTLIER_VECTOR_CYCLES * (columns / width + 1))
+    )
     for outputs, samples in zip(box, tiling.tile_samples, strict=True):
         each *= min(1, outputs / samples)  # the share of its taps that reach this tile's outputs
-    most = min(MOST_OUTLIERS, int(cycles / (tiling.parts * each + PLANE_CYCLES)))
+    most = min(MOST_OUTLIERS, int(cycles / (tiling.parts * each + tuning.FFT_OUTLIER_PLANE_CYCLES)))
     block_columns = round_up(min(box[2], room // min(box[1], BLOCK_ROWS) - width), width)
     return Outliers(
         taps=taps,
-        survey=survey,
-        **addresses(dtype, peel=peel, scatter=scatter, step=_scatter_block),
+        survey=surveyor,
+        step=_scatter_later_block.compile(Real=dtype),
         most=most,
         block_rows=room // block_columns,
         block_columns=block_columns,
-        found=Scratch(8 * len(Entry._fields) * most),
-        listed=Scratch(8),
+        found=Scratch(TileEntry, most),
+        listed=Scratch(int),
     )

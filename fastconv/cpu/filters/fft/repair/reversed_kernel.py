@@ -9,22 +9,21 @@ from fastconv.cpu.filters.fft.tile_state import (
     HOLES,
     LAID_OUT,
     REACH,
-    Tile,
+    FftTile,
     extents_of,
     kernel_store,
     row_of,
 )
-from fastconv.cpu.filters.fft.tiling import Tiling
-from fastconv.cpu.filters.fft.work_sharing import Team
-from fastconv.cpu.runtime import Pointer, call, inline, routine
+from fastconv.cpu.filters.fft.tiling import FftTiling
+from fastconv.cpu.filters.fft.work_sharing import Team, volunteer
+from fastconv.cpu.runtime import Pointer, inline, routine
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.indices import clamp
 
 
-class Reversed(NamedTuple):
+class ReversedKernel(NamedTuple):
     team: Pointer[Team]
-    tile: Pointer[Tile]
-    lay_out: int
+    tile: Pointer[FftTile]
     start: int  # in the kernel's store
     stop: int
     origin: int  # of the first tap, which lies last in the first layer
@@ -36,11 +35,11 @@ class Reversed(NamedTuple):
 
 
 @routine
-def lay_out(job: Pointer[Reversed]) -> int:
+def lay_out(job: Pointer[ReversedKernel]) -> int:
     """Fill in the reversed taps, their REACH and whether they have HOLES, unless that is done."""
     k = job[0]
     tile = k.tile[0]
-    if not call(k.team[0].volunteer, k.team, tile.record + LAID_OUT):
+    if not volunteer(k.team, tile.record + LAID_OUT):
         return 0
     (planes, rows, columns), store = extents_of(tile.taps), kernel_store(tile)
     for i in range(k.start, k.stop):
@@ -54,8 +53,8 @@ def lay_out(job: Pointer[Reversed]) -> int:
         0,
         0,
     )
-    for slab in range(tile.taps.layer_count * planes.size):
-        layer, p = slab // planes.size, slab % planes.size
+    for stacked in range(tile.taps.layer_count * planes.size):
+        layer, p = stacked // planes.size, stacked % planes.size
         for r in range(rows.size):
             row, before = row_of(tile.taps, layer, p, r), nonzero
             last = store + (k.origin + layer * k.layer_pitch - p * k.plane_pitch - r * k.row_pitch)
@@ -84,21 +83,20 @@ def lay_out(job: Pointer[Reversed]) -> int:
 
 
 @inline
-def first_tap(k: Reversed, layer: int, part: int) -> tuple[Pointer, int]:
+def first_tap(k: ReversedKernel, layer: int, part: int) -> tuple[Pointer, int]:
     """The taps that take a layer of the samples to a part of the sums, and their sign."""
     sign = -1 if part & ~layer else 1
     return kernel_store(k.tile[0]) + (k.origin + (layer ^ part) * k.layer_pitch), sign
 
 
-def describe(team: Team, tile: Pointer, tiling: Tiling, start: int) -> Reversed:
-    (planes, rows, columns), (_, height, width) = tiling.spans, tiling.patch
+def describe(team: Team, tile: Pointer, tiling: FftTiling, start: int) -> ReversedKernel:
+    (planes, rows, columns), (_, height, width) = tiling.spans, tiling.group
     row_pitch = columns + width - 1
     plane_pitch = (rows + height - 1) * row_pitch
     margin, layer_pitch = (height - 1) * row_pitch + width - 1, planes * plane_pitch
-    return Reversed(
+    return ReversedKernel(
         team=team,
         tile=tile,
-        lay_out=lay_out.compile(Real=tiling.problem.compute),
         start=start,
         stop=start + margin + tiling.sheets * tiling.parts * layer_pitch,
         origin=start + layer_pitch - 1,

@@ -14,13 +14,13 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastconv.cpu.filters.fft.lengths import RADICES
 from fastconv.cpu.runtime import Pointer, Real, routine
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.numba_internals import for_range, pack_array, unpack_tuple
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, emit_access, emit_advance, emit_settled
 from fastconv.cpu.simd import VectorType, emit_load, emit_muladd, emit_splat
 
+RADICES = 8, 5, 4, 3
 Pair = tuple[ir.Value, ir.Value]
 # Rounded to nearest, as math.cos of a rounded angle is not: an error here is in every butterfly.
 ROOTS = {
@@ -113,7 +113,10 @@ def _stage(_: Any, data: Any, twiddles: Any, sizes: Any) -> Intrinsic:
 
         def twiddle(table: ir.Value, number: int) -> list[ir.Value]:
             places = (emit_advance(builder, table, WORD((2 * number + i) * nbytes)) for i in (0, 1))
-            parts = (builder.load(emit_access(builder, at, kind.element, nbytes)) for at in places)
+            parts = (
+                builder.load(emit_access(builder, at, kind.element, nbytes), typ=kind.element)
+                for at in places
+            )
             return [emit_splat(builder, part, kind.count) for part in parts]
 
         for radix in (sign * size for size in RADICES for sign in (1, -1)):
