@@ -42,5 +42,20 @@ FFT_EDGE_CYCLES = 50  # for each axis with thin overlaps, and each vector of out
 # (end of layers)
 
 # Matrices and graphs
+GRAPH_CLAIM_SECONDS = 0.2e-6  # to take a task and find its rows
+GRAPH_ROW_SECONDS = 6e-9  # of CSR: the branch that ends a row is mispredicted
+GRAPH_ENTRY_SECONDS = 1e-9  # in any pass over the entries that stays in the caches
+GRAPH_FETCH_SECONDS = 3e-9  # for a cache line or an entry at a scattered place in memory
+GRAPH_SCATTER_SECONDS = 1.5e-9  # to add an entry, or a part's sums, to a row
+GRAPH_SOFTMAX_SECONDS = 4e-9  # for an entry and a vector of heads
+GRAPH_BYTE_SECONDS = 0.1e-9  # to write to fresh memory
+GRAPH_STORING_SECONDS = 4e-6  # to make room for X W, and for one more job
+GRAPH_HUB_SECONDS = 300e-6  # ten times what it costs to give a long row a job of its own
+GRAPH_LISTING_SECONDS = 40e-6  # to list the non-zeros of a dense matrix: once,
+GRAPH_SCANNED_SECONDS = 0.3e-9  # for each element,
+GRAPH_FOUND_SECONDS = 25e-9  # and for each that is found
+GRAPH_NARROW_TERM_FMAS = 1.5  # in X W, for a term of a tile that is one vector wide
+GRAPH_RAGGED_ROW_FMAS = 16  # for a row that ends inside a vector
+GRAPH_LANE_SUM_FMAS = 6  # to add up the lanes of a dot product
 
 # (end of matrices and graphs)

@@ -144,8 +144,10 @@ def gat(
         raise ValueError(f"negative_slope must be a finite number, not {negative_slope!r}")
     matrix, _ = formats.as_square_csr(A, workers)
     calls.check_sparse(matrix, x, w)
-    edges = normalization.neighbourhoods(matrix, bool(self_loops), workers)
-    options = attention.Options(float(negative_slope), bool(concat), bool(return_attention))
+    edges = normalization.normalized(matrix, bool(self_loops), None, workers)
+    options = attention.AttentionOptions(
+        float(negative_slope), bool(concat), bool(return_attention)
+    )
     try:
         result, weights = attention.attend(edges, x, w, vectors, options, workers)
     except NeedsFloat64:

@@ -8,14 +8,13 @@ import numpy as np
 from fastconv.core.arrays import all_finite, allocate
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import FLOAT64, real_part
+from fastconv.cpu import tuning
 from fastconv.cpu.graph import products
 from fastconv.cpu.graph.dense_product import row_seconds
 from fastconv.cpu.graph.features import SMALLER, readable
-from fastconv.cpu.graph.tasks import NeedsFloat64
+from fastconv.cpu.graph.tasks import NeedsFloat64, roughly
 from fastconv.graph.formats import Sparse, from_dense
 
-# To list the non-zeros of a dense matrix: once, for each element, and for each that is found.
-LISTING_SECONDS, SCANNED_SECONDS, FOUND_SECONDS = 40e-6, 0.3e-9, 25e-9
 DENSITY_SAMPLES = 1021
 
 
@@ -117,12 +116,12 @@ def propagate_each(
 @cached
 def _listed_share(rows: int, sources: int, width: int, dtype: np.dtype) -> float:
     """With a smaller share of non-zeros, finding them costs less than multiplying the zeros."""
-    saved = rows * (row_seconds(sources, width, dtype) - sources * SCANNED_SECONDS)
-    return (saved - LISTING_SECONDS) / (rows * sources * FOUND_SECONDS)
+    saved = rows * (row_seconds(sources, width, dtype) - sources * tuning.GRAPH_SCANNED_SECONDS)
+    return (saved - tuning.GRAPH_LISTING_SECONDS) / (rows * sources * tuning.GRAPH_FOUND_SECONDS)
 
 
 def _is_worth_listing(matrix: np.ndarray, w: np.ndarray) -> bool:
-    if (share := _listed_share(*matrix.shape, min(w.shape), w.dtype)) <= 0:
+    if (share := _listed_share(*map(roughly, matrix.shape), min(w.shape), w.dtype)) <= 0:
         return False
     sample = matrix.flat[:: matrix.size // DENSITY_SAMPLES | 1]
     return int(np.count_nonzero(sample)) < share * len(sample)

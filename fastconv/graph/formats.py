@@ -11,13 +11,13 @@ from scipy.sparse import issparse
 from fastconv.core.arrays import checked_dtype
 from fastconv.core.dtypes import FLOAT32, FLOAT64, INT64
 from fastconv.cpu.graph.csr import Csr, broken
-from fastconv.cpu.graph.other_formats import Entries, Format
+from fastconv.cpu.graph.other_formats import Entries, SparseFormat
 from fastconv.cpu.graph.to_csr import by_rows
 from fastconv.graph.arguments import COMMON_DTYPES, dense, require_real
 
 Sparse = Csr | Entries
 INDEX_DTYPES = frozenset(map(np.dtype, (np.int32, np.int64)))
-COO, CSC, EDGES = Format("coo"), Format("csc"), Format("edges")
+COO, CSC, EDGES = SparseFormat("coo"), SparseFormat("csc"), SparseFormat("edges")
 
 
 def is_list_of_matrices(value: Any) -> bool:
@@ -66,7 +66,7 @@ def from_dense(name: str, matrix: np.ndarray) -> Csr:
 
 
 def from_coordinates(
-    name: str, format: Format, rows: Any, sources: Any, values: Any, shape: tuple[int, int]
+    name: str, format: SparseFormat, rows: Any, sources: Any, values: Any, shape: tuple[int, int]
 ) -> Entries:
     if values.ndim != 1 or not rows.shape == sources.shape == values.shape:
         shapes = f"{rows.shape}, {sources.shape} and {values.shape}"
@@ -114,7 +114,7 @@ def _from_bsr(name: str, matrix: Any) -> Entries:
     if len(block) != 2 or 0 in block or rows % block[0] or sources % block[1]:
         raise broken(name, f"blocks of shape {block} do not tile its shape {matrix.shape}")
     arrays = _compressed(name, matrix, rows // block[0], block)
-    return Entries(Format("bsr", *block), *arrays, matrix.shape, name)
+    return Entries(SparseFormat("bsr", *block), *arrays, matrix.shape, name)
 
 
 def _from_dia(name: str, matrix: Any) -> Entries:
@@ -122,7 +122,7 @@ def _from_dia(name: str, matrix: Any) -> Entries:
     if values.ndim != 2 or offsets.shape != values.shape[:1]:
         raise broken(name, f"its offsets have shape {offsets.shape}, and its data {values.shape}")
     indices = _indices(name, "offsets", offsets, offsets)
-    format = Format("dia", width=values.shape[1])
+    format = SparseFormat("dia", width=values.shape[1])
     return Entries(format, *indices, _values(name, values), matrix.shape, name)
 
 

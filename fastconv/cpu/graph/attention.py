@@ -1,44 +1,62 @@
 """Graph attention: Y[i, h] = Σ softmax_j(LeakyReLU(t[i, h] + s[j, h]))·(X W)[j, h].
 
-Both scores are linear in X, so one dense product gives each node a row of X W, s and t. Then a
-block of rows at a time gets its weights, which stay in cache, and goes through the sparse product
-with several heads at once. A single head is A X W for its weights, so where (A X) W is the cheaper
-order, those are stored instead of X W.
+Both scores are linear in X, so one dense product gives each node a row of X W, s and t. Then a box
+of rows at a time gets its weights, with the heads side by side in a vector. The weights stay in
+cache, and go through the sparse product. A single head is A X W for its weights, so where (A X) W
+is the cheaper order, those are stored instead of X W.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastconv.core.arrays import allocate
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import FLOAT32
+from fastconv.cpu import tuning
 from fastconv.cpu.graph import products
 from fastconv.cpu.graph.csr import Csr
 from fastconv.cpu.graph.csr_product import entry_seconds
-from fastconv.cpu.graph.dense_product import mix
+from fastconv.cpu.graph.dense_product import multiply_into
 from fastconv.cpu.graph.features import new_rows, padded_rows
-from fastconv.cpu.graph.softmax import larger, leaky_relu, softmax
 from fastconv.cpu.graph.tasks import (
     TOO_NARROW,
-    Form,
     NeedsFloat64,
-    Split,
+    RowTasks,
+    SparseClass,
     first_row,
     roughly,
     split_rows,
 )
 from fastconv.cpu.products.dense import padded_columns
-from fastconv.cpu.products.sparse import VECTORS_A_PASS, row_product
-from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, element, inline, routine
+from fastconv.cpu.products.sparse import (
+    BLOCK_TERMS,
+    VECTORS_A_PASS,
+    add_block,
+    row_product,
+    sparse_rows,
+)
+from fastconv.cpu.runtime import (
+    UNUSED,
+    Address,
+    Operand,
+    Pointer,
+    Real,
+    Scratch,
+    call,
+    element,
+    inline,
+    routine,
+)
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import lanes, lanes_of, load, prefetch, splat, store
+from fastconv.cpu.simd.compare import larger, where_at_most
+from fastconv.cpu.simd.functions import exp, reciprocal
 
-BLOCK_ROWS, BLOCK_ENTRIES = 64, 256  # a longer row is a block by itself
+BOX_ROWS, BOX_ENTRIES = 64, 256  # a longer row is a box by itself
 LOOKAHEAD = 24
-SOFTMAX_SECONDS = 4e-9  # for an entry and a vector of heads
 ROW_WEIGHT = 5
 FLOAT32_SCORE = 128  # the largest; a weight is off by about eps times the size of its score
 WIDE_HEAD_BYTES = 256  # from here on, not storing X W repays a second pass over the graph
@@ -46,15 +64,14 @@ WIDE_HEAD_BYTES = 256  # from here on, not storing X W repays a second pass over
 _join_in_range = np.errstate(over="raise", under="raise", invalid="ignore")(np.concatenate)
 
 
-class Options(NamedTuple):
+class AttentionOptions(NamedTuple):
     slope: float
     concat: bool
     keeps: bool  # the weights of each head and entry
 
 
 class _Attention(NamedTuple):
-    split: Split
-    weigh: int
+    split: RowTasks
     table: Pointer[Real]  # a row is the heads' features, then their s, then their t
     table_pitch: int
     heads: int
@@ -62,15 +79,32 @@ class _Attention(NamedTuple):
     slope: float
     most_squared: float  # of a score
     squares: Pointer[Real]  # a vector
-    weights: Pointer[Real]  # a block's, entry by entry
+    weights: Pointer[Real]  # a box's, entry by entry
     weights_pitch: int
-    multiply: int
+    multiply: Address[sparse_rows]
     heads_a_pass: int
     averaged: int
-    block: Pointer[Real]  # the heads that are to be averaged
+    box: Pointer[Real]  # the heads that are to be averaged
     target: Pointer[Real]
     keeps: int
     kept: Pointer[Real]  # (heads, entries)
+
+
+@inline
+def _softmax(scores: Pointer, pitch: int, count: int, highest: Any) -> None:
+    """Replace `count` vectors of scores by their softmax, given the highest for each head."""
+    total = block = splat(scores, 0)
+    start = 0
+    while start < count:
+        stop = count if count - start < BLOCK_TERMS else start + BLOCK_TERMS
+        for i in range(start, stop):
+            weight = exp(load(scores + i * pitch) - highest)
+            store(scores + i * pitch, weight)
+            block = block + weight
+        (total, block), start = add_block(total, block), stop
+    scale = reciprocal(total)
+    for i in range(count):
+        store(scores + i * pitch, load(scores + i * pitch) * scale)
 
 
 @routine
@@ -88,10 +122,11 @@ def _weigh(job: Pointer[_Attention], first_row: int, stop_row: int) -> int:
             for entry in range(first, stop):
                 if entry < prefetched:
                     prefetch(sources + indices[entry + LOOKAHEAD] * a.table_pitch)
-                score = leaky_relu(own + load(sources + indices[entry] * a.table_pitch), slope)
+                score = own + load(sources + indices[entry] * a.table_pitch)
+                score = where_at_most(score, 0, score * slope, score)
                 store(weights + (entry - first) * pitch, score)
                 highest = larger(score, highest)
-            softmax(weights, pitch, stop - first, highest)
+            _softmax(weights, pitch, stop - first, highest)
             weights += (stop - first) * pitch
             if stop > first:  # the scores that count lie near the highest
                 squares = larger(own * own, larger(highest * highest, squares))
@@ -106,8 +141,8 @@ def _weigh(job: Pointer[_Attention], first_row: int, stop_row: int) -> int:
 def _average(a: _Attention, target: Pointer, rows: int) -> None:
     share = element(target, 1 / a.heads)
     for row in range(rows):
-        for column in range(0, a.width, lanes(a.block)):
-            sums = a.block + (row * a.heads * a.width + column)
+        for column in range(0, a.width, lanes(a.box)):
+            sums = a.box + (row * a.heads * a.width + column)
             total = load(sums)
             for head in range(1, a.heads):
                 total = total + load(sums + head * a.width)
@@ -124,15 +159,15 @@ def _attend(job: Pointer[_Attention], task: int) -> int:
     entries = sizes[0].entries
     while row < stop:
         first, end = indptr[row], row + 1
-        while end < stop and end - row < BLOCK_ROWS and indptr[end + 1] - first <= BLOCK_ENTRIES:
+        while end < stop and end - row < BOX_ROWS and indptr[end + 1] - first <= BOX_ENTRIES:
             end += 1
-        if call(a.weigh, job, row, end):
+        if _weigh(job, row, end):
             return TOO_NARROW
         weights = a.weights - first * a.weights_pitch
         for head in range(a.heads if a.keeps else 0):
             for entry in range(first, indptr[end]):
                 a.kept[head * entries + entry] = weights[entry * a.weights_pitch + head]
-        sums = a.block if a.averaged else a.target + row * pitch
+        sums = a.box if a.averaged else a.target + row * pitch
         for head in range(0, a.heads if a.width else 0, a.heads_a_pass):
             call(
                 a.multiply,
@@ -155,12 +190,12 @@ def _attend(job: Pointer[_Attention], task: int) -> int:
 
 @cached
 def _job(
-    form: Form,
+    form: SparseClass,
     far: bool,
     most_entries: int,
     shape: tuple[int, int, int],
     dtype: np.dtype,
-    options: Options,
+    options: AttentionOptions,
 ) -> Job:
     heads, width, table_pitch = shape
     size, weights_pitch = lanes_of(dtype), padded_columns(heads, dtype)
@@ -168,31 +203,30 @@ def _job(
     heads_a_pass = max(count for count in range(1, room + 1) if heads % count == 0)
     averaged = heads > 1 and not options.concat
     entry = entry_seconds(far, table_pitch * dtype.itemsize)
-    entry += SOFTMAX_SECONDS * weights_pitch / size
+    entry += tuning.GRAPH_SOFTMAX_SECONDS * weights_pitch / size
     seconds = (form.entries + ROW_WEIGHT * form.rows) * entry
     split = split_rows(seconds, form.rows, ROW_WEIGHT)
-    weigh, attend = (loop.compile(Real=dtype, Index=form.index_dtype) for loop in (_weigh, _attend))
+    most_score = FLOAT32_SCORE / max(1, abs(options.slope)) if dtype == FLOAT32 else math.inf
     record = _Attention(
-        split,
-        weigh,
-        Operand(3),
-        table_pitch,
-        heads,
-        width,
-        options.slope,
-        (FLOAT32_SCORE / max(1, abs(options.slope))) ** 2 if dtype == FLOAT32 else math.inf,
-        Scratch(size * dtype.itemsize),
-        Scratch(max(most_entries * weights_pitch, width + size) * dtype.itemsize),
-        weights_pitch,
-        width and row_product(width, dtype, form.index_dtype, heads=heads_a_pass, far=far),
-        heads_a_pass,
-        averaged,
-        Scratch(averaged * (BLOCK_ROWS * heads * width + size) * dtype.itemsize),
-        Operand(4),
-        options.keeps,
-        Operand(5),
+        split=split,
+        table=Operand(3),
+        table_pitch=table_pitch,
+        heads=heads,
+        width=width,
+        slope=options.slope,
+        most_squared=most_score**2,
+        squares=Scratch(dtype, size),
+        weights=Scratch(dtype, max(most_entries * weights_pitch, width + size)),
+        weights_pitch=weights_pitch,
+        multiply=width and row_product(width, dtype, form.index_dtype, heads=heads_a_pass, far=far),
+        heads_a_pass=heads_a_pass,
+        averaged=averaged,
+        box=Scratch(dtype, BOX_ROWS * heads * width + size) if averaged else UNUSED,
+        target=Operand(4),
+        keeps=options.keeps,
+        kept=Operand(5),
     )
-    return Job(attend, record, split.tasks, seconds)
+    return Job(_attend.compile(Real=dtype, Index=form.index_dtype), record, split.tasks, seconds)
 
 
 def _run(
@@ -200,7 +234,7 @@ def _run(
     x: np.ndarray,
     weights: np.ndarray,
     scoring: np.ndarray,
-    options: Options,
+    options: AttentionOptions,
     workers: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     dtype, (depth, heads, width) = weights.dtype, weights.shape
@@ -214,8 +248,8 @@ def _run(
     kept = allocate(kept_shape, dtype, "leave return_attention off")
     # Scores are loaded by whole vectors, which may reach past the last row.
     table = padded_rows(len(x) + lanes_of(dtype), widened.shape[1], dtype)
-    mix(x, widened, table, workers)
-    longest = int((edges.indptr[1:] - edges.indptr[:-1]).max(initial=BLOCK_ENTRIES))
+    multiply_into(x, widened, table, workers)
+    longest = int((edges.indptr[1:] - edges.indptr[:-1]).max(initial=BOX_ENTRIES))
     far, shape = edges.is_far(table.strides[0]), (heads, width, table.shape[1])
     job = _job(edges.form, far, roughly(longest), shape, dtype, options)
     if job(workers, *edges.operands[:3], table, result, kept):
@@ -228,12 +262,12 @@ def attend(
     x: np.ndarray,
     weights: np.ndarray,
     vectors: np.ndarray,
-    options: Options,
+    options: AttentionOptions,
     workers: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The result and, if it `keeps` them, the weights of each head and entry.
 
-    `edges` comes from `neighbourhoods`, and `vectors` is a_source and a_target, stacked.
+    `edges` is a `normalized` pattern, and `vectors` is a_source and a_target, stacked.
     """
     depth, heads, width = weights.shape
     scoring = np.einsum("chf,vhf->cvh", weights, vectors, dtype=np.float64)

@@ -10,21 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
+from fastconv.cpu import tuning
 from fastconv.cpu.graph.csr import refuse
-from fastconv.cpu.graph.features import Layout, layout_of, padded_rows
+from fastconv.cpu.graph.features import padded_rows
 from fastconv.cpu.graph.other_formats import (
     MOST_PARTS,
     UNREADABLE,
     Entries,
-    Format,
-    Reader,
+    EntryReader,
+    SparseFormat,
     index_dtype,
+    items_of,
+    list_entries,
     make_reader,
-    read_chunk,
-    units_of,
 )
-from fastconv.cpu.graph.tasks import Form, even_start, task_count
-from fastconv.cpu.products.sparse import BROKEN, RUN_TERMS, add_run
+from fastconv.cpu.graph.tasks import SparseClass, even_start, task_count
+from fastconv.cpu.products.sparse import BLOCK_TERMS, BROKEN, add_block
 from fastconv.cpu.runtime import Operand, Pointer, Real, Routine, routine
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.job import Job
@@ -32,15 +33,14 @@ from fastconv.cpu.simd import add, lanes, lanes_of, muladd, zero_tile
 from fastconv.cpu.simd.rows import load_row, splat_each, store_row
 
 WIDEST_BYTES = 4 * VECTORS.bytes  # of a row; wider ones repay the sort
-ENTRY_SECONDS, ROW_SECONDS = 1.5e-9, 1.5e-9
 
 
-class _Scattering(NamedTuple):
-    reader: Pointer[Reader]
+class _CooProduct(NamedTuple):
+    reader: Pointer[EntryReader]
     source: Pointer[Real]
     source_pitch: int
-    sums: Pointer[Real]  # for each part, a run's for each row, and then the earlier runs'
-    terms: Pointer[np.uint16]  # for each part and row; RUN_TERMS or more once a run has ended
+    sums: Pointer[Real]  # for each part, a block's for each row, and then the earlier blocks'
+    terms: Pointer[np.uint16]  # for each part and row; BLOCK_TERMS or more once a block has ended
     target: Pointer[Real]
     target_pitch: int
     columns: int
@@ -53,48 +53,49 @@ def _loops(vectors: int, filled: int, kept: int) -> tuple[Routine, Routine]:
     width, last_kept = vectors * kept, (vectors - 1) * kept
 
     @routine
-    def scatter(job: Pointer[_Scattering], part: int) -> int:
-        reading, source, pitch, all_sums, all_terms, _, _, columns, _ = job[0]
+    def scatter(job: Pointer[_CooProduct], part: int) -> int:
+        reading, source, pitch = job[0].reader, job[0].source, job[0].source_pitch
         reader, zeros = reading[0], zero_tile(source, 1, vectors)
-        rows, (first, stop) = reader.sizes[0].rows, units_of(reader, part)
-        sums, terms = all_sums + 2 * part * rows * width, all_terms + part * rows
-        last = columns - lanes(source) if vectors > 1 else 0
+        rows, (first, stop) = reader.sizes[0].rows, items_of(reader, part)
+        sums, terms = job[0].sums + 2 * part * rows * width, job[0].terms + part * rows
+        last = job[0].columns - lanes(source) if vectors > 1 else 0
         for i in range(rows * width):
             sums[i] = 0
         for row in range(rows):
             terms[row] = np.uint16(0)
-        for unit in range(first, stop, reader.units_a_chunk):
-            count = read_chunk(reading, unit, stop)
+        for item in range(first, stop, reader.items_a_list):
+            count = list_entries(reading, item, stop)
             if count == UNREADABLE:
                 return BROKEN
             for i in range(count):
                 target = reader.rows[i]
                 place, seen = sums + target * width, terms[target] + 1
                 samples = load_row(source + reader.sources[i] * pitch, 0, last, filled, zeros)
-                run = load_row(place, 0, last_kept, kept, zeros)
-                run = muladd(samples, splat_each(reader.values + i, zeros), run)
-                if seen % RUN_TERMS == 0:
+                block = load_row(place, 0, last_kept, kept, zeros)
+                block = muladd(samples, splat_each(reader.values + i, zeros), block)
+                if seen % BLOCK_TERMS == 0:
                     earlier, total = place + rows * width, zeros
-                    if seen > RUN_TERMS:
+                    if seen > BLOCK_TERMS:
                         total = load_row(earlier, 0, last_kept, kept, zeros)
-                    total, run = add_run(total, run)
+                    total, block = add_block(total, block)
                     store_row(earlier, 0, last_kept, kept, total)
-                    seen = RUN_TERMS
-                store_row(place, 0, last_kept, kept, run)
+                    seen = BLOCK_TERMS
+                store_row(place, 0, last_kept, kept, block)
                 terms[target] = seen
         return 0
 
     @routine
-    def add_parts(job: Pointer[_Scattering], task: int) -> int:
-        reader, source, _, sums, terms, target, pitch, columns, tasks = job[0]
+    def add_parts(job: Pointer[_CooProduct], task: int) -> int:
+        reader, source, sums, terms = job[0].reader, job[0].source, job[0].sums, job[0].terms
+        target, pitch, tasks = job[0].target, job[0].target_pitch, job[0].tasks
         rows, parts, zeros = reader[0].sizes[0].rows, reader[0].parts, zero_tile(source, 1, vectors)
-        last = columns - lanes(source) if vectors > 1 else 0
+        last = job[0].columns - lanes(source) if vectors > 1 else 0
         for row in range(even_start(rows, 1, tasks, task), even_start(rows, 1, tasks, task + 1)):
             total = zeros
             for part in range(parts):
                 place = sums + (2 * part * rows + row) * width
                 total = add(total, load_row(place, 0, last_kept, kept, zeros))
-                if terms[part * rows + row] >= RUN_TERMS:
+                if terms[part * rows + row] >= BLOCK_TERMS:
                     total = add(total, load_row(place + rows * width, 0, last_kept, kept, zeros))
             store_row(target + row * pitch, 0, last, filled, total)
         return 0
@@ -104,19 +105,31 @@ def _loops(vectors: int, filled: int, kept: int) -> tuple[Routine, Routine]:
 
 @cached
 def _jobs(
-    format: Format, form: Form, source_layout: tuple, target_layout: tuple
+    format: SparseFormat,
+    form: SparseClass,
+    columns: int,
+    dtype: np.dtype,
+    step: int,
+    target_step: int,
 ) -> tuple[Job, Job, int, int]:
     """The two jobs, the number of parts, and the width of a row of sums."""
-    source, target = Layout(*source_layout), Layout(*target_layout)
-    columns, _, dtype = source
     vectors, filled = -(-columns // lanes_of(dtype)), min(columns, lanes_of(dtype))
     kept = 1 << (filled - 1).bit_length()
     reader = make_reader(format, form, dtype, MOST_PARTS // vectors)
-    scattering = form.entries * format.unit_entries * ENTRY_SECONDS
-    adding = form.rows * reader.parts * ROW_SECONDS
+    scattering = form.entries * format.item_entries * tuning.GRAPH_SCATTER_SECONDS
+    adding = form.rows * reader.parts * tuning.GRAPH_SCATTER_SECONDS
     tasks = task_count(adding, form.rows)
-    sides = Operand(4), source.pitch, Operand(5), Operand(6), Operand(7), target.pitch
-    record = _Scattering(reader, *sides, columns, tasks)
+    record = _CooProduct(
+        reader=reader,
+        source=Operand(4),
+        source_pitch=step // dtype.itemsize,
+        sums=Operand(5),
+        terms=Operand(6),
+        target=Operand(7),
+        target_pitch=target_step // dtype.itemsize,
+        columns=columns,
+        tasks=tasks,
+    )
     scatter, add_parts = (
         loop.compile(Real=dtype, Index=index_dtype(format, form))
         for loop in _loops(vectors, filled, kept)
@@ -129,7 +142,7 @@ def scatter(
     matrix: Entries, source: np.ndarray, target: np.ndarray, workers: int | None
 ) -> np.ndarray:
     """target = matrix · source, which is `readable` and has rows of at most WIDEST_BYTES."""
-    layouts = layout_of(source), layout_of(target)
+    layouts = source.shape[1], source.dtype, source.strides[0], target.strides[0]
     spread, add_parts, parts, width = _jobs(matrix.format, matrix.form, *layouts)
     sums = padded_rows(2 * parts * matrix.rows, width, source.dtype)
     operands = *matrix.operands, source, sums, np.empty(parts * matrix.rows, np.uint16), target

@@ -1,10 +1,10 @@
-"""A CSR matrix as the loops take it."""
+"""A CSR matrix as the loops take it, and the errors for a broken one."""
 
 from typing import Any, NoReturn
 
 import numpy as np
 
-from fastconv.cpu.graph.tasks import NeedsFloat64, measure, narrows
+from fastconv.cpu.graph.tasks import NeedsFloat64, SparseSizes, narrows
 
 CACHED_BYTES = 4 << 20  # prefetching gains nothing on a source of this size
 NEAR_BYTES = 256 << 10
@@ -47,8 +47,8 @@ class Csr:
     ) -> None:
         self.indptr, self.indices, self.values = indptr, indices, values
         self.rows, self.sources, self.name = len(indptr) - 1, sources, name
-        sizes, self.form = measure(self.rows, sources, len(indices), indices.dtype, values.dtype)
-        self.operands = sizes, indptr, indices, values
+        sizes = SparseSizes(self.rows, sources, len(indices), indices.dtype, values.dtype)
+        self.form, self.operands = sizes.form, (sizes.operand, indptr, indices, values)
 
     def with_values(self, values: np.ndarray) -> "Csr":
         return Csr(self.indptr, self.indices, values, self.sources, self.name)

@@ -1,7 +1,7 @@
-"""A X for a CSR matrix, alone or fused with W.
+"""Y[i] = Σ A[i, j]·X[j] for a CSR matrix, alone or times W.
 
-(A X) W runs both products on one block of rows after another, so A X never leaves the cache.
-Tasks take whole rows, so a hub that would keep one thread busy is cut into pieces beforehand.
+(A X) W runs both products on one box of rows after another, so A X never leaves the cache. Tasks
+take whole rows, so a hub, a row long enough to keep the other threads waiting, is cut up first.
 """
 
 import math
@@ -10,29 +10,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
-from fastconv.cpu.graph import dense_product as mix
+from fastconv.cpu import tuning
 from fastconv.cpu.graph.csr import Csr, refuse
-from fastconv.cpu.graph.dense_product import GRANULE, STORED_BYTE_SECONDS, Mix, block_end, mix_rows
-from fastconv.cpu.graph.features import Layout, aligned_rows, layout_of
-from fastconv.cpu.graph.tasks import Form, Split, first_row, narrows, split_rows
+from fastconv.cpu.graph.dense_product import (
+    MOST_BOX_ROWS,
+    TILE_ROWS,
+    WeightProduct,
+    box_end,
+    most_tasks,
+    multiply_box,
+    row_seconds,
+    weight_product,
+)
+from fastconv.cpu.graph.features import aligned_rows
+from fastconv.cpu.graph.tasks import RowTasks, SparseClass, first_row, narrows, split_rows
 from fastconv.cpu.products import dense
-from fastconv.cpu.products.sparse import BROKEN, row_product
-from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, inline, routine
+from fastconv.cpu.products.sparse import BROKEN, row_product, sparse_rows
+from fastconv.cpu.runtime import Address, Operand, Pointer, Real, Scratch, call, inline, routine
 from fastconv.cpu.runtime.float_state import left_range, watch_range
 from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.cpu.runtime.job import Job
-from fastconv.cpu.tuning import FMA_SECONDS
 
-ROW_SECONDS = 6e-9  # the branch that ends a row is mispredicted
-ENTRY_SECONDS = 1e-9
-LINE_SECONDS = 3e-9  # to fetch a scattered cache line from memory
-HUB_SECONDS = 300e-6  # ten times what it costs to cut a row out
 MOST_HUBS, HUB_PIECES = 16, 64
 
 
-class _Gather(NamedTuple):
-    split: Split
-    multiply: int
+class _CsrProduct(NamedTuple):
+    split: RowTasks
+    multiply: Address[sparse_rows]
     narrows: int
     values: Pointer[Any]
     source: Pointer[Real]
@@ -42,31 +46,40 @@ class _Gather(NamedTuple):
     sums_pitch: int
 
 
-class _Fused(NamedTuple):
-    gather: _Gather
-    mix: Mix
+class _FusedProduct(NamedTuple):
+    gather: _CsrProduct
+    product: WeightProduct
 
 
 @inline
-def _gather_rows(gather: _Gather, sums: Pointer, first: int, stop: int) -> int:
-    split, multiply, narrows, values, source, pitch, columns, _, sums_pitch = gather
-    if narrows:
+def _gather_rows(gather: _CsrProduct, sums: Pointer, first: int, stop: int) -> int:
+    if gather.narrows:
         watch_range()
     status = call(
-        multiply, split.pattern, values, 1, source, pitch, sums, sums_pitch, first, stop, columns
+        gather.multiply,
+        gather.split.pattern,
+        gather.values,
+        1,
+        gather.source,
+        gather.pitch,
+        sums,
+        gather.sums_pitch,
+        first,
+        stop,
+        gather.columns,
     )
-    return BROKEN if narrows and left_range() else status
+    return BROKEN if gather.narrows and left_range() else status
 
 
 @routine
-def _gather_task(job: Pointer[_Gather], task: int) -> int:
+def _gather_task(job: Pointer[_CsrProduct], task: int) -> int:
     gather = job[0]
     first, stop = first_row(gather.split, task), first_row(gather.split, task + 1)
     return _gather_rows(gather, gather.sums + first * gather.sums_pitch, first, stop)
 
 
 @inline
-def _clear_empty_rows(indptr: Pointer, outputs: Mix, first: int, stop: int) -> None:
+def _clear_empty_rows(indptr: Pointer, outputs: WeightProduct, first: int, stop: int) -> None:
     """A weight that is not finite spoils its column in every row, even those without entries."""
     spoilt, top = False, outputs.target + first * outputs.pitch
     for column in range(outputs.columns):
@@ -77,14 +90,14 @@ def _clear_empty_rows(indptr: Pointer, outputs: Mix, first: int, stop: int) -> N
 
 
 @routine
-def _fused_task(job: Pointer[_Fused], task: int) -> int:
+def _fused_task(job: Pointer[_FusedProduct], task: int) -> int:
     gather, outputs = job[0]
     row, stop = first_row(gather.split, task), first_row(gather.split, task + 1)
     while row < stop:
-        end = block_end(row, stop)
+        end = box_end(row, stop)
         if _gather_rows(gather, gather.sums, row, end):
             return BROKEN
-        mix_rows(outputs, gather.sums, row, end)
+        multiply_box(outputs, gather.sums, row, end)
         _clear_empty_rows(gather.split.pattern[0].indptr, outputs, row, end)
         row = end
     return 0
@@ -93,40 +106,55 @@ def _fused_task(job: Pointer[_Fused], task: int) -> int:
 def entry_seconds(far: bool, row_bytes: int, aligned: bool = False) -> float:
     """NumPy's own rows start inside a cache line, and so reach into one more."""
     lines = row_bytes / CACHE_LINE
-    fetching = (math.ceil(lines) + (not aligned)) * LINE_SECONDS if far else 0
-    return max(ENTRY_SECONDS, lines * 4 * FMA_SECONDS, fetching)
+    fetching = (math.ceil(lines) + (not aligned)) * tuning.GRAPH_FETCH_SECONDS if far else 0
+    return max(tuning.GRAPH_ENTRY_SECONDS, lines * 4 * tuning.FMA_SECONDS, fetching)
 
 
 @cached
-def _job(form: Form, far: bool, *layouts: tuple) -> tuple[Job, int]:
-    """For a source, perhaps W, and a target: the job, and the entries that make a row a hub."""
-    source, *weights, target = (Layout(*layout) for layout in layouts)
-    depth, dtype = source.columns, source.dtype
-    entry, row = entry_seconds(far, depth * dtype.itemsize), ROW_SECONDS
-    if weights:
-        row += mix.row_seconds(depth, target.columns, dtype)
-    else:
-        row += depth * dtype.itemsize * STORED_BYTE_SECONDS
+def _job(
+    form: SparseClass, far: bool, dtype: np.dtype, shape: tuple, step: int, target_step: int
+) -> tuple[Job, int]:
+    """The job, and the entries that make a row a hub.
+
+    `shape` is W's, or without W the source's columns alone. The steps are the bytes between rows.
+    """
+    depth, size, is_fused = shape[0], dtype.itemsize, len(shape) == 2
+    entry, row = entry_seconds(far, depth * size), tuning.GRAPH_ROW_SECONDS
+    row += (
+        row_seconds(depth, shape[-1], dtype)
+        if is_fused
+        else depth * size * tuning.GRAPH_BYTE_SECONDS
+    )
     seconds = form.entries * entry + form.rows * row
-    if weights and 4 * form.rows * row > seconds:
-        most = mix.most_tasks(form.rows, depth * target.columns * dtype.itemsize)
-        split = split_rows(seconds, most, row / entry, GRANULE)
+    if is_fused and 4 * form.rows * row > seconds:
+        most = most_tasks(form.rows, math.prod(shape) * size)
+        split = split_rows(seconds, most, row / entry, TILE_ROWS)
     else:
         split = split_rows(seconds, form.rows, row / entry)
 
-    multiply = row_product(depth, dtype, form.index_dtype, form.value_dtype, far=far)
-    casting = narrows(form.value_dtype, dtype)
-    common = split, multiply, casting, Operand(3), Operand(4), source.pitch, depth
-    record: tuple
-    if weights:
-        pitch = dense.padded_columns(depth, dtype)
-        block = Scratch(min(form.rows, mix.MOST_BLOCK_ROWS) * pitch * dtype.itemsize)
-        outputs = mix.mix_record(depth, pitch, weights[0], target, 5)
-        task, record = _fused_task, _Fused(_Gather(*common, block, pitch), outputs)
-    else:
-        task, record = _gather_task, _Gather(*common, Operand(5), target.pitch)
-    job = Job(task.compile(Real=dtype, Index=form.index_dtype), record, split.tasks, seconds)
-    return job, int(max(HUB_SECONDS, seconds / MOST_HUBS) / entry)
+    pitch = dense.padded_columns(depth, dtype) if is_fused else target_step // size
+    record: Any = _CsrProduct(
+        split=split,
+        multiply=row_product(depth, dtype, form.index_dtype, form.value_dtype, far=far),
+        narrows=narrows(form.value_dtype, dtype),
+        values=Operand(3),
+        source=Operand(4),
+        pitch=step // size,
+        columns=depth,
+        sums=Scratch(dtype, min(form.rows, MOST_BOX_ROWS) * pitch) if is_fused else Operand(5),
+        sums_pitch=pitch,
+    )
+    if is_fused:
+        record = _FusedProduct(record, weight_product(shape, dtype, pitch, target_step // size, 5))
+    task = (_fused_task if is_fused else _gather_task).compile(Real=dtype, Index=form.index_dtype)
+    least = int(max(tuning.GRAPH_HUB_SECONDS, seconds / MOST_HUBS) / entry)
+    return Job(task, record, split.tasks, seconds), least
+
+
+def _find_job(matrix: Csr, far: bool, arrays: tuple) -> tuple[Job, int]:
+    source, target = arrays[0], arrays[-1]
+    shape = arrays[1].shape if len(arrays) == 3 else source.shape[1:]
+    return _job(matrix.form, far, source.dtype, shape, source.strides[0], target.strides[0])
 
 
 def _hubs(matrix: Csr, least: int) -> list[int]:
@@ -149,7 +177,7 @@ def _around_hubs(
     """Each piece of a hub is gathered as a row of its own, and a row of ones then adds them up."""
 
     def run(part: Csr, *arrays: np.ndarray) -> int:
-        return _job(part.form, far, *map(layout_of, arrays))[0](workers, *part.operands, *arrays)
+        return _find_job(part, far, arrays)[0](workers, *part.operands, *arrays)
 
     (source, *weights, target), index = arrays, matrix.indices.dtype
     numbers, status, row = np.arange(HUB_PIECES + 1), 0, 0
@@ -173,7 +201,7 @@ def gather(matrix: Csr, far: bool, workers: int | None, *arrays: np.ndarray) -> 
 
     The source is `readable`. Returns the target.
     """
-    job, least = _job(matrix.form, far, *map(layout_of, arrays))
+    job, least = _find_job(matrix, far, arrays)
     if len(matrix.indices) >= least and (hubs := _hubs(matrix, least)):
         status = _around_hubs(matrix, hubs, far, arrays, workers)
     else:

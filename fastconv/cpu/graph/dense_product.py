@@ -1,7 +1,8 @@
-"""X W, a block of rows at a time, for X and W of any layout.
+"""Y = X W, for X and W of any layout.
 
-The lanes of `gemm` hold the columns of W. With very few of those most lanes would be spare, so each
-output is then a dot product, whose lanes hold the channels.
+Each thread packs W for itself, and multiplies one box of rows after another by it. A vector holds
+neighbouring columns of Y. With very few columns most of it would be spare, so each output is then
+a dot product, whose vectors hold neighbouring channels.
 """
 
 from typing import Any, NamedTuple
@@ -9,19 +10,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
-from fastconv.cpu.graph.features import Copy, Layout, copy_from, copy_rows, layout_of
+from fastconv.cpu import tuning
+from fastconv.cpu.graph.features import RowCopy, copy_from, copy_rows, is_readable, strides_of
 from fastconv.cpu.graph.tasks import (
     TOO_NARROW,
     NeedsFloat64,
     even_start,
-    measure_rows,
     narrows,
+    roughly,
     task_count,
 )
 from fastconv.cpu.products import dense
-from fastconv.cpu.products.sparse import RUN_TERMS
-from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, advance, call, inline, routine
+from fastconv.cpu.products.sparse import BLOCK_TERMS
+from fastconv.cpu.runtime import (
+    UNUSED,
+    Address,
+    Operand,
+    Pointer,
+    Real,
+    Scratch,
+    ShapeOf,
+    advance,
+    call,
+    inline,
+    routine,
+    view,
+)
 from fastconv.cpu.runtime.float_state import left_range, watch_range
+from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import (
     add,
@@ -34,29 +50,43 @@ from fastconv.cpu.simd import (
     total,
     zero_strip,
 )
-from fastconv.cpu.tuning import FMA_SECONDS
 
-GRANULE = 24  # rows: a whole number of every tile of the dense product
-BLOCK_ROWS, MOST_BLOCK_ROWS = 4 * GRANULE, 6 * GRANULE
-FEWEST_TASKS = 8  # short of these, tasks shrink below a block
+TILE_ROWS = 24  # rows: a whole number of every tile of the dense product
+BOX_ROWS, MOST_BOX_ROWS = 4 * TILE_ROWS, 6 * TILE_ROWS
+FEWEST_TASKS = 8  # short of these, tasks shrink below a box
 DOT_ROWS = 4
-DEEPEST_DOT = RUN_TERMS**2  # its runs are added without compensation
-# Measured costs in FMAs: a term of a narrow tile, a row of a ragged one, and a sum of lanes.
-NARROW_FMAS, TILE_ROW_FMAS, TOTAL_FMAS = 1.5, 16, 6
-STORED_BYTE_SECONDS = 0.1e-9  # to write to fresh memory
+DEEPEST_DOT = BLOCK_TERMS**2  # its partial sums are added without compensation
 ALL_PACKED_BYTES = 256 << 20  # limits the threads, if W is huge
 
 
-class _Progress(NamedTuple):
-    panels: int  # that this thread has packed in this call
+class _Unpacked(NamedTuple):
+    panels: int  # that this thread has yet to pack in this call
 
 
-class Mix(NamedTuple):
-    """Multiplies a block of rows by W, which each thread first packs for itself."""
+class _WeightPacking(NamedTuple):
+    weights: Pointer[Any]
+    copy: RowCopy
+    depth: int
+    columns: int
+    edges: Pointer[int]  # the first column of each panel, and the end of the last
+    unpacked: Pointer[_Unpacked]
 
-    pack: int
-    packing: Pointer[Any]
-    multiply: int
+
+def _rows_times_packed(
+    settings: Pointer[Any],
+    source: Pointer[Any],
+    packed: Pointer[Real],
+    target: Pointer[Real],
+    rows: int,
+    columns: int,
+) -> int:
+    """The arguments of `dense.multiply` and `_dots`."""
+    raise NotImplementedError
+
+
+class WeightProduct(NamedTuple):
+    packing: Pointer[_WeightPacking]
+    multiply: Address[_rows_times_packed]
     settings: Pointer[Any]
     packed: Pointer[Real]
     target: Pointer[Real]
@@ -64,43 +94,33 @@ class Mix(NamedTuple):
     columns: int
 
 
-class _Packing(NamedTuple):
-    weights: Pointer[Any]
-    copy: Copy
-    depth: int
-    columns: int
-    edges: Pointer[int]  # the first column of each panel, and the end of the last
-    panels: int
-    progress: Pointer[_Progress]
-
-
 @routine
-def _pack(packing: Pointer[_Packing], packed: Pointer[Real]) -> int:
-    weights, copy, depth, columns, edges, panels, progress = packing[0]
-    for number in range(progress[0].panels, panels):
-        left, right = edges[number], edges[number + 1]
-        panel, width = packed + left * depth, right - left
-        for i in range(depth * width if right > columns else 0):
+def _pack(packing: Pointer[_WeightPacking], packed: Pointer[Real]) -> int:
+    job = packing[0]
+    for number in range(job.unpacked[0].panels):
+        left, right = job.edges[number], job.edges[number + 1]
+        panel, width = packed + left * job.depth, right - left
+        for i in range(job.depth * width if right > job.columns else 0):
             panel[i] = 0
-        corner = advance(weights, left * copy.column_stride)
-        copy_rows(copy, corner, panel, width, depth, width if right < columns else columns - left)
-    progress[0] = _Progress(panels)
+        corner = advance(job.weights, left * strides_of(job.copy)[1])
+        copy_rows(job.copy, corner, panel, width, job.depth, clamp(job.columns - left, 0, width))
+    job.unpacked[0] = _Unpacked(0)
     return 0
 
 
 @inline
-def block_end(row: int, stop: int) -> int:
-    return stop if stop - row <= MOST_BLOCK_ROWS else row + BLOCK_ROWS
+def box_end(row: int, stop: int) -> int:
+    return stop if stop - row <= MOST_BOX_ROWS else row + BOX_ROWS
 
 
 @inline
-def mix_rows(mix: Mix, samples: Pointer, first: int, stop: int) -> None:
-    pack, packing, loop, settings, packed, target, pitch, columns = mix
-    call(pack, packing, packed)
-    call(loop, settings, samples, packed, target + first * pitch, stop - first, columns)
+def multiply_box(product: WeightProduct, samples: Pointer, first: int, stop: int) -> None:
+    packed, target = product.packed, product.target + first * product.pitch
+    _pack(product.packing, packed)
+    call(product.multiply, product.settings, samples, packed, target, stop - first, product.columns)
 
 
-class _Dots(NamedTuple):
+class _FeatureDots(NamedTuple):
     depth: int
     source_pitch: int
     target_pitch: int
@@ -109,7 +129,7 @@ class _Dots(NamedTuple):
 
 @routine
 def _dots(
-    settings: Pointer[_Dots],
+    settings: Pointer[_FeatureDots],
     source: Pointer[Real],
     transposed: Pointer[Real],
     target: Pointer[Real],
@@ -118,7 +138,7 @@ def _dots(
 ) -> int:
     depth, source_pitch, target_pitch, fresh = settings[0]
     zeros, size, row = zero_strip(source, DOT_ROWS), lanes(source), 0
-    last, run_length = depth - size, RUN_TERMS * size
+    last, block_length = depth - size, BLOCK_TERMS * size
     while row < rows:
         apart = 1 if row + DOT_ROWS <= rows else 0  # the last few rows go alone
         samples, pitch = source + row * source_pitch, apart * source_pitch
@@ -128,11 +148,11 @@ def _dots(
             tail = load(weights + last) * load(fresh)
             sums = multiply(load_rows(samples + last, pitch, zeros), tail)
             while k < last:
-                run, end = zeros, last if last - k < run_length else k + run_length
+                block, end = zeros, last if last - k < block_length else k + block_length
                 while k < end:
-                    run = muladd(load_rows(samples + k, pitch, zeros), load(weights + k), run)
+                    block = muladd(load_rows(samples + k, pitch, zeros), load(weights + k), block)
                     k += size
-                sums = add(sums, run)
+                sums = add(sums, block)
             outputs = target + (row * target_pitch + column)
             outputs[0], outputs[step] = total(sums[0]), total(sums[1])
             outputs[2 * step], outputs[3 * step] = total(sums[2]), total(sums[3])
@@ -143,103 +163,115 @@ def _dots(
 def _fmas(depth: int, columns: int, dtype: np.dtype) -> tuple[float, bool]:
     """The cost of one row, and whether it goes by dot products."""
     size = lanes_of(dtype)
-    tiles = depth * max(-(-columns // size), NARROW_FMAS) + TILE_ROW_FMAS * (columns % size > 0)
-    dots = columns * (2 * -(-depth // size) + TOTAL_FMAS)
+    tiles = depth * max(-(-columns // size), tuning.GRAPH_NARROW_TERM_FMAS)
+    tiles += tuning.GRAPH_RAGGED_ROW_FMAS * (columns % size > 0)
+    dots = columns * (2 * -(-depth // size) + tuning.GRAPH_LANE_SUM_FMAS)
     if 2 * columns <= size <= depth <= DEEPEST_DOT and dots < tiles:
         return dots, True
     return tiles, False
 
 
 def row_seconds(depth: int, columns: int, dtype: np.dtype) -> float:
-    stored = columns * dtype.itemsize * STORED_BYTE_SECONDS
-    return _fmas(depth, columns, dtype)[0] * FMA_SECONDS + stored
+    stored = columns * dtype.itemsize * tuning.GRAPH_BYTE_SECONDS
+    return _fmas(depth, columns, dtype)[0] * tuning.FMA_SECONDS + stored
 
 
 def most_tasks(rows: int, weights: int) -> int:
     """For so many rows, and bytes of W."""
-    blocks = min(rows // BLOCK_ROWS, ALL_PACKED_BYTES // weights)
-    return max(blocks, min(rows // GRANULE, FEWEST_TASKS))
+    boxes = min(rows // BOX_ROWS, ALL_PACKED_BYTES // weights)
+    return max(boxes, min(rows // TILE_ROWS, FEWEST_TASKS))
 
 
-def mix_record(depth: int, source_pitch: int, weights: Layout, target: Layout, operand: int) -> Mix:
-    """For a job that has W as this operand, and the target as the next."""
-    columns, strides, dtype = weights
+def weight_product(
+    shape: tuple[int, int], dtype: np.dtype, source_pitch: int, target_pitch: int, operand: int
+) -> WeightProduct:
+    """For a job that has W, of this shape, as this operand, and the target as the next."""
+    depth, columns = shape
+    is_dots = _fmas(depth, columns, dtype)[1]
     settings: tuple
     loop: Any
-    if _fmas(depth, columns, dtype)[1]:
+    if is_dots:
         fresh = np.arange(lanes_of(dtype)) >= -depth % lanes_of(dtype)
-        loop, settings = _dots, _Dots(depth, source_pitch, target.pitch, fresh.astype(dtype))
-        depth, weights, widths = columns, Layout(depth, strides[::-1], dtype), [depth]
+        loop, settings = _dots, _FeatureDots(depth, source_pitch, target_pitch, fresh.astype(dtype))
+        shape, widths = (columns, depth), [depth]
     else:
         loop, widths = dense.multiply, dense.panel_widths(columns, dtype)
-        settings = dense.describe_matrices(
-            dtype, depth, source_pitch, target.pitch, MOST_BLOCK_ROWS
-        )
-    panels = depth, weights.columns, np.cumsum([0, *widths], dtype=np.int64), len(widths)
-    return Mix(
-        _pack.compile(Real=dtype),
-        _Packing(Operand(operand), copy_from(weights, dtype), *panels, _Progress(0)),
-        loop.compile(Real=dtype),
-        settings,
-        Scratch(depth * sum(widths) * dtype.itemsize),
-        Operand(operand + 1),
-        target.pitch,
-        target.columns,
+        settings = dense.describe_matrices(dtype, depth, source_pitch, target_pitch, MOST_BOX_ROWS)
+    packing = _WeightPacking(
+        weights=Operand(operand),
+        copy=copy_from(operand, dtype, dtype, transposes=is_dots),
+        depth=shape[0],
+        columns=shape[1],
+        edges=np.cumsum([0, *widths], dtype=np.int64),
+        unpacked=_Unpacked(len(widths)),
+    )
+    return WeightProduct(
+        packing=packing,
+        multiply=loop.compile(Real=dtype),
+        settings=settings,
+        packed=Scratch(dtype, shape[0] * sum(widths)),
+        target=Operand(operand + 1),
+        pitch=target_pitch,
+        columns=columns,
     )
 
 
-class _Mixing(NamedTuple):
-    rows: Pointer[int]
+class _Multiplying(NamedTuple):
     source: Pointer[Any]
-    depth: int
-    copy: Copy  # without a loop if the rows are read in place
+    copy: RowCopy  # without a loop if the rows are read in place
     narrows: int
-    block: Pointer[Real]
-    pitch: int
-    mix: Mix
+    box: Pointer[Real]
+    product: WeightProduct
     tasks: int
 
 
 @routine
-def _mix_task(job: Pointer[_Mixing], task: int) -> int:
-    rows, source, depth, copy, narrows, block, pitch, mix, tasks = job[0]
-    row = even_start(rows[0], GRANULE, tasks, task)
-    stop = even_start(rows[0], GRANULE, tasks, task + 1)
+def _multiply_task(settings: Pointer[_Multiplying], task: int) -> int:
+    job = settings[0]
+    rows, depth = job.copy.shape[0], job.copy.shape[1]
+    row = even_start(rows, TILE_ROWS, job.tasks, task)
+    stop = even_start(rows, TILE_ROWS, job.tasks, task + 1)
     while row < stop:
-        end, samples = block_end(row, stop), advance(source, row * copy.row_stride)
-        if copy.loop:
+        end, samples = box_end(row, stop), advance(job.source, row * strides_of(job.copy)[0])
+        if job.copy.loop:
             watch_range()
-            copy_rows(copy, samples, block, pitch, end - row, depth)
-            if narrows and left_range():
+            copy_rows(job.copy, samples, job.box, depth, end - row, depth)
+            if job.narrows and left_range():
                 return TOO_NARROW
-            mix_rows(mix, block, row, end)
-        else:
-            mix_rows(mix, samples, row, end)
+            samples = view(job.box, samples)
+        multiply_box(job.product, samples, row, end)
         row = end
     return 0
 
 
 @cached
-def _mix_job(rows: int, *layouts: tuple) -> Job:
-    source, weights, target = (Layout(*layout) for layout in layouts)
-    depth, dtype = source.columns, target.dtype
-    if source.is_readable(dtype):
-        copy, pitch, staged = Copy(0, [], *source.strides), source.pitch, 0
-    else:
-        copy, pitch, staged = copy_from(source, dtype), depth, min(rows, MOST_BLOCK_ROWS)
-    seconds = rows * row_seconds(depth, target.columns, dtype)
-    tasks = task_count(seconds, most_tasks(rows, depth * target.columns * dtype.itemsize))
-    block = Scratch(staged * depth * dtype.itemsize)
-    mix = mix_record(depth, pitch, weights, target, 2)
-    casting = narrows(source.dtype, dtype)
-    record = _Mixing(Operand(0), Operand(1), depth, copy, casting, block, pitch, mix, tasks)
-    return Job(_mix_task.compile(Real=dtype), record, tasks, seconds)
+def _job(
+    rows: int, source: np.dtype, step: int | None, shape: tuple, dtype: np.dtype, target_step: int
+) -> Job:
+    """The steps are the bytes between rows. There is none for a source that has to be copied."""
+    (depth, columns), size = shape, dtype.itemsize
+    seconds, pitch = (
+        rows * row_seconds(depth, columns, dtype),
+        depth if step is None else step // size,
+    )
+    record = _Multiplying(
+        source=Operand(0),
+        copy=copy_from(0, source, dtype) if step is None else RowCopy(0, UNUSED, ShapeOf(0), False),
+        narrows=narrows(source, dtype),
+        box=Scratch(dtype, min(rows, MOST_BOX_ROWS) * depth) if step is None else UNUSED,
+        product=weight_product(shape, dtype, pitch, target_step // size, 1),
+        tasks=task_count(seconds, most_tasks(rows, depth * columns * size)),
+    )
+    return Job(_multiply_task.compile(Real=dtype), record, record.tasks, seconds)
 
 
-def mix(x: np.ndarray, weights: np.ndarray, target: np.ndarray, workers: int | None) -> np.ndarray:
+def multiply_into(
+    x: np.ndarray, weights: np.ndarray, target: np.ndarray, workers: int | None
+) -> np.ndarray:
     """target = x · weights, in the dtype of the last two. It may have `padded_rows`."""
-    count, rows = measure_rows(len(x))
-    job = _mix_job(rows, layout_of(x), layout_of(weights), layout_of(target))
-    if job(workers, count, x, weights, target):
+    dtype = weights.dtype
+    step = x.strides[0] if is_readable(x, dtype) else None
+    job = _job(roughly(len(x)), x.dtype, step, weights.shape, dtype, target.strides[0])
+    if job(workers, x, weights, target):
         raise NeedsFloat64
     return target

@@ -6,42 +6,30 @@ import numpy as np
 
 from fastconv.core.arrays import FRESH_BYTES, allocate, empty_on_huge_pages
 from fastconv.core.caching import cached
+from fastconv.cpu import tuning
 from fastconv.cpu.copying.rectangles import Run, copy_rectangles
-from fastconv.cpu.graph.tasks import even_start, measure_rows, task_count
+from fastconv.cpu.graph.tasks import even_start, roughly, task_count
 from fastconv.cpu.products.dense import padded_columns
-from fastconv.cpu.runtime import Operand, Pointer, Real, advance, call, inline, routine
+from fastconv.cpu.runtime import (
+    Address,
+    Operand,
+    Pointer,
+    Real,
+    ShapeOf,
+    advance,
+    call,
+    inline,
+    routine,
+)
 from fastconv.cpu.runtime.aligned import aligned_empty
 from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import lanes_of, prefetch
 
 SMALLER = "take fewer nodes or features at a time"
-COPIED_BYTE_SECONDS = 0.15e-9
 ALIGNED_ELEMENTS = 1 << 15  # fewer do not repay the search for a cache line
 SHORT_RUN_BYTES = 1200
 COPIED_ROWS = 64  # tasks start at multiples of this row
-
-
-class Layout(NamedTuple):
-    """How the rows of a dense matrix lie, however many there are."""
-
-    columns: int
-    strides: tuple[int, ...]
-    dtype: np.dtype
-
-    @property
-    def pitch(self) -> int:
-        return self.strides[0] // self.dtype.itemsize
-
-    def is_readable(self, dtype: np.dtype) -> bool:
-        """Whether loops that compute in `dtype` can take the rows where they are."""
-        contiguous = self.columns == 1 or self.strides[1] == dtype.itemsize
-        return self.dtype == dtype and contiguous and self.strides[0] % dtype.itemsize == 0
-
-
-def layout_of(matrix: np.ndarray) -> tuple:
-    """A `Layout`'s fields. As a key of the caches, a plain tuple is three times as quick."""
-    return matrix.shape[1], matrix.strides, matrix.dtype
 
 
 def _aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
@@ -71,68 +59,81 @@ def aligned_rows(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
     return padded_rows(rows, columns, dtype)[:, :columns]
 
 
-class Copy(NamedTuple):
+class RowCopy(NamedTuple):
     """Reads rows of any layout and real dtype."""
 
-    loop: int
+    loop: Address[copy_rectangles]
     runs: Pointer[Run]
-    row_stride: int
-    column_stride: int
+    shape: Pointer[int]  # of the source: its rows, its columns and their strides
+    transposes: int
 
 
-def copy_from(source: Layout, dtype: np.dtype) -> Copy:
-    loop = copy_rectangles.compile(Source=source.dtype, Real=dtype)
-    return Copy(loop, [Run(1, 0, 0)] * 3, *source.strides)
+def copy_from(operand: int, source: np.dtype, dtype: np.dtype, transposes: bool = False) -> RowCopy:
+    loop = copy_rectangles.compile(Source=source, Real=dtype)
+    return RowCopy(loop, [Run(1, 0, 0)] * 3, ShapeOf(operand), transposes)
+
+
+@inline
+def strides_of(copy: RowCopy) -> tuple[int, int]:
+    return copy.shape[2 + copy.transposes], copy.shape[3 - copy.transposes]
 
 
 @inline
 def copy_rows(
-    copy: Copy, source: Pointer, target: Pointer, pitch: int, rows: int, columns: int
+    copy: RowCopy, source: Pointer, target: Pointer, pitch: int, rows: int, columns: int
 ) -> None:
-    loop, runs, row_stride, column_stride = copy
+    runs, (row_stride, column_stride) = copy.runs, strides_of(copy)
     if pitch == columns and row_stride == columns * column_stride:
         rows, columns = 1, rows * columns
-    # A block in Fortran order is many short runs, which the processor does not fetch by itself.
+    # Rows in Fortran order are many short runs, which the processor does not fetch by itself.
     for column in range(columns if 0 < rows * row_stride <= SHORT_RUN_BYTES < column_stride else 0):
         for offset in range(0, rows * row_stride, CACHE_LINE):
             prefetch(advance(source, column * column_stride + offset))
     runs[1], runs[2] = Run(rows, row_stride, pitch), Run(columns, column_stride, 1)
-    call(loop, source, target, runs)
+    call(copy.loop, source, target, runs)
 
 
-class _Copying(NamedTuple):
-    rows: Pointer[int]
+class _CopyingRows(NamedTuple):
     source: Pointer[Any]
     target: Pointer[Real]
     pitch: int
-    columns: int
-    copy: Copy
+    copy: RowCopy
     tasks: int
 
 
 @routine
-def _copy_task(job: Pointer[_Copying], task: int) -> int:
-    rows, source, target, pitch, columns, copy, tasks = job[0]
-    first = even_start(rows[0], COPIED_ROWS, tasks, task)
-    count = even_start(rows[0], COPIED_ROWS, tasks, task + 1) - first
-    corner = advance(source, first * copy.row_stride)
-    copy_rows(copy, corner, target + first * pitch, pitch, count, columns)
+def _copy_task(settings: Pointer[_CopyingRows], task: int) -> int:
+    job = settings[0]
+    first = even_start(job.copy.shape[0], COPIED_ROWS, job.tasks, task)
+    count = even_start(job.copy.shape[0], COPIED_ROWS, job.tasks, task + 1) - first
+    corner = advance(job.source, first * strides_of(job.copy)[0])
+    copy_rows(job.copy, corner, job.target + first * job.pitch, job.pitch, count, job.copy.shape[1])
     return 0
 
 
 @cached
-def _copy_job(rows: int, layout: tuple, pitch: int, dtype: np.dtype) -> Job:
-    source = Layout(*layout)
-    seconds = rows * source.columns * dtype.itemsize * COPIED_BYTE_SECONDS
-    tasks, copy = task_count(seconds, rows // COPIED_ROWS), copy_from(source, dtype)
-    record = _Copying(Operand(0), Operand(1), Operand(2), pitch, source.columns, copy, tasks)
-    return Job(_copy_task.compile(Real=dtype), record, tasks, seconds)
+def _copy_job(rows: int, source: np.dtype, pitch: int, dtype: np.dtype) -> Job:
+    seconds = rows * pitch * dtype.itemsize * tuning.GRAPH_BYTE_SECONDS
+    record = _CopyingRows(
+        source=Operand(0),
+        target=Operand(1),
+        pitch=pitch,
+        copy=copy_from(0, source, dtype),
+        tasks=task_count(seconds, rows // COPIED_ROWS),
+    )
+    return Job(_copy_task.compile(Real=dtype), record, record.tasks, seconds)
+
+
+def is_readable(x: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether loops that compute in `dtype` can take the rows where they are."""
+    contiguous = x.strides[1] == dtype.itemsize or x.shape[1] == 1
+    return x.dtype == dtype and contiguous and x.strides[0] % dtype.itemsize == 0
 
 
 def readable(x: np.ndarray, dtype: np.dtype, workers: int | None) -> np.ndarray:
-    """`x` itself if loops that compute in `dtype` can take it, or else a copy."""
-    if x.dtype == dtype and (x.flags.c_contiguous or Layout(*layout_of(x)).is_readable(dtype)):
+    """`x` itself if it `is_readable`, or else a copy."""
+    if (x.dtype == dtype and x.flags.c_contiguous) or is_readable(x, dtype):
         return x
-    (count, rows), copy = measure_rows(len(x)), padded_rows(len(x), x.shape[1], dtype)
-    _copy_job(rows, layout_of(x), copy.shape[1], dtype)(workers, count, x, copy)
+    copy = padded_rows(len(x), x.shape[1], dtype)
+    _copy_job(roughly(len(x)), x.dtype, copy.shape[1], dtype)(workers, x, copy)
     return copy[:, : x.shape[1]]

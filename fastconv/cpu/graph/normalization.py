@@ -1,4 +1,4 @@
-"""Self-loops and symmetric normalisation, in two passes over the rows.
+"""D^-1/2 (A + loops) D^-1/2, with D the row sums, in two passes over the rows.
 
 The survey checks the structure, sums each row, and finds where a missing loop belongs. The copy
 then knows where every task's entries go, and writes them with their loops, scaled.
@@ -11,8 +11,9 @@ import numpy as np
 
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import FLOAT32, FLOAT64, INT64
+from fastconv.cpu import tuning
 from fastconv.cpu.graph.csr import Csr, refuse
-from fastconv.cpu.graph.tasks import TOO_NARROW, Form, Split, first_row, split_rows
+from fastconv.cpu.graph.tasks import TOO_NARROW, RowTasks, SparseClass, first_row, split_rows
 from fastconv.cpu.graph.to_csr import to_scipy, transposed
 from fastconv.cpu.products.sparse import BROKEN, Index, Value, is_broken, outside
 from fastconv.cpu.runtime import Operand, Pointer, Real, Routine, itemsize, routine
@@ -22,12 +23,12 @@ from fastconv.cpu.simd import prefetch
 
 NEGATIVE, UNSORTED = 2, 4  # statuses beside BROKEN
 NO_LOOP = -1
-ENTRY_SECONDS, ROW_WEIGHT = 1e-9, 6
+ROW_WEIGHT = 6  # in entries
 LOOKAHEAD = 32
 
 
-class _Survey(NamedTuple):
-    split: Split
+class _RowSurvey(NamedTuple):
+    split: RowTasks
     values: Pointer[Value]
     scales: Pointer[float]  # degree^-1/2, or the degree itself if that is negative
     places: Pointer[Index]  # how many of a row's entries come before its new loop, or NO_LOOP
@@ -35,8 +36,8 @@ class _Survey(NamedTuple):
     self_loops: int
 
 
-class _Copy(NamedTuple):
-    survey: _Survey
+class _ScaledCopy(NamedTuple):
+    survey: _RowSurvey
     indptr: Pointer[Index]
     indices: Pointer[Index]
     values: Pointer[Real]
@@ -44,8 +45,9 @@ class _Copy(NamedTuple):
 
 def _passes(weighted: bool) -> tuple[Routine, Routine]:
     @routine
-    def survey(job: Pointer[_Survey], task: int) -> int:
-        split, values, scales, places, added, self_loops = job[0]
+    def survey(job: Pointer[_RowSurvey], task: int) -> int:
+        split, values, scales, places = job[0].split, job[0].values, job[0].scales, job[0].places
+        self_loops = job[0].self_loops
         sizes, indptr, indices = split.pattern[0]
         _, sources, entries = sizes[0]
         status = loops = 0
@@ -80,15 +82,16 @@ def _passes(weighted: bool) -> tuple[Routine, Routine]:
                 lacking = self_loops & (at == stop or indices[at] != row)
             places[row] = before if lacking else NO_LOOP
             loops += lacking
-        added[task] = loops
+        job[0].added[task] = loops
         return status
 
     @routine
-    def copy(job: Pointer[_Copy], task: int) -> int:
-        split, values, scales, places, added, _ = job[0].survey
+    def copy(job: Pointer[_ScaledCopy], task: int) -> int:
+        found = job[0].survey
+        split, values, scales, places = found.split, found.values, found.scales, found.places
         sizes, indptr, indices = split.pattern[0]
         _, new_indptr, new_indices, new_values = job[0]
-        shift, prefetched = added[task], sizes[0].entries - LOOKAHEAD
+        shift, prefetched = found.added[task], sizes[0].entries - LOOKAHEAD
         watch_range()
         for row in range(first_row(split, task), first_row(split, task + 1)):
             first, stop = indptr[row], indptr[row + 1]
@@ -118,10 +121,17 @@ _PASSES = {weighted: _passes(weighted) for weighted in (False, True)}
 
 
 @cached
-def _jobs(form: Form, self_loops: bool, dtype: np.dtype | None) -> tuple[Job, Job, int]:
-    seconds = (form.entries + ROW_WEIGHT * form.rows) * ENTRY_SECONDS
+def _jobs(form: SparseClass, self_loops: bool, dtype: np.dtype | None) -> tuple[Job, Job, int]:
+    seconds = (form.entries + ROW_WEIGHT * form.rows) * tuning.GRAPH_ENTRY_SECONDS
     split = split_rows(seconds, form.rows, ROW_WEIGHT)
-    record = _Survey(split, Operand(3), Operand(4), Operand(5), Operand(6), self_loops)
+    record = _RowSurvey(
+        split=split,
+        values=Operand(3),
+        scales=Operand(4),
+        places=Operand(5),
+        added=Operand(6),
+        self_loops=self_loops,
+    )
     survey, copy = _PASSES[dtype is not None]
     # A pattern's values are never read, so one compile serves them all.
     value, real = (FLOAT32, FLOAT32) if dtype is None else (form.value_dtype, dtype)
@@ -129,13 +139,16 @@ def _jobs(form: Form, self_loops: bool, dtype: np.dtype | None) -> tuple[Job, Jo
     copying = copy.compile(Index=form.index_dtype, Value=value, Real=real)
     return (
         Job(surveying, record, split.tasks, seconds),
-        Job(copying, _Copy(record, Operand(7), Operand(8), Operand(9)), split.tasks, seconds),
+        Job(copying, _ScaledCopy(record, Operand(7), Operand(8), Operand(9)), split.tasks, seconds),
         split.tasks,
     )
 
 
-def _rebuild(matrix: Csr, self_loops: bool, dtype: np.dtype | None, workers: int | None) -> Csr:
-    """With the entries normalised in `dtype`; given None, the pattern alone."""
+def normalized(matrix: Csr, self_loops: bool, dtype: np.dtype | None, workers: int | None) -> Csr:
+    """In new arrays, with the entries' order and repeats, in `dtype` unless they need float64.
+
+    Without a dtype it gives the pattern alone: checked, sorted and without repeats.
+    """
     rows, entries, index = matrix.rows, len(matrix.indices), matrix.indices.dtype
     if entries + rows >= 2**31 and index != INT64:
         wide = matrix.indptr.astype(INT64), matrix.indices.astype(INT64)
@@ -147,7 +160,7 @@ def _rebuild(matrix: Csr, self_loops: bool, dtype: np.dtype | None, workers: int
     if status & BROKEN:
         refuse(matrix, FLOAT64)
     if status & UNSORTED:
-        return _rebuild(_without_repeats(matrix, workers), self_loops, dtype, workers)
+        return normalized(_without_repeats(matrix, workers), self_loops, dtype, workers)
     if status & NEGATIVE:
         node = (scales < 0).argmax()
         raise ValueError(
@@ -161,7 +174,7 @@ def _rebuild(matrix: Csr, self_loops: bool, dtype: np.dtype | None, workers: int
     values = np.empty(0 if dtype is None else entries, dtype)
     indptr[0] = 0
     if copy(workers, *matrix.operands, scales, places, starts, indptr, indices, values):
-        return _rebuild(matrix, self_loops, FLOAT64, workers)
+        return normalized(matrix, self_loops, FLOAT64, workers)
     return Csr(indptr, indices, values, rows, matrix.name)
 
 
@@ -170,16 +183,3 @@ def _without_repeats(matrix: Csr, workers: int | None) -> Csr:
     tidy = to_scipy(transposed(transposed(pattern, FLOAT32, workers), FLOAT32, workers))
     tidy.sum_duplicates()
     return Csr(tidy.indptr, tidy.indices, tidy.data, matrix.sources, matrix.name)
-
-
-def normalized(matrix: Csr, self_loops: bool, dtype: np.dtype, workers: int | None) -> Csr:
-    """D^-1/2 A D^-1/2 in new arrays, in `dtype` unless an entry needs the range of float64.
-
-    Entries keep their order and their repeats.
-    """
-    return _rebuild(matrix, self_loops, dtype, workers)
-
-
-def neighbourhoods(matrix: Csr, self_loops: bool, workers: int | None) -> Csr:
-    """The pattern, checked, sorted and without repeats. Its values mean nothing."""
-    return _rebuild(matrix, self_loops, None, workers)

@@ -1,6 +1,6 @@
-"""Sparse matrices that are not stored by rows, read in place a chunk of entries at a time.
+"""Sparse matrices that are not stored by rows, read in place.
 
-A reader turns a run of its format's units (entries, edges or blocks) into lists of rows, sources
+A reader turns some of its format's items (entries, edges or BSR blocks) into lists of rows, sources
 and values that stay in L1. Formats, casts and range checks end here, so the loops see none of them.
 """
 
@@ -9,9 +9,10 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from fastconv.cpu.graph.csr import check_indices, check_indptr
-from fastconv.cpu.graph.tasks import Form, measure, narrows
+from fastconv.cpu.graph.tasks import SparseClass, SparseSizes, narrows
 from fastconv.cpu.products.sparse import Index, Sizes, Value, is_broken, outside
 from fastconv.cpu.runtime import (
+    Address,
     Operand,
     Pointer,
     Real,
@@ -23,18 +24,17 @@ from fastconv.cpu.runtime import (
     routine,
 )
 from fastconv.cpu.runtime.float_state import left_range, watch_range
-from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.indices import clamp
-from fastconv.cpu.simd import lanes, splat, store
+from fastconv.cpu.simd import lanes, lanes_of, splat, store
 
 Given = Annotated[Any, "Given"]  # the matrix's own index dtype
-CHUNK_ENTRIES = 1024
+LISTED_ENTRIES = 1024
 UNREADABLE = -1  # in place of a count
 ENTRIES_A_ROW, MOST_PARTS, PART_ENTRIES = 3, 8, 4096
 
 
-class Format(NamedTuple):
-    """The two index arrays of each, and its unit:
+class SparseFormat(NamedTuple):
+    """The two index arrays of each, and its item:
 
     coo    rows and sources; an entry
     edges  the same; an entry and, unless it is a loop, its mirror image
@@ -48,7 +48,7 @@ class Format(NamedTuple):
     width: int = 1
 
     @property
-    def unit_entries(self) -> int:
+    def item_entries(self) -> int:
         return {"edges": 2, "bsr": self.height * self.width}.get(self.name, 1)
 
 
@@ -59,7 +59,7 @@ class Entries:
 
     def __init__(
         self,
-        format: Format,
+        format: SparseFormat,
         one: np.ndarray,
         two: np.ndarray,
         values: np.ndarray,
@@ -68,9 +68,9 @@ class Entries:
     ) -> None:
         self.format, self.values, self.name = format, values, name
         self.rows, self.sources = shape
-        units = len(values) if format.name == "bsr" else values.size
-        sizes, self.form = measure(*shape, units, one.dtype, values.dtype)
-        self.operands = sizes, one, two, values
+        items = len(values) if format.name == "bsr" else values.size
+        sizes = SparseSizes(*shape, items, one.dtype, values.dtype)
+        self.form, self.operands = sizes.form, (sizes.operand, one, two, values)
 
     def with_values(self, values: np.ndarray) -> "Entries":
         _, one, two, _ = self.operands
@@ -88,7 +88,7 @@ class Entries:
             check_indices(self.name, "col", two, self.sources)
 
 
-class _Stored(NamedTuple):
+class _StoredEntries(NamedTuple):
     one: Pointer[Given]
     two: Pointer[Given]
     values: Pointer[Value]
@@ -97,13 +97,18 @@ class _Stored(NamedTuple):
     block_rows: Pointer[Index]
 
 
-class Reader(NamedTuple):
+def _read_items(reader: Pointer[Any], stored: Pointer[Any], first: int, count: int) -> int:
+    """The arguments of each format's routine. It returns the entries listed, or UNREADABLE."""
+    raise NotImplementedError
+
+
+class EntryReader(NamedTuple):
     """For a job whose first operands are those of an `Entries`, and whose tasks are its parts."""
 
-    read: int
+    read: Address[_read_items]
     stored: Pointer[Any]
-    sizes: Pointer[Sizes]  # `entries` counts the units
-    units_a_chunk: int
+    sizes: Pointer[Sizes]  # `entries` counts the items
+    items_a_list: int
     parts: int
     narrows: int
     rows: Pointer[Index]
@@ -112,15 +117,15 @@ class Reader(NamedTuple):
 
 
 @inline
-def units_of(reader: Reader, part: int) -> tuple[int, int]:
-    units = reader.sizes[0].entries
-    return units * part // reader.parts, units * (part + 1) // reader.parts
+def items_of(reader: EntryReader, part: int) -> tuple[int, int]:
+    items = reader.sizes[0].entries
+    return items * part // reader.parts, items * (part + 1) // reader.parts
 
 
 @inline
-def read_chunk(reader: Pointer, first: int, stop: int) -> int:
-    """List the entries of the chunk at unit `first`. Returns their number, or UNREADABLE."""
-    count = clamp(stop - first, 0, reader[0].units_a_chunk)
+def list_entries(reader: Pointer, first: int, stop: int) -> int:
+    """List as many entries as fit, from item `first` on. Returns their number, or UNREADABLE."""
+    count = clamp(stop - first, 0, reader[0].items_a_list)
     if reader[0].narrows:
         watch_range()
     listed = call(reader[0].read, reader, reader[0].stored, first, count)
@@ -145,12 +150,12 @@ def _copy_values(given: Pointer, listed: Pointer, count: int) -> None:
 
 
 @inline
-def _owner(indptr: Pointer, lines: int, unit: int) -> int:
-    """The last line that starts at or before `unit`. It never falls, even if `indptr` does."""
-    low, high = 0, lines - 1 if unit else 0
+def _owner(indptr: Pointer, lines: int, item: int) -> int:
+    """The last line that starts at or before `item`. It never falls, even if `indptr` does."""
+    low, high = 0, lines - 1 if item else 0
     while low < high:
         middle = (low + high + 1) >> 1
-        if indptr[middle] <= unit:
+        if indptr[middle] <= item:
             low = middle
         else:
             high = middle - 1
@@ -159,12 +164,12 @@ def _owner(indptr: Pointer, lines: int, unit: int) -> int:
 
 @inline
 def _list_owners(
-    indptr: Pointer, lines: int, units: int, first: int, count: int, owners: Pointer
+    indptr: Pointer, lines: int, items: int, first: int, count: int, owners: Pointer
 ) -> Any:
-    """The line of each unit, with two vectors of excess. Returns whether `indptr` is broken."""
+    """The line of each item, with two vectors of excess. Returns whether `indptr` is broken."""
     size = lanes(owners)
     for line in range(_owner(indptr, lines, first), _owner(indptr, lines, first + count) + 1):
-        if is_broken(indptr[line], indptr[line + 1], units):
+        if is_broken(indptr[line], indptr[line + 1], items):
             return True
         at, vector = clamp(indptr[line] - first, 0, count), splat(owners, line)
         end = clamp(indptr[line + 1] - first, 0, count)
@@ -178,76 +183,87 @@ def _list_owners(
 
 
 @inline
-def _list(chunk: Reader, at: int, row: int, source: int, value: Any) -> None:
-    chunk.rows[at], chunk.sources[at], chunk.values[at] = row, source, value
+def _list(lists: EntryReader, at: int, row: int, source: int, value: Any) -> None:
+    lists.rows[at], lists.sources[at], lists.values[at] = row, source, value
 
 
 @routine
-def _read_coo(reader: Pointer[Reader], stored: Pointer[_Stored], first: int, count: int) -> int:
-    chunk, matrix = reader[0], stored[0]
-    rows, sources, _ = chunk.sizes[0]
-    stray = _copy_indices(matrix.one + first, chunk.rows, count, rows)
-    stray |= _copy_indices(matrix.two + first, chunk.sources, count, sources)
-    _copy_values(matrix.values + first, chunk.values, count)
+def _read_coo(
+    reader: Pointer[EntryReader], stored: Pointer[_StoredEntries], first: int, count: int
+) -> int:
+    lists, matrix = reader[0], stored[0]
+    rows, sources, _ = lists.sizes[0]
+    stray = _copy_indices(matrix.one + first, lists.rows, count, rows)
+    stray |= _copy_indices(matrix.two + first, lists.sources, count, sources)
+    _copy_values(matrix.values + first, lists.values, count)
     return UNREADABLE if stray else count
 
 
 @routine
-def _read_edges(reader: Pointer[Reader], stored: Pointer[_Stored], first: int, count: int) -> int:
-    chunk, matrix, listed = reader[0], stored[0], 0
-    nodes = chunk.sizes[0].rows
+def _read_edges(
+    reader: Pointer[EntryReader], stored: Pointer[_StoredEntries], first: int, count: int
+) -> int:
+    lists, matrix, listed = reader[0], stored[0], 0
+    nodes = lists.sizes[0].rows
     for edge in range(first, first + count):
         row, source, value = matrix.one[edge], matrix.two[edge], matrix.values[edge]
         if outside(row, nodes) or outside(source, nodes):
             return UNREADABLE
-        _list(chunk, listed, row, source, value)
-        _list(chunk, listed + 1, source, row, value)
+        _list(lists, listed, row, source, value)
+        _list(lists, listed + 1, source, row, value)
         listed += 1 + (row != source)
     return listed
 
 
 @routine
-def _read_csc(reader: Pointer[Reader], stored: Pointer[_Stored], first: int, count: int) -> int:
-    chunk, matrix = reader[0], stored[0]
-    rows, sources, units = chunk.sizes[0]
-    stray = _copy_indices(matrix.two + first, chunk.rows, count, rows)
-    stray |= _list_owners(matrix.one, sources, units, first, count, chunk.sources)
-    _copy_values(matrix.values + first, chunk.values, count)
+def _read_csc(
+    reader: Pointer[EntryReader], stored: Pointer[_StoredEntries], first: int, count: int
+) -> int:
+    lists, matrix = reader[0], stored[0]
+    rows, sources, items = lists.sizes[0]
+    stray = _copy_indices(matrix.two + first, lists.rows, count, rows)
+    stray |= _list_owners(matrix.one, sources, items, first, count, lists.sources)
+    _copy_values(matrix.values + first, lists.values, count)
     return UNREADABLE if stray else count
 
 
 @routine
-def _read_bsr(reader: Pointer[Reader], stored: Pointer[_Stored], first: int, count: int) -> int:
+def _read_bsr(
+    reader: Pointer[EntryReader], stored: Pointer[_StoredEntries], first: int, count: int
+) -> int:
     """Zeros pad the blocks, and are no entries."""
-    chunk, (indptr, indices, values, height, width, block_rows) = reader[0], stored[0]
-    rows, sources, units = chunk.sizes[0]
-    if _list_owners(indptr, rows // height, units, first, count, block_rows):
+    lists, matrix = reader[0], stored[0]
+    height, width, block_rows = matrix.height, matrix.width, matrix.block_rows
+    rows, sources, items = lists.sizes[0]
+    if _list_owners(matrix.one, rows // height, items, first, count, block_rows):
         return UNREADABLE
     listed, block_columns = 0, sources // width
-    values += first * height * width
+    values = matrix.values + first * height * width
     for block in range(count):
-        top, column = block_rows[block] * height, indices[first + block]
+        top, column = block_rows[block] * height, matrix.two[first + block]
         if outside(column, block_columns):
             return UNREADABLE
         for row in range(top, top + height):
             for i in range(width):
-                _list(chunk, listed, row, column * width + i, values[i])
+                _list(lists, listed, row, column * width + i, values[i])
                 listed += values[i] != 0
             values += width
     return listed
 
 
 @routine
-def _read_dia(reader: Pointer[Reader], stored: Pointer[_Stored], first: int, count: int) -> int:
+def _read_dia(
+    reader: Pointer[EntryReader], stored: Pointer[_StoredEntries], first: int, count: int
+) -> int:
     """Zeros pad the diagonals, and are no entries."""
-    chunk, (offsets, _, values, _, width, _) = reader[0], stored[0]
-    (rows, sources, _), listed = chunk.sizes[0], 0
+    lists, offsets, values, width = reader[0], stored[0].one, stored[0].values, stored[0].width
+    (rows, sources, _), listed = lists.sizes[0], 0
     for diagonal in range(first // width, (first + count - 1) // width + 1):
         offset, start = clamp(offsets[diagonal], -rows, sources), diagonal * width
         low = clamp(first - start, 0, width)
         high = clamp(first + count - start, 0, width if width < sources else sources)
         for source in range(clamp(offset, low, high), clamp(offset + rows, 0, high)):
-            _list(chunk, listed, source - offset, source, values[start + source])
+            _list(lists, listed, source - offset, source, values[start + source])
             listed += values[start + source] != 0
     return listed
 
@@ -261,32 +277,37 @@ _READERS = {
 }
 
 
-def index_dtype(format: Format, form: Form) -> np.dtype:
+def index_dtype(format: SparseFormat, form: SparseClass) -> np.dtype:
     """Of the lists, and of the same matrix as CSR."""
-    largest = max(form.rows, form.sources, form.entries * format.unit_entries)
+    largest = max(form.rows, form.sources, form.entries * format.item_entries)
     return np.dtype(np.int32 if largest < 2**31 else np.int64)
 
 
 def make_reader(
-    format: Format, form: Form, dtype: np.dtype, most_parts: int = MOST_PARTS
-) -> Reader:
+    format: SparseFormat, form: SparseClass, dtype: np.dtype, most_parts: int = MOST_PARTS
+) -> EntryReader:
     """Each part costs its job a pass over all the rows, so there are few, in a power of two."""
-    entries, index = form.entries * format.unit_entries, index_dtype(format, form)
+    entries, index = form.entries * format.item_entries, index_dtype(format, form)
     parts = min(most_parts, entries // PART_ENTRIES, entries // (ENTRIES_A_ROW * form.rows or 1))
-    units = max(1, CHUNK_ENTRIES // format.unit_entries)
-    room = units * format.unit_entries
-    rows, sources, block_rows = (
-        Scratch(room * index.itemsize + 2 * VECTORS.bytes) for _ in range(3)
-    )
+    items = max(1, LISTED_ENTRIES // format.item_entries)
+    room = items * format.item_entries
+    rows, sources, block_rows = (Scratch(index, room + 2 * lanes_of(index)) for _ in range(3))
     dtypes = {"Given": form.index_dtype, "Value": form.value_dtype, "Index": index, "Real": dtype}
-    return Reader(
-        _READERS[format.name].compile(**dtypes),
-        _Stored(Operand(1), Operand(2), Operand(3), format.height, format.width, block_rows),
-        Operand(0),
-        units,
-        1 << max(1, parts).bit_length() - 1,
-        narrows(form.value_dtype, dtype),
-        rows,
-        sources,
-        Scratch(room * dtype.itemsize),
+    return EntryReader(
+        read=_READERS[format.name].compile(**dtypes),
+        stored=_StoredEntries(
+            one=Operand(1),
+            two=Operand(2),
+            values=Operand(3),
+            height=format.height,
+            width=format.width,
+            block_rows=block_rows,
+        ),
+        sizes=Operand(0),
+        items_a_list=items,
+        parts=1 << max(1, parts).bit_length() - 1,
+        narrows=narrows(form.value_dtype, dtype),
+        rows=rows,
+        sources=sources,
+        values=Scratch(dtype, room),
     )

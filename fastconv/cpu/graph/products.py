@@ -6,46 +6,47 @@ import numpy as np
 
 from fastconv.core.arrays import all_finite
 from fastconv.core.caching import cached
+from fastconv.cpu import tuning
 from fastconv.cpu.graph.coo_product import WIDEST_BYTES, scatter
 from fastconv.cpu.graph.csr import Csr
 from fastconv.cpu.graph.csr_product import entry_seconds, gather
-from fastconv.cpu.graph.dense_product import STORED_BYTE_SECONDS, mix, row_seconds
+from fastconv.cpu.graph.dense_product import multiply_into, row_seconds
 from fastconv.cpu.graph.features import aligned_rows, new_rows, padded_rows, readable
 from fastconv.cpu.graph.other_formats import Entries
-from fastconv.cpu.graph.tasks import Form
+from fastconv.cpu.graph.tasks import SparseClass
 from fastconv.cpu.graph.to_csr import by_rows
-
-STORING_SECONDS = 4e-6  # to make room for X W, and for one more job
 
 
 @cached
 def gathers_first(
-    form: Form, far: bool, shape: tuple[int, int], dtype: np.dtype, hops: int
+    form: SparseClass, far: bool, shape: tuple[int, int], dtype: np.dtype, hops: int
 ) -> bool:
     """Whether (A X) W costs less than A (X W), for W of this shape."""
     depth, columns = shape
 
-    def seconds(gathered: int, mixed_rows: int, stored_rows: int, aligned: bool) -> float:
+    def seconds(gathered: int, weighed_rows: int, stored_rows: int, aligned: bool) -> float:
         row_bytes = gathered * dtype.itemsize
         return (
             hops * form.entries * entry_seconds(far, row_bytes, aligned)
-            + mixed_rows * row_seconds(depth, columns, dtype)
-            + stored_rows * row_bytes * STORED_BYTE_SECONDS
+            + weighed_rows * row_seconds(depth, columns, dtype)
+            + stored_rows * row_bytes * tuning.GRAPH_BYTE_SECONDS
         )
 
     between = (hops - 1) * form.rows
-    after = seconds(columns, form.sources, form.sources + between, True) + STORING_SECONDS
-    return seconds(depth, form.rows, between, False) <= after
+    after = seconds(columns, form.sources, form.sources + between, True)
+    return seconds(depth, form.rows, between, False) <= after + tuning.GRAPH_STORING_SECONDS
 
 
 def multiply(x: np.ndarray, weights: np.ndarray, workers: int | None) -> np.ndarray:
-    return mix(x, weights, new_rows(len(x), weights.shape[1], weights.dtype), workers)
+    return multiply_into(x, weights, new_rows(len(x), weights.shape[1], weights.dtype), workers)
 
 
-def _mixed(x: np.ndarray, weights: np.ndarray, workers: int | None) -> np.ndarray:
+def _as_source(x: np.ndarray, weights: np.ndarray, workers: int | None) -> np.ndarray:
     """x · weights, laid out as the source of a sparse product."""
     columns = weights.shape[1]
-    return mix(x, weights, padded_rows(len(x), columns, weights.dtype), workers)[:, :columns]
+    return multiply_into(x, weights, padded_rows(len(x), columns, weights.dtype), workers)[
+        :, :columns
+    ]
 
 
 def _scattered(
@@ -54,17 +55,17 @@ def _scattered(
     """The result, unless the rows that go through the matrix are wide enough to repay a sort."""
     dtype, (depth, columns) = weights.dtype, weights.shape
     pools = 2 * matrix.rows < matrix.sources
-    mixes_last = (
+    weighs_last = (
         gathers_first(matrix.form, False, (depth, columns), dtype, 1) if pools else depth < columns
     )
-    if (depth if mixes_last else columns) * dtype.itemsize > WIDEST_BYTES:
+    if (depth if weighs_last else columns) * dtype.itemsize > WIDEST_BYTES:
         return None
-    if not mixes_last:
-        return scatter(matrix, _mixed(x, weights, workers), result, workers)
+    if not weighs_last:
+        return scatter(matrix, _as_source(x, weights, workers), result, workers)
     if not all_finite(weights):  # they would spoil the rows that have no entries
         return None
     sums = aligned_rows(matrix.rows, depth, dtype)
-    return mix(
+    return multiply_into(
         scatter(matrix, readable(x, dtype, workers), sums, workers), weights, result, workers
     )
 
@@ -81,7 +82,7 @@ def convolve(
         matrix = by_rows(matrix, dtype, workers)
     far = matrix.is_far(min(depth, columns) * dtype.itemsize)
     fused = gathers_first(matrix.form, far, weights.shape, dtype, hops)
-    source = readable(x, dtype, workers) if fused else _mixed(x, weights, workers)
+    source = readable(x, dtype, workers) if fused else _as_source(x, weights, workers)
     for _ in range(hops - 1):
         sums = aligned_rows(matrix.rows, source.shape[1], dtype)
         source = gather(matrix, far, workers, source, sums)
@@ -96,9 +97,9 @@ def convolve_each(
     """Column h is matrices[h] · x · weights[:, h]."""
     dtype = weights.dtype
     result = new_rows(matrices[0].rows, len(matrices), dtype)
-    mixed = readable(multiply(x, weights, workers).T, dtype, workers)
+    weighed = readable(multiply(x, weights, workers).T, dtype, workers)
     for h, matrix in enumerate(matrices):
-        source, column = mixed[h, :, None], result[:, h : h + 1]
+        source, column = weighed[h, :, None], result[:, h : h + 1]
         if isinstance(matrix, Entries):
             scatter(matrix, source, column, workers)
         else:

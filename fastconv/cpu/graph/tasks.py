@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
+from fastconv.cpu import tuning
 from fastconv.cpu.products.sparse import Pattern
 from fastconv.cpu.runtime import Operand, Pointer, inline
 
-CLAIM_SECONDS = 0.2e-6  # to take a task and find its rows
 ROUGH_BITS = 3
 TOO_NARROW = 8  # a task's status, beside BROKEN
 
@@ -31,7 +31,7 @@ def narrows(given: np.dtype, dtype: np.dtype) -> bool:
     return given.kind == "f" and given.itemsize > dtype.itemsize
 
 
-class Form(NamedTuple):
+class SparseClass(NamedTuple):
     """All that a job knows of a sparse matrix. The counts are rough."""
 
     rows: int
@@ -41,11 +41,11 @@ class Form(NamedTuple):
     value_dtype: np.dtype
 
 
-class Split(NamedTuple):
+class RowTasks(NamedTuple):
     """Tasks of equal work, for a job whose first operands are a CSR matrix's."""
 
     pattern: Pointer[Pattern]
-    granule: int  # tasks start at multiples of this row
+    multiple: int  # tasks start at multiples of this row
     row_weight: int  # a row by itself costs as much as this many entries
     tasks: int
 
@@ -57,51 +57,45 @@ def roughly(count: int) -> int:
 
 
 @cached
-def measure(
-    rows: int, sources: int, entries: int, index_dtype: np.dtype, value_dtype: np.dtype
-) -> tuple[np.ndarray, Form]:
-    """The operand that holds a matrix's `Sizes`, and its form."""
-    form = Form(roughly(rows), roughly(sources), roughly(entries), index_dtype, value_dtype)
-    return np.array((rows, sources, entries), np.int64), form
+class SparseSizes:
+    """A matrix's class, and the operand that holds its exact `Sizes`."""
 
-
-@cached
-def measure_rows(rows: int) -> tuple[np.ndarray, int]:
-    """The same for the rows of a dense matrix."""
-    return np.array([rows], np.int64), roughly(rows)
+    def __init__(self, rows: int, sources: int, entries: int, *dtypes: np.dtype) -> None:
+        self.operand = np.array((rows, sources, entries), np.int64)
+        self.form = SparseClass(roughly(rows), roughly(sources), roughly(entries), *dtypes)
 
 
 def task_count(seconds: float, most: int) -> int:
     """Balances the cost of claiming tasks against that of waiting for the last one."""
-    return max(1, min(most, math.isqrt(int(seconds / CLAIM_SECONDS))))
+    return max(1, min(most, math.isqrt(int(seconds / tuning.GRAPH_CLAIM_SECONDS))))
 
 
-def split_rows(seconds: float, most: int, row_weight: float, granule: int = 1) -> Split:
+def split_rows(seconds: float, most: int, row_weight: float, multiple: int = 1) -> RowTasks:
     pattern = Pattern(Operand(0), Operand(1), Operand(2))
-    return Split(pattern, granule, max(1, round(row_weight)), task_count(seconds, most))
+    return RowTasks(pattern, multiple, max(1, round(row_weight)), task_count(seconds, most))
 
 
 @inline
-def even_start(count: int, granule: int, tasks: int, task: int) -> int:
+def even_start(count: int, multiple: int, tasks: int, task: int) -> int:
     """Where a task starts, and the one before stops, if all items are equal work."""
-    start = -(-count // granule) * task // tasks * granule
+    start = -(-count // multiple) * task // tasks * multiple
     return start if start < count else count
 
 
 @inline
-def first_row(split: Split, task: int) -> int:
+def first_row(split: RowTasks, task: int) -> int:
     """Where a task starts, and the one before stops. It never falls, even if `indptr` does."""
     sizes, indptr, _ = split.pattern[0]
     rows, _, entries = sizes[0]
     if task == split.tasks:
         return rows
     before = (entries + rows * split.row_weight) * task // split.tasks
-    low, high = 0, rows // split.granule if task else 0
+    low, high = 0, rows // split.multiple if task else 0
     while low < high:
         middle = (low + high) >> 1
-        row = middle * split.granule
+        row = middle * split.multiple
         if indptr[row] + row * split.row_weight < before:
             low = middle + 1
         else:
             high = middle
-    return low * split.granule
+    return low * split.multiple

@@ -7,50 +7,50 @@ import scipy.sparse
 
 from fastconv.core.arrays import allocate
 from fastconv.core.caching import cached
+from fastconv.cpu import tuning
 from fastconv.cpu.graph.csr import Csr, refuse
 from fastconv.cpu.graph.other_formats import (
     UNREADABLE,
     Entries,
-    Format,
-    Reader,
+    EntryReader,
+    SparseFormat,
     index_dtype,
+    items_of,
+    list_entries,
     make_reader,
-    read_chunk,
-    units_of,
 )
-from fastconv.cpu.graph.tasks import Form
+from fastconv.cpu.graph.tasks import SparseClass
 from fastconv.cpu.products.sparse import BROKEN, Index, outside
 from fastconv.cpu.runtime import Operand, Pointer, Real, routine
 from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import prefetch
 
-COUNTED_SECONDS, PLACED_SECONDS = 1e-9, 3e-9  # for an entry
 LOOKAHEAD = 16
 ORDER_SAMPLES = 64
 SMALLER = "take fewer nodes at a time"
 
 
-class _Counting(NamedTuple):
-    reader: Pointer[Reader]
+class _RowCounting(NamedTuple):
+    reader: Pointer[EntryReader]
     cursors: Pointer[Index]  # (parts, rows): how many entries each has, and then where they go
     indptr: Pointer[Index]
 
 
-class _Placing(NamedTuple):
-    counting: _Counting
+class _EntryPlacing(NamedTuple):
+    counting: _RowCounting
     indices: Pointer[Index]
     values: Pointer[Real]
 
 
 @routine
-def _count(job: Pointer[_Counting], part: int) -> int:
+def _count(job: Pointer[_RowCounting], part: int) -> int:
     reader = job[0].reader[0]
-    rows, (first, stop) = reader.sizes[0].rows, units_of(reader, part)
+    rows, (first, stop) = reader.sizes[0].rows, items_of(reader, part)
     counts = job[0].cursors + part * rows
     for row in range(rows):
         counts[row] = 0
-    for unit in range(first, stop, reader.units_a_chunk):
-        count = read_chunk(job[0].reader, unit, stop)
+    for item in range(first, stop, reader.items_a_list):
+        count = list_entries(job[0].reader, item, stop)
         if count == UNREADABLE:
             return BROKEN
         for i in range(count):
@@ -59,7 +59,7 @@ def _count(job: Pointer[_Counting], part: int) -> int:
 
 
 @routine
-def _accumulate(job: Pointer[_Counting], _: int) -> int:
+def _accumulate(job: Pointer[_RowCounting], _: int) -> int:
     reader, cursors, indptr = job[0]
     rows, parts, total = reader[0].sizes[0].rows, reader[0].parts, 0
     for row in range(rows):
@@ -72,13 +72,13 @@ def _accumulate(job: Pointer[_Counting], _: int) -> int:
 
 
 @routine
-def _place(job: Pointer[_Placing], part: int) -> int:
+def _place(job: Pointer[_EntryPlacing], part: int) -> int:
     counting, indices, values = job[0]
     reader = counting.reader[0]
-    rows, (first, stop) = reader.sizes[0].rows, units_of(reader, part)
+    rows, (first, stop) = reader.sizes[0].rows, items_of(reader, part)
     cursors, entries, places = counting.cursors + part * rows, counting.indptr[rows], reader.rows
-    for unit in range(first, stop, reader.units_a_chunk):
-        count = read_chunk(counting.reader, unit, stop)
+    for item in range(first, stop, reader.items_a_list):
+        count = list_entries(counting.reader, item, stop)
         if count == UNREADABLE:
             return BROKEN
         for i in range(count):
@@ -96,15 +96,17 @@ def _place(job: Pointer[_Placing], part: int) -> int:
 
 
 @cached
-def _jobs(format: Format, form: Form, dtype: np.dtype) -> tuple[Job, Job, Job, int, np.dtype]:
+def _jobs(
+    format: SparseFormat, form: SparseClass, dtype: np.dtype
+) -> tuple[Job, Job, Job, int, np.dtype]:
     reader, index = make_reader(format, form, dtype), index_dtype(format, form)
-    counting = _Counting(reader, Operand(4), Operand(5))
-    placing = _Placing(counting, Operand(6), Operand(7))
-    entries, dtypes = form.entries * format.unit_entries, {"Index": index, "Real": dtype}
+    counting = _RowCounting(reader, Operand(4), Operand(5))
+    placing = _EntryPlacing(counting, Operand(6), Operand(7))
+    entries, dtypes = form.entries * format.item_entries, {"Index": index, "Real": dtype}
     return (
-        Job(_count.compile(**dtypes), counting, reader.parts, entries * COUNTED_SECONDS),
+        Job(_count.compile(**dtypes), counting, reader.parts, entries * tuning.GRAPH_ENTRY_SECONDS),
         Job(_accumulate.compile(**dtypes), counting, 1, 0),
-        Job(_place.compile(**dtypes), placing, reader.parts, entries * PLACED_SECONDS),
+        Job(_place.compile(**dtypes), placing, reader.parts, entries * tuning.GRAPH_FETCH_SECONDS),
         reader.parts,
         index,
     )
@@ -131,7 +133,7 @@ def transposed(matrix: Csr, dtype: np.dtype, workers: int | None) -> Csr:
     """Its rows come out sorted."""
     shape = matrix.sources, matrix.rows
     columns = Entries(
-        Format("csc"), matrix.indptr, matrix.indices, matrix.values, shape, matrix.name
+        SparseFormat("csc"), matrix.indptr, matrix.indices, matrix.values, shape, matrix.name
     )
     return by_rows(columns, dtype, workers)
 

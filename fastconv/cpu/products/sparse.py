@@ -18,7 +18,7 @@ from fastconv.cpu.simd.rows import load_row, prefetch_row, splat_each, store_row
 Index = Annotated[Any, "Index"]
 Value = Annotated[Any, "Value"]
 VECTORS_A_PASS = 8  # independent sums, enough to hide the latency of the FMAs
-RUN_TERMS = 256  # longer rows are added in runs, each of which makes up for the last one's rounding
+BLOCK_TERMS = 256  # of a partial sum, which makes up for the rounding of the one before
 PAIRED_TERMS = 24  # a longer row of one or two vectors would wait for each FMA, so it has two sums
 LINES_AHEAD = 128  # to prefetch: several times what a core can have in flight
 BROKEN = 1  # the status for an `indptr` or an index that is out of range
@@ -50,30 +50,52 @@ def is_broken(first: int, stop: int, entries: int) -> Any:
 
 
 @inline
-def add_run(total: Any, run: Any) -> tuple[Any, Any]:
-    """Kahan's sum: the new total, and what it lost, which starts the next run."""
-    after = add(total, run)
-    return after, muladd(muladd(total, -1, after), -1, run)
+def add_block(total: Any, block: Any) -> tuple[Any, Any]:
+    """Kahan's sum: the new total, and what it lost, which starts the next block."""
+    after = add(total, block)
+    return after, muladd(muladd(total, -1, after), -1, block)
+
+
+def sparse_rows(
+    pattern: Pointer[Any],
+    values: Pointer[Any],
+    values_pitch: int,
+    dense: Pointer[Real],
+    dense_pitch: int,
+    sums: Pointer[Real],
+    sums_pitch: int,
+    first_row: int,
+    stop_row: int,
+    columns: int,
+) -> int:
+    """The arguments of a `row_product`, for `Address[sparse_rows]`. It returns 0 or BROKEN.
+
+    `pattern` points at a `Pattern`, and `sums` at the sums of `first_row`. Entry e weighs
+    values[e·values_pitch].
+    """
+    raise NotImplementedError
 
 
 @functools.cache
 def _product(heads: int, vectors: int, filled: int, prefetches: bool) -> Routine:
     lookahead = LINES_AHEAD // (heads * vectors * VECTORS.bytes // CACHE_LINE + 1)
     paired = heads * vectors <= 2
-    short = PAIRED_TERMS if paired else RUN_TERMS
+    short = PAIRED_TERMS if paired else BLOCK_TERMS
 
     @inline
-    def add_term(run: Any, weight: Pointer, dense: Any, columns: Any, index: int, soon: int) -> Any:
+    def add_term(
+        block: Any, weight: Pointer, dense: Any, columns: Any, index: int, soon: int
+    ) -> Any:
         (source, pitch), (apart, last, reach) = dense, columns
         if prefetches:
-            prefetch_row(source + soon * pitch, run)
+            prefetch_row(source + soon * pitch, block)
             prefetch(source + (soon * pitch + reach))  # NumPy's rows straddle cache lines
-        samples = load_row(source + index * pitch, apart, last, filled, run)
-        return muladd(samples, splat_each(weight, run), run)
+        samples = load_row(source + index * pitch, apart, last, filled, block)
+        return muladd(samples, splat_each(weight, block), block)
 
     @inline
     def add_terms(
-        run: Any, matrix: Any, dense: Any, columns: Any, entry: int, end: int, pairs: bool
+        block: Any, matrix: Any, dense: Any, columns: Any, entry: int, end: int, pairs: bool
     ) -> Any:
         """The sums with these entries added, and whether an index was out of range."""
         sizes, indices, weights, step = matrix
@@ -84,18 +106,18 @@ def _product(heads: int, vectors: int, filled: int, prefetches: bool) -> Routine
             while entry + 1 < end:
                 one, two = indices[entry], indices[entry + 1]
                 if outside(one, sizes.sources) or outside(two, sizes.sources):
-                    return run, True
-                run = add_term(run, weights, dense, columns, one, ahead[entry])
+                    return block, True
+                block = add_term(block, weights, dense, columns, one, ahead[entry])
                 odd = add_term(odd, weights + step, dense, columns, two, ahead[entry + 1])
                 entry, weights = entry + 2, weights + 2 * step
-            run = add(run, odd)
+            block = add(block, odd)
         while entry < end:
             index = indices[entry]
             if outside(index, sizes.sources):
-                return run, True
-            run = add_term(run, weights, dense, columns, index, ahead[entry])
+                return block, True
+            block = add_term(block, weights, dense, columns, index, ahead[entry])
             entry, weights = entry + 1, weights + step
-        return run, False
+        return block, False
 
     @routine
     def multiply_rows(
@@ -123,23 +145,25 @@ def _product(heads: int, vectors: int, filled: int, prefetches: bool) -> Routine
                 return BROKEN
             if stop - first <= simple:  # narrow rows would spend half their time in the loops below
                 whole = dense, dense_pitch
-                run, broken = add_terms(zeros, matrix, whole, shape, first, stop, False)
+                block, broken = add_terms(zeros, matrix, whole, shape, first, stop, False)
                 if broken:
                     return BROKEN
-                store_row(sums, columns, last, filled, run)
+                store_row(sums, columns, last, filled, block)
                 sums += sums_pitch
                 continue
             column = 0
             while True:
                 source, target = (dense + column, dense_pitch), sums + column
-                run, start = zeros, first
+                block, start = zeros, first
                 while True:
-                    end = stop if stop - start < RUN_TERMS else start + RUN_TERMS
-                    total, broken = add_terms(run, matrix, source, shape, start, end, True)
+                    end = stop if stop - start < BLOCK_TERMS else start + BLOCK_TERMS
+                    total, broken = add_terms(block, matrix, source, shape, start, end, True)
                     if broken:
                         return BROKEN
                     if start > first:
-                        total, run = add_run(load_row(target, columns, last, filled, run), total)
+                        total, block = add_block(
+                            load_row(target, columns, last, filled, block), total
+                        )
                     store_row(target, columns, last, filled, total)
                     if end == stop:
                         break
@@ -156,15 +180,10 @@ def _product(heads: int, vectors: int, filled: int, prefetches: bool) -> Routine
 def row_product(
     columns: int, dtype: Any, index: Any, value: Any = None, heads: int = 1, far: bool = False
 ) -> int:
-    """The address of a loop for this many columns, which returns 0 or BROKEN:
+    """The address of `sparse_rows` for this many columns, `index` integers and `value` weights.
 
-        call(address, pattern, values, values_pitch, dense, dense_pitch, sums, sums_pitch,
-             first_row, stop_row, columns)
-
-    `pattern` points at a `Pattern` of `index` integers, and `sums` at the sums of `first_row`.
-    Entry e weighs values[e·values_pitch], of dtype `value`. Several `heads` are blocks of
-    `columns` side by side, and head h takes the h-th value from there. A loop for a vector's
-    width or more serves wider rows too.
+    Several `heads` lie side by side, `columns` each, and head h takes an entry's h-th value.
+    A loop for a vector's width or more serves wider rows too.
     Say `far` if the rows of `dense` lie scattered outside the caches: they are then prefetched.
     """
     size = lanes_of(dtype)

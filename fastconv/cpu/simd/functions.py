@@ -1,4 +1,4 @@
-"""The attention weights of one row, with a head in each lane of a vector."""
+"""Elementary functions of vectors."""
 
 import math
 from typing import Any
@@ -7,10 +7,8 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from fastconv.cpu.products.sparse import RUN_TERMS, add_run
-from fastconv.cpu.runtime import Pointer, inline
 from fastconv.cpu.runtime.pointer import Intrinsic
-from fastconv.cpu.simd import elementwise, emit_llvm, load, splat, store
+from fastconv.cpu.simd import elementwise, emit_llvm
 
 # log 2 in two parts. The first has nine bits, so its product with an exponent is exact.
 LOG2_HIGH, LOG2_LOW = 0.693359375, -2.1219444005469057e-4
@@ -42,10 +40,6 @@ def _emit_exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return builder.select(tiny, constant(0.0), result)
 
 
-def _emit_leaky(builder: ir.IRBuilder, x: ir.Value, slope: ir.Value) -> ir.Value:
-    return builder.select(builder.fcmp_ordered("<", x, x.type(None)), builder.fmul(x, slope), x)
-
-
 @intrinsic
 def exp(_: Any, x: Any) -> Intrinsic:
     """For x ≤ 0, or NaN."""
@@ -53,33 +47,5 @@ def exp(_: Any, x: Any) -> Intrinsic:
 
 
 @intrinsic
-def leaky_relu(_: Any, x: Any, slope: Any) -> Intrinsic:
-    return elementwise(_emit_leaky, x, slope)
-
-
-@intrinsic
-def larger(_: Any, a: Any, b: Any) -> Intrinsic:
-    """b where either is NaN."""
-    return elementwise(lambda ir, a, b: ir.select(ir.fcmp_ordered(">", a, b), a, b), a, b)
-
-
-@intrinsic
-def divide(_: Any, a: Any, b: Any) -> Intrinsic:
-    return elementwise(ir.IRBuilder.fdiv, a, b)
-
-
-@inline
-def softmax(scores: Pointer, pitch: int, count: int, highest: Any) -> None:
-    """Replace `count` vectors of scores by their softmax, given the highest of each lane."""
-    total = run = splat(scores, 0)
-    start = 0
-    while start < count:
-        stop = count if count - start < RUN_TERMS else start + RUN_TERMS
-        for i in range(start, stop):
-            weight = exp(load(scores + i * pitch) - highest)
-            store(scores + i * pitch, weight)
-            run = run + weight
-        (total, run), start = add_run(total, run), stop
-    scale = divide(1, total)
-    for i in range(count):
-        store(scores + i * pitch, load(scores + i * pitch) * scale)
+def reciprocal(_: Any, x: Any) -> Intrinsic:
+    return elementwise(lambda builder, a: builder.fdiv(a.type([1.0] * a.type.count), a), x)
