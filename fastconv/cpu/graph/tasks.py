@@ -52,7 +52,7 @@ class RowTasks(NamedTuple):
 
 def roughly(count: int) -> int:
     """Rounded up, by a quarter at most."""
-    dropped = max(0, count.bit_length() - ROUGH_BITS)
+    dropped = (count >> ROUGH_BITS).bit_length()
     return -(-count >> dropped) << dropped
 
 
