@@ -28,13 +28,17 @@ from fastconv.graph import arguments, calls, formats
 __all__ = ["adjacency", "conv", "gat", "gcn", "normalize"]
 
 
-def conv(A: Any, X: ArrayLike, W: ArrayLike, *, workers: int | None = None) -> np.ndarray:
+def conv(
+    A: Any, X: ArrayLike, W: ArrayLike | None = None, *, workers: int | None = None
+) -> np.ndarray:
     """A X W, for A of shape (O, N), X of (N, C) and W of (C, H). The result is (O, H).
 
-    Given a list of H matrices, each kernel has its own receptive field: column h of the result is
-    A[h] X W[:, h]. A NaN or Inf in X reaches only the rows that have an edge from its node.
+    Without W it is A X. Given a list of H matrices, each kernel has its own receptive field: column
+    h of the result is A[h] X W[:, h]. A NaN or Inf in X reaches only the rows that have an edge
+    from its node.
     """
-    workers, (x, w) = checked_workers(workers), arguments.features_and_weights(X, W, "outputs")
+    x, w = arguments.features_alone(X) if W is None else arguments.features_and_weights(X, W)
+    workers = workers if workers is None else checked_workers(workers)
     if scipy.sparse.issparse(A):
         return calls.in_range(calls.propagate, formats.as_sparse("A", A), x, w, workers)
     if formats.is_list_of_matrices(A):
@@ -105,7 +109,7 @@ def gcn(
 
     To run many layers on one graph, call `normalize` once and then `conv`.
     """
-    workers, (x, w) = checked_workers(workers), arguments.features_and_weights(X, W, "outputs")
+    workers, (x, w) = checked_workers(workers), arguments.features_and_weights(X, W)
     hops, (matrix, _) = integer("hops", hops, 0), formats.as_square_csr(A, workers)
     normalized = normalization.normalized(matrix, True, real_part(w.dtype), workers)
     propagate = functools.partial(calls.propagate, hops=hops)
@@ -135,7 +139,7 @@ def gat(
     to 1. A node with no incoming edge has an empty row there, and zeros in the result.
     """
     workers = checked_workers(workers)
-    x, w = arguments.features_and_weights(X, W, "heads", "features")
+    x, w = arguments.features_and_weights(X, W, ("channels", "heads", "features"))
     arguments.require_real("X or W", w)
     if not w.size:
         raise ValueError(f"W has shape {w.shape}, but needs a channel, a head and a feature")
@@ -143,7 +147,7 @@ def gat(
     if not (isinstance(negative_slope, numbers.Real) and math.isfinite(negative_slope)):
         raise ValueError(f"negative_slope must be a finite number, not {negative_slope!r}")
     matrix, _ = formats.as_square_csr(A, workers)
-    calls.check_sparse(matrix, x, w)
+    calls.check_sparse(matrix, x, w.dtype)
     edges = normalization.normalized(matrix, bool(self_loops), None, workers)
     options = attention.AttentionOptions(
         float(negative_slope), bool(concat), bool(return_attention)

@@ -13,7 +13,7 @@ COMMON_DTYPES = frozenset((FLOAT32, FLOAT64))  # these skip the checks, which co
 
 def dense(name: str, value: Any, *axes: str) -> np.ndarray:
     """An array of numbers that has these axes."""
-    array = as_array(name, value)
+    array = value if type(value) is np.ndarray else as_array(name, value)
     if array.dtype not in COMMON_DTYPES:
         checked_dtype(name, array.dtype)
     if array.ndim != len(axes):
@@ -26,9 +26,17 @@ def require_real(name: str, array: np.ndarray) -> None:
         raise TypeError(f"{name} has dtype {array.dtype}, but must be real here")
 
 
-def features_and_weights(X: ArrayLike, W: ArrayLike, *axes: str) -> tuple[np.ndarray, np.ndarray]:
-    """X as it is, and W in the result's dtype. `axes` are those of W after the first."""
-    x, w = dense("X", X, "nodes", "channels"), dense("W", W, "channels", *axes)
+def features_alone(X: ArrayLike) -> tuple[np.ndarray, None]:
+    """X in the result's dtype, for a call without W."""
+    x = dense("X", X, "nodes", "channels")
+    return np.asarray(x, np.promote_types(x.dtype, FLOAT32)), None
+
+
+def features_and_weights(
+    X: ArrayLike, W: ArrayLike, axes: tuple[str, ...] = ("channels", "outputs")
+) -> tuple[np.ndarray, np.ndarray]:
+    """X as it is, and W, which has these axes, in the result's dtype."""
+    x, w = dense("X", X, "nodes", "channels"), dense("W", W, *axes)
     if x.shape[1] != len(w):
         raise ValueError(
             f"W has shape {w.shape}, but X of shape {x.shape} needs it to have {x.shape[1]} rows"

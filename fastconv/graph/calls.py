@@ -1,4 +1,7 @@
-"""Brings each kind of A X W down to the real products: dense, complex, empty, or a list."""
+"""Brings each kind of A X W down to the real products: dense, complex, empty, or a list.
+
+W is None for A X. The last operand, W or else X, has the result's dtype and columns.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +15,7 @@ from fastconv.cpu import tuning
 from fastconv.cpu.graph import products
 from fastconv.cpu.graph.dense_product import row_seconds
 from fastconv.cpu.graph.features import SMALLER, readable
+from fastconv.cpu.graph.products import Weights
 from fastconv.cpu.graph.tasks import NeedsFloat64, roughly
 from fastconv.graph.formats import Sparse, from_dense
 
@@ -26,65 +30,73 @@ def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def in_range(
-    product: Callable, matrix: Any, x: np.ndarray, w: np.ndarray, workers: int | None
+    product: Callable, matrix: Any, x: np.ndarray, w: Weights, workers: int | None
 ) -> np.ndarray:
-    """The product, summed in float64 if the matrix has entries beyond the range of w's dtype."""
+    """The product, summed in float64 if the matrix has entries beyond the result's range."""
     try:
         return product(matrix, x, w, workers)
     except NeedsFloat64:
-        wide = w.astype(np.promote_types(w.dtype, FLOAT64))
-    return rounded(product(matrix, x, wide, workers), w.dtype)
+        last = x if w is None else w
+    wide = last.astype(np.promote_types(last.dtype, FLOAT64))
+    operands = (wide, None) if w is None else (x, wide)
+    return rounded(product(matrix, *operands, workers), last.dtype)
 
 
-def check_sources(name: str, shape: tuple, dtype: np.dtype, x: np.ndarray, w: np.ndarray) -> None:
+def check_sources(
+    name: str, shape: tuple, dtype: np.dtype, x: np.ndarray, result: np.dtype
+) -> None:
     if shape[1] != len(x):
         raise ValueError(
             f"X has shape {x.shape}, but {name} of shape {shape} needs it to have {shape[1]} rows"
         )
-    if dtype.kind == "c" and w.dtype.kind != "c":
+    if dtype.kind == "c" and result.kind != "c":
         raise TypeError(f"{name} is complex, but X and W are real: cast X to complex")
 
 
-def check_sparse(matrix: Sparse, x: np.ndarray, w: np.ndarray) -> None:
-    check_sources(matrix.name, (matrix.rows, matrix.sources), matrix.values.dtype, x, w)
+def check_sparse(matrix: Sparse, x: np.ndarray, result: np.dtype) -> None:
+    check_sources(matrix.name, (matrix.rows, matrix.sources), matrix.values.dtype, x, result)
 
 
-def _as_reals(x: np.ndarray, w: np.ndarray, workers: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Real operands whose product, viewed as complex, is x · w: each weight is a 2×2 block."""
-    real = real_part(w.dtype)
-    if x.dtype.kind != "c":
-        return x, np.ascontiguousarray(w).view(real)
-    blocks = np.empty((len(w), 2, w.shape[1]), w.dtype)
-    blocks[:, 0], blocks.real[:, 1], blocks.imag[:, 1] = w, -w.imag, w.real
+def _as_reals(x: np.ndarray, w: Weights, workers: int | None) -> tuple[np.ndarray, Any]:
+    """Real operands whose product, viewed as complex, is x · w: each weight is a 2×2 matrix."""
+    if w is not None and x.dtype.kind != "c":
+        return x, np.ascontiguousarray(w).view(real_part(w.dtype))
     # Our copy is several times as fast as NumPy's, and moves a complex64 as one float64.
     rows = readable(x.view(FLOAT64), FLOAT64, workers) if x.dtype == np.complex64 else x
     pairs = (rows if rows.strides[1] == x.itemsize else rows.copy()).view(real_part(x.dtype))
-    return pairs, blocks.view(real).reshape(2 * len(w), -1)
+    if w is None:
+        return pairs, None
+    turns = np.empty((len(w), 2, w.shape[1]), w.dtype)
+    turns[:, 0], turns.real[:, 1], turns.imag[:, 1] = w, -w.imag, w.real
+    return pairs, turns.view(real_part(w.dtype)).reshape(2 * len(w), -1)
 
 
-def _multiply(x: np.ndarray, w: np.ndarray, workers: int | None) -> np.ndarray:
+def _multiply(x: np.ndarray, w: Weights, workers: int | None) -> np.ndarray:
+    if w is None:
+        return x
     if w.dtype.kind == "c":
         return products.multiply(*_as_reals(x, w, workers), workers).view(w.dtype)
     return products.multiply(x, w, workers)
 
 
 def propagate(
-    matrix: Sparse, x: np.ndarray, w: np.ndarray, workers: int | None, hops: int = 1
+    matrix: Sparse, x: np.ndarray, w: Weights, workers: int | None, hops: int = 1
 ) -> np.ndarray:
     """matrix^hops · x · w. A complex matrix takes one hop."""
-    check_sparse(matrix, x, w)
-    if not (w.size and matrix.values.size):
+    last = x if w is None else w
+    check_sparse(matrix, x, dtype := last.dtype)
+    if not (last.size and matrix.values.size):
         matrix.check()
-        return allocate((matrix.rows, w.shape[1]), w.dtype, SMALLER, np.zeros)
+        return allocate((matrix.rows, last.shape[1]), dtype, SMALLER, np.zeros)
     if not hops:
         return _multiply(x, w, workers)
-    if w.dtype.kind != "c":
+    if dtype.kind != "c":
         return products.convolve(matrix, x, w, hops, workers)
     reals = _as_reals(x, w, workers)
     if matrix.values.dtype.kind != "c":
-        return products.convolve(matrix, *reals, hops, workers).view(w.dtype)
+        return products.convolve(matrix, *reals, hops, workers).view(dtype)
     result, turned = (
-        products.convolve(matrix.with_values(part.copy()), *reals, 1, workers).view(w.dtype)
+        products.convolve(matrix.with_values(part.copy()), *reals, 1, workers).view(dtype)
         for part in (matrix.values.real, matrix.values.imag)
     )
     with np.errstate(all="ignore"):
@@ -93,24 +105,25 @@ def propagate(
 
 
 def propagate_each(
-    matrices: list[Sparse], x: np.ndarray, w: np.ndarray, workers: int | None
+    matrices: list[Sparse], x: np.ndarray, w: Weights, workers: int | None
 ) -> np.ndarray:
     """Column h is matrices[h] · x · w[:, h]."""
-    if len(matrices) != w.shape[1] or not matrices:
+    name, last = ("X", x) if w is None else ("W", w)
+    if len(matrices) != last.shape[1] or not matrices:
         raise ValueError(
-            f"A lists {len(matrices)} matrices, but needs one for each column of W, of shape "
-            f"{w.shape}, and at least one"
+            f"A lists {len(matrices)} matrices, but needs one for each column of {name}, of shape "
+            f"{last.shape}, and at least one"
         )
     for matrix in matrices:
-        check_sparse(matrix, x, w)
+        check_sparse(matrix, x, last.dtype)
         if matrix.rows != matrices[0].rows:
             raise ValueError(
                 f"{matrix.name} has {matrix.rows} rows, but A[0] has {matrices[0].rows}"
             )
-    if w.dtype.kind == "c" or not (x.size and all(matrix.values.size for matrix in matrices)):
-        columns = [propagate(a, x, w[:, h : h + 1], workers) for h, a in enumerate(matrices)]
-        return np.hstack(columns)
-    return products.convolve_each(matrices, x, w, workers)
+    weighed = _multiply(x, w, workers) if x.size else np.zeros((len(x), len(matrices)), last.dtype)
+    if last.dtype.kind != "c" and all(matrix.values.size for matrix in matrices):
+        return products.convolve_each(matrices, weighed, workers)
+    return np.hstack([propagate(a, weighed[:, [h]], None, workers) for h, a in enumerate(matrices)])
 
 
 @cached
@@ -120,22 +133,23 @@ def _listed_share(rows: int, sources: int, width: int, dtype: np.dtype) -> float
     return (saved - tuning.GRAPH_LISTING_SECONDS) / (rows * sources * tuning.GRAPH_FOUND_SECONDS)
 
 
-def _is_worth_listing(matrix: np.ndarray, w: np.ndarray) -> bool:
-    if (share := _listed_share(*map(roughly, matrix.shape), min(w.shape), w.dtype)) <= 0:
+def _is_worth_listing(matrix: np.ndarray, width: int, dtype: np.dtype) -> bool:
+    if (share := _listed_share(*map(roughly, matrix.shape), width, dtype)) <= 0:
         return False
     sample = matrix.flat[:: matrix.size // DENSITY_SAMPLES | 1]
     return int(np.count_nonzero(sample)) < share * len(sample)
 
 
 def propagate_dense(
-    matrix: np.ndarray, x: np.ndarray, w: np.ndarray, workers: int | None
+    matrix: np.ndarray, x: np.ndarray, w: Weights, workers: int | None
 ) -> np.ndarray:
     """matrix · x · w, where a zero of the matrix is no edge."""
-    check_sources("A", matrix.shape, matrix.dtype, x, w)
-    (rows, sources), (depth, columns) = matrix.shape, w.shape
-    if matrix.size and w.size and not _is_worth_listing(matrix, w):
+    last = x if w is None else w
+    check_sources("A", matrix.shape, matrix.dtype, x, last.dtype)
+    (rows, sources), depth, columns = matrix.shape, x.shape[1], last.shape[1]
+    if matrix.size and last.size and not _is_worth_listing(matrix, min(depth, columns), last.dtype):
         if rows * depth * (sources + columns) < sources * columns * (rows + depth):
-            result = _multiply(_multiply(matrix, np.asarray(x, w.dtype), workers), w, workers)
+            result = _multiply(_multiply(matrix, np.asarray(x, last.dtype), workers), w, workers)
         else:
             result = _multiply(matrix, _multiply(x, w, workers), workers)
         # A zero that met a NaN or an Inf has spoilt a whole column, so any row would show it.

@@ -57,6 +57,25 @@ def test_the_dtype_is_that_of_x_and_w(x_dtype, w_dtype, expected):
     assert_product(result, A, X, W)
 
 
+@pytest.mark.parametrize(("dtype", "result"), [("f4", "f4"), (">i2", "f4"), ("c8", "c8")])
+@pytest.mark.parametrize("channels", [0, 3, 128])
+def test_without_w_it_is_a_x(dtype, result, channels):
+    rng = np.random.default_rng(0)
+    A, X = random_matrix(rng, 30, 20), random_array(rng, (channels, 20), dtype).T
+    for matrix in A, A.tocoo(), A.toarray():
+        product = graph.conv(matrix, X)
+        assert (product.dtype, product.flags.c_contiguous) == (result, True)
+        assert_product(product, matrix, X, np.eye(channels))
+    if channels:
+        assert_product(graph.conv([A] * channels, X), A, X, np.eye(channels))
+
+
+def test_without_w_channels_stay_apart_and_entries_keep_their_range():
+    A = scipy.sparse.csr_array([[1e60, 0], [0, 1]])
+    result = graph.conv(A, np.float32([[1e-30, 0], [np.inf, 2]]))
+    np.testing.assert_allclose(result, np.float32([[1e30, 0], [np.inf, 2]]), 1e-6, strict=True)
+
+
 def test_a_complex_matrix():
     rng = np.random.default_rng(0)
     A, X, W = (random_array(rng, shape, "c16") for shape in ((5, 6), (6, 2), (2, 2)))

@@ -1,4 +1,7 @@
-"""Y = A X W for real operands, in whichever order costs less. W has the result's dtype."""
+"""Y = A X W for real operands, in whichever order costs less.
+
+W has the result's dtype. For A X it is None, and X has that dtype.
+"""
 
 from collections.abc import Sequence
 
@@ -15,6 +18,8 @@ from fastconv.cpu.graph.features import aligned_rows, new_rows, padded_rows, rea
 from fastconv.cpu.graph.other_formats import Entries
 from fastconv.cpu.graph.tasks import SparseClass
 from fastconv.cpu.graph.to_csr import by_rows
+
+Weights = np.ndarray | None
 
 
 @cached
@@ -41,8 +46,10 @@ def multiply(x: np.ndarray, weights: np.ndarray, workers: int | None) -> np.ndar
     return multiply_into(x, weights, new_rows(len(x), weights.shape[1], weights.dtype), workers)
 
 
-def _as_source(x: np.ndarray, weights: np.ndarray, workers: int | None) -> np.ndarray:
+def _as_source(x: np.ndarray, weights: Weights, workers: int | None) -> np.ndarray:
     """x · weights, laid out as the source of a sparse product."""
+    if weights is None:
+        return readable(x, x.dtype, workers)
     columns = weights.shape[1]
     return multiply_into(x, weights, padded_rows(len(x), columns, weights.dtype), workers)[
         :, :columns
@@ -50,17 +57,17 @@ def _as_source(x: np.ndarray, weights: np.ndarray, workers: int | None) -> np.nd
 
 
 def _scattered(
-    matrix: Entries, x: np.ndarray, weights: np.ndarray, result: np.ndarray, workers: int | None
+    matrix: Entries, x: np.ndarray, weights: Weights, result: np.ndarray, workers: int | None
 ) -> np.ndarray | None:
     """The result, unless the rows that go through the matrix are wide enough to repay a sort."""
-    dtype, (depth, columns) = weights.dtype, weights.shape
+    dtype, depth, columns = result.dtype, x.shape[1], result.shape[1]
     pools = 2 * matrix.rows < matrix.sources
     weighs_last = (
         gathers_first(matrix.form, False, (depth, columns), dtype, 1) if pools else depth < columns
     )
     if (depth if weighs_last else columns) * dtype.itemsize > WIDEST_BYTES:
         return None
-    if not weighs_last:
+    if weights is None or not weighs_last:
         return scatter(matrix, _as_source(x, weights, workers), result, workers)
     if not all_finite(weights):  # they would spoil the rows that have no entries
         return None
@@ -71,35 +78,36 @@ def _scattered(
 
 
 def convolve(
-    matrix: Csr | Entries, x: np.ndarray, weights: np.ndarray, hops: int, workers: int | None
+    matrix: Csr | Entries, x: np.ndarray, weights: Weights, hops: int, workers: int | None
 ) -> np.ndarray:
     """matrix^hops · x · weights, for at least one hop, one channel and one output."""
-    dtype, (depth, columns) = weights.dtype, weights.shape
+    last = x if weights is None else weights
+    dtype, depth, columns = last.dtype, x.shape[1], last.shape[1]
     result = new_rows(matrix.rows, columns, dtype)
     if isinstance(matrix, Entries):
         if hops == 1 and _scattered(matrix, x, weights, result, workers) is not None:
             return result
         matrix = by_rows(matrix, dtype, workers)
     far = matrix.is_far(min(depth, columns) * dtype.itemsize)
-    fused = gathers_first(matrix.form, far, weights.shape, dtype, hops)
+    fused = weights is not None and gathers_first(matrix.form, far, weights.shape, dtype, hops)
     source = readable(x, dtype, workers) if fused else _as_source(x, weights, workers)
     for _ in range(hops - 1):
         sums = aligned_rows(matrix.rows, source.shape[1], dtype)
         source = gather(matrix, far, workers, source, sums)
     if fused:
-        return gather(matrix, far, workers, source, weights, result)
+        return gather(matrix, far, workers, source, last, result)
     return gather(matrix, far, workers, source, result)
 
 
 def convolve_each(
-    matrices: Sequence[Csr | Entries], x: np.ndarray, weights: np.ndarray, workers: int | None
+    matrices: Sequence[Csr | Entries], x: np.ndarray, workers: int | None
 ) -> np.ndarray:
-    """Column h is matrices[h] · x · weights[:, h]."""
-    dtype = weights.dtype
+    """Column h is matrices[h] · x[:, h]."""
+    dtype = x.dtype
     result = new_rows(matrices[0].rows, len(matrices), dtype)
-    weighed = readable(multiply(x, weights, workers).T, dtype, workers)
+    by_columns = readable(x.T, dtype, workers)
     for h, matrix in enumerate(matrices):
-        source, column = weighed[h, :, None], result[:, h : h + 1]
+        source, column = by_columns[h, :, None], result[:, h : h + 1]
         if isinstance(matrix, Entries):
             scatter(matrix, source, column, workers)
         else:
