@@ -16,7 +16,7 @@ from ..case import BenchError
 from ..process import Failure
 from ..results import Status
 from . import revisions
-from .decide import Mean, Verdict, decide
+from .decide import Estimate, Mean, Verdict, decide
 from .outcome import Finding, Outcome, matches
 from .pair import LONGEST_CALL_FOR_MEAN, Pair, Race, Side, Timing
 from .revisions import Build
@@ -75,7 +75,7 @@ def find_suite(start: Path, suites: Sequence[str], only: Sequence[str]) -> Suite
                     f"--suite is for fastconv's cases; use --only with those of {path}"
                 )
             if not importlib.util.find_spec("asv"):
-                raise BenchError(f"{path} needs asv: pip install 'fastconv[asv]'")
+                raise BenchError(f"{path} needs asv: pip install asv")
             from .asv_suite import AsvSuite
 
             return AsvSuite(path, only)
@@ -116,7 +116,7 @@ class _Trial:
         brief = [name for name, s in self.rough_seconds.items() if s < LONGEST_CALL_FOR_MEAN]
         decided = decide([*self.rough_seconds, *map(Mean, brief)], self._measure_pair, threshold)
         for name in self.rough_seconds.keys() & decided.keys():  # which lacks those that failed
-            finding, key = self.findings[name], Mean(name) if Mean(name) in decided else name
+            finding, key = self.findings[name], _decisive(name, decided)
             finding.verdict, finding.estimate = decided[key]
             finding.base_seconds = median(timing.base_seconds for timing in self.timings[key])
             finding.head_seconds = finding.base_seconds * finding.estimate.ratio
@@ -169,6 +169,14 @@ class _Trial:
         for key in timings.keys() & keys:
             self.timings[key].append(timings[key])
         return {key: timings[key].log_ratio for key in keys if key in timings}
+
+
+def _decisive(name: str, decided: dict[Any, tuple[Verdict, Estimate]]) -> str | Mean:
+    """The mean where it was judged, unless its noise would hide that the usual call is slower."""
+    if Mean(name) not in decided:
+        return name
+    verdicts = decided[name][0], decided[Mean(name)][0]
+    return name if verdicts == (Verdict.SLOWER, Verdict.INCONCLUSIVE) else Mean(name)
 
 
 def _blame(base: Any, head: Any) -> tuple[Verdict, str]:

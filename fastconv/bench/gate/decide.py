@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 SCREENING_PAIRS = 4
-CONFIRMING_PAIRS = (8, 14, 20, 28, 36, 48, 60)  # the totals at which the suspects are judged
+CONFIRMING_PAIRS = (4, 8, 14, 20, 28, 36, 48, 60)  # the totals at which the suspects are judged
 ENOUGH_PAIRS = 20  # more go only to cases that may still be either unchanged or past the threshold
 PATIENCE_SECONDS = 120  # and only while the timing has taken less than this
 LEAST_DEPARTURE = 0.05  # of the mean's log ratio from the usual call's; less may be interruptions
@@ -80,7 +80,7 @@ def decide(
 
     `measure_pair` times the given cases in a fresh pair and returns their log ratios. A case that
     it leaves out has failed, and is left out of the result too. A `Mean` is in the result only
-    where it changed, and by another amount than its case did.
+    where its ratio kept departing from its case's.
     """
     limit, deadline = 1 + threshold, monotonic() + PATIENCE_SECONDS
     decided: dict[Any, tuple[Verdict, Estimate]] = {}
@@ -121,11 +121,10 @@ def decide(
             found = estimate(suspects[case], 1 - FALSE_ALARM_RATE / judgements)
             # An early alarm needs an interval past half the threshold. Later it must exclude 1.
             verdict = _verdict(found, limit, clear_of=1 if enough else math.sqrt(limit))
-            resolved = enough and (isinstance(case, Mean) or not found.low < 1 < found.high)
+            resolved = enough and not found.low < 1 < found.high
             if last or resolved or verdict != Verdict.INCONCLUSIVE:
+                decided[case] = verdict, found
                 del suspects[case]
-                if not (isinstance(case, Mean) and verdict == Verdict.INCONCLUSIVE):
-                    decided[case] = verdict, found
     return decided
 
 

@@ -1,5 +1,6 @@
 """Install revisions of a git repository side by side, without touching the checkout."""
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -14,6 +15,8 @@ from ..case import BenchError
 
 KEPT_BUILDS = 8
 SUBMODULE = "160000"  # git's file mode for one
+# A git hook sets these, and they would turn a command meant for a copy on the user's repository.
+GIT_PLACES = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,8 @@ def build(project: Project, revision: Revision, cache: Path) -> Build:
         if not root.exists():
             if not (source / project.folder).is_dir():
                 raise BenchError(f"{revision.name} has no folder {project.folder}")
-            _add_history(project.repository, revision.commit, source)
+            with contextlib.suppress(BenchError):  # a build that needs it will say so
+                _add_history(project.repository, revision.commit, source)
             staged.root.mkdir()
             try:
                 project.install(source / project.folder, staged.site)
@@ -129,8 +133,9 @@ def drop_old_builds(cache: Path) -> None:
 
 
 def git(directory: Path, *arguments: str, **environment: str) -> str:
+    inherited = {name: value for name, value in os.environ.items() if name not in GIT_PLACES}
     done = subprocess.run(
-        ["git", *arguments], cwd=directory, env=os.environ | environment, capture_output=True
+        ["git", *arguments], cwd=directory, env=inherited | environment, capture_output=True
     )
     if done.returncode:
         raise BenchError(f"git {arguments[0]} in {directory}: {os.fsdecode(done.stderr).strip()}")

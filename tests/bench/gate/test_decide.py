@@ -82,8 +82,11 @@ def test_interruptions_raise_no_alarm_through_the_mean():
     def measure(asked):
         return {case: rng.normal(0, spreads[cases.index(case)]) for case in asked}
 
-    for _ in range(20):
-        assert {verdict for verdict, _ in decide(cases, measure, 0.03).values()} == {"same"}
+    runs = [decide(cases, measure, 0.03) for _ in range(20)]
+    verdicts = Counter(verdict for run in runs for verdict, _ in run.values())
+    assert verdicts["same"] == 160
+    assert verdicts["slower"] == 0
+    assert verdicts["inconclusive"] < 8
 
 
 def test_a_change_well_under_the_threshold_passes():
@@ -108,7 +111,7 @@ def test_only_suspects_are_measured_again():
         return {case: 0.5 * (case == "slow") for case in cases}
 
     decide(["slow", "same"], measure, 0.03)
-    assert asked == [["slow", "same"]] * 4 + [["slow"]] * 8
+    assert asked == [["slow", "same"]] * 4 + [["slow"]] * 4
 
 
 def test_a_case_that_fails_midway_gets_no_verdict():

@@ -15,13 +15,16 @@ def snapshot(path):
     return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
 
 
-def test_each_side_gets_its_own_files_and_the_checkout_is_untouched(repository, tmp_path):
+def test_each_side_gets_its_own_files_and_the_checkout_is_untouched(
+    repository, tmp_path, monkeypatch
+):
     repository.commit({".gitignore": "ignored.py", "fastconv/gone.py": "1", "fastconv/a.py": "1"})
     repository.write({"fastconv/a.py": "2"})
     repository.git("add", "--all")
     repository.write({"fastconv/a.py": "3", "fastconv/new.py": "3", "fastconv/ignored.py": "3"})
     (repository.path / "fastconv/gone.py").unlink()
     before = snapshot(repository.path)
+    monkeypatch.setenv("GIT_DIR", str(repository.path / ".git"))  # as in a hook
 
     sides = [resolve(repository.path, name) for name in ("main", None)]
     base, head = (build(Project(repository.path), side, tmp_path / "cache") for side in sides)
