@@ -44,7 +44,11 @@ def timing(results, grid, size, kernel, *method):
 def draw(runs, numbers, machine):
     figure = Figure(figsize=(9.5, 7), layout="constrained")
     figure.suptitle(f"Time of a call in float32, on one thread\n{machine}", x=0.01, ha="left")
-    figure.supxlabel("Commit number. Bands span the quartiles.", size=9, color=style.MUTED)
+    figure.supxlabel(
+        "Commit number. Bands span the quartiles; a gap is a commit that cannot run the case.",
+        size=9,
+        color=style.MUTED,
+    )
     colour = style.colour("fastconv")
     for axes, (title, case) in zip(
         figure.subplots(3, 3, sharex=True).flat, CASES.items(), strict=True
@@ -62,7 +66,7 @@ def draw(runs, numbers, machine):
 def main(path="reports/history.png", machine=None):
     config = Config.load()
     history = ["git", "rev-list", "--reverse", "--first-parent", config.branches[0]]
-    commits = subprocess.check_output(history, text=True).split()
+    commits = subprocess.check_output(history, cwd=config.repo, text=True).split()
     numbers = {commit: number for number, commit in enumerate(commits, 1)}
     stored = [r for r in iter_results(config.results_dir) if r.commit_hash in numbers]
     machines = sorted({results.params["machine"] for results in stored})
