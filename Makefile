@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: bench test gpu
+.PHONY: bench test wheel gpu
 
 bench: .venv/bench-installed
 	$(if $(WITH),$(INSTALL) $(WITH))
@@ -15,6 +15,9 @@ test: .venv/test-installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+wheel: .venv/wheel-installed
+	$(BIN)/python scripts/build_wheel.py
 
 # This one installs nothing: it uses the packages that $(PYTHON) has, and this checkout.
 GPU_OUT ?= reports/latest
@@ -37,6 +40,10 @@ $(BIN)/python:
 
 .venv/bench-installed: pyproject.toml | $(BIN)/python
 	$(INSTALL) -e . opencv-python-headless
+	touch $@
+
+.venv/wheel-installed: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e . wheel
 	touch $@
 
 .venv/test-installed: pyproject.toml | $(BIN)/python

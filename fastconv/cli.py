@@ -153,6 +153,24 @@ def report(
     typer.echo(f"Report: {write_report(runs, out)}")
 
 
+@app.command("compile")
+def compile_ahead(
+    portable: Annotated[
+        bool, typer.Option("--portable", help="For other processors too, as a container needs.")
+    ] = False,
+) -> None:
+    """Compile what everyday calls need, so that no first call waits."""
+    from rich.progress import track
+
+    from fastconv.precompile import compile_everyday_calls, writable_folder
+
+    folder = writable_folder()
+    steps, total = compile_everyday_calls(portable)
+    for _ in track(steps, "Compiling", total, console=Console(stderr=True)):
+        pass
+    typer.echo(f"Machine code: {folder}")
+
+
 @app.command()
 def info() -> None:
     """Show the CPU, the GPUs and the installed peers."""

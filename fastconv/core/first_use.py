@@ -12,7 +12,8 @@ import logging  # noqa: F401  (its fork hook must run after ours, as imports nee
 import os
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +22,8 @@ from fastconv.core.float_mode import current_mode, float_mode, lasting
 
 Result = TypeVar("Result")
 POLL_SECONDS = 0.05  # not every system's signals end a wait
+SILENT_SECONDS = 1.0
+NOTICE = "fastconv: compiling for this machine, once (see `fastconv compile`)"
 
 locks_for_fork: list[Any] = []  # a fork takes these in turn, so that the child finds them free
 _importers: list[int] = []  # the threads that are inside `load`
@@ -72,6 +75,47 @@ def uninterrupted(work: Callable[[], Result], stop: Callable[[], None] | None = 
     if errors:
         raise errors.pop()
     return results.pop()
+
+
+class _Wait:
+    """Compiles that follow each other closely, which a user sees as one."""
+
+    seconds, ended, is_announced = 0.0, 0.0, False
+
+    def announce(self) -> None:
+        self.is_announced = True
+        with contextlib.suppress(OSError, ValueError):
+            print(NOTICE, file=sys.stderr, flush=True)
+
+
+_wait = _Wait()
+
+
+def _is_watched() -> bool:
+    """Whether messages go to a terminal or a notebook."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # no stream, or a closed one
+        return (
+            type(sys.stderr).__module__.startswith(("ipykernel", "marimo")) or sys.stderr.isatty()
+        )
+    return False
+
+
+@contextlib.contextmanager
+def announced() -> Iterator[None]:
+    """Around a compile: says in one line what the user waits for, once that takes a second."""
+    global _wait
+    start = time.monotonic()
+    wait = _wait = _wait if start - _wait.ended < SILENT_SECONDS else _Wait()
+    timer = threading.Timer(SILENT_SECONDS - wait.seconds, wait.announce)
+    is_timed = not wait.is_announced and _is_watched() and _started(timer)
+    try:
+        yield
+    finally:
+        wait.ended = time.monotonic()
+        wait.seconds += wait.ended - start
+        if is_timed:
+            timer.cancel()
+            timer.join()
 
 
 def _import(name: str) -> Any:

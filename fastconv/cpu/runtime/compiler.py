@@ -7,6 +7,7 @@ run time to load.
 
 import contextlib
 import copy
+import ctypes
 import functools
 import gc
 from collections.abc import Callable, Iterator
@@ -22,14 +23,13 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 
-from fastconv.core.first_use import locks_for_fork, uninterrupted
+from fastconv.core.first_use import announced, locks_for_fork, uninterrupted
 from fastconv.cpu.runtime.host import BOUNDS_CHECKED, TARGET, Target
 from fastconv.cpu.runtime.numba_internals import register_function
 from fastconv.cpu.runtime.pointer import WORD
 from fastconv.cpu.runtime.signatures import Dtypes, numba_type, parameters
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-ENTRY = "entry"
 # The collector takes the second lock too, whenever it frees one of LLVM's objects.
 locks_for_fork += global_compiler_lock, llvm.ffi.lib._lock
 
@@ -153,30 +153,32 @@ def exclusively(work: Callable[[], None]) -> None:
         uninterrupted(locked)
 
 
-def object_code(function: Callable, dtypes: Dtypes) -> tuple[list[str], bytes]:
-    """The names of the variables that the code expects from outside, and the object file."""
-    with _collector_paused():
-        module = _optimised(function, dtypes, TARGET)
+def object_code(
+    function: Callable, dtypes: Dtypes, target: Target, name: str
+) -> tuple[list[str], bytes]:
+    """The variables that the code expects from outside, and an object file that defines `name`."""
+    with announced(), _collector_paused():
+        module = _optimised(function, dtypes, target, name)
         outside = [symbol.name for symbol in module.global_variables if symbol.is_declaration]
-        return outside, _machine(TARGET).emit_object(module)
+        return outside, _machine(target).emit_object(module)
 
 
 def assembly(function: Callable, dtypes: Dtypes, target: Target) -> str:
     with global_compiler_lock:
-        return _machine(target).emit_assembly(_optimised(function, dtypes, target))
+        return _machine(target).emit_assembly(_optimised(function, dtypes, target, "entry"))
 
 
-def _optimised(function: Callable, dtypes: Dtypes, target: Target) -> llvm.ModuleRef:
+def _optimised(function: Callable, dtypes: Dtypes, target: Target, name: str) -> llvm.ModuleRef:
     if config.DISABLE_JIT:
         raise RuntimeError("fastconv has to compile its loops: unset NUMBA_DISABLE_JIT")
     arguments = tuple(numba_type(kind, dtypes) for kind in parameters(function).values())
     body = _translate(function, arguments, types.int64)
 
-    module = llvm.parse_assembly(str(_entry_point(body)))
+    module = llvm.parse_assembly(str(_entry_point(body, name)))
     for text in reversed(body.library.texts):  # callers first, or unused helpers are dropped
         module.link_in(llvm.parse_assembly(text))
     for symbol in (*module.functions, *module.global_variables):
-        if not symbol.is_declaration and symbol.name != ENTRY:
+        if not symbol.is_declaration and symbol.name != name:
             symbol.linkage = "internal"
     machine = _machine(target)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
@@ -189,11 +191,11 @@ def _optimised(function: Callable, dtypes: Dtypes, target: Target) -> llvm.Modul
     return module
 
 
-def _entry_point(body: Any) -> ir.Module:
+def _entry_point(body: Any, name: str) -> ir.Module:
     context = cpu_target.target_context
-    module = context.create_module(ENTRY)
+    module = context.create_module(name)
     kind = ir.FunctionType(WORD, [context.get_value_type(t) for t in body.signature.args])
-    entry = ir.Function(module, kind, ENTRY)
+    entry = ir.Function(module, kind, name)
     entry.attributes.add("nounwind")
     builder = ir.IRBuilder(entry.append_basic_block())
     _, result = context.call_internal_no_propagate(builder, body.fndesc, body.signature, entry.args)
@@ -201,15 +203,20 @@ def _entry_point(body: Any) -> ir.Module:
     return module
 
 
-def load(code: bytes, variables: dict[str, int]) -> int:
-    """The address of its entry point, given those of the variables that it expects."""
-    for name, address in variables.items():
-        llvm.add_symbol(name, address)
+@functools.cache
+def _loader() -> llvm.ExecutionEngine:
+    """One for all routines, since making it takes several times as long as loading one."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(TARGET))
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    address = engine.get_function_address(ENTRY)
-    engine.detach()  # never unloaded: worker threads are still in this code at exit
-    return address
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # workers are still in its code at exit
+    return engine
+
+
+def load(code: bytes, name: str, variables: dict[str, int]) -> int:
+    """The address of the function `name`, given those of the variables that it expects."""
+    for variable, address in variables.items():
+        llvm.add_symbol(variable, address)
+    _loader().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _loader().finalize_object()
+    return _loader().get_function_address(name)

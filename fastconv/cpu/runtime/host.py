@@ -21,6 +21,20 @@ class Vectors(NamedTuple):
     registers: int
 
 
+class Family(NamedTuple):
+    """The processors that can all run one piece of portable code."""
+
+    cpu: str  # as LLVM names it
+    needs: str  # every feature that this implies
+    tuning: str = ""
+
+
+X86_V3 = "cx16 sahf popcnt sse3 ssse3 sse4.1 sse4.2 avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
+X86_V4 = X86_V3 + " avx512f avx512bw avx512cd avx512dq avx512vl"
+X86_FAMILIES = {
+    "avx2": Family("x86-64-v3", X86_V3),
+    "avx512": Family("x86-64-v4", X86_V4, "-prefer-256-bit"),
+}
 VECTOR_SETS = {
     vectors.name: vectors
     for vectors in (
@@ -53,5 +67,13 @@ TARGET = Target(
 )
 VECTORS = _vectors_of(TARGET)
 IS_X86, IS_ARM = TARGET.triple.startswith("x86"), TARGET.triple.startswith(("aarch64", "arm64"))
+# By the vectors that their loops are tiled for, which must be the ones that Python plans for.
+FAMILIES = X86_FAMILIES if IS_X86 else {"neon": Family("generic", "")} if IS_ARM else {}
+FAMILY = FAMILIES.get(VECTORS.name)
+RUNS_PORTABLE_CODE = (
+    FAMILY is not None
+    and not config.CPU_NAME
+    and {f"+{feature}" for feature in FAMILY.needs.split()} <= set(TARGET.features.split(","))
+)
 CACHE_LINE = 64
 BOUNDS_CHECKED = bool(config.BOUNDSCHECK)

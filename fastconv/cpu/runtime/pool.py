@@ -31,7 +31,7 @@ NAP_MICROSECONDS = 30
 LINE = CACHE_LINE // 8
 
 # The words of a job's header; the record and then its patches follow.
-POOL, FIT, TASK, RECORD_WORDS, PATCHES, AREA_BYTES, HEADER_WORDS = range(7)
+POOL, FIT, TASK, RECORD_WORDS, PATCHES, AREA_BYTES, TUPLE_ITEMS, HEADER_WORDS = range(8)
 # The words of a post, which opens each thread's part of the scratch memory.
 NEXT, STOP, FINISHED, STATUS, SEAT, SEATS, JOB, OPERANDS, HIRED, MODE = range(10)
 POST_BYTES = 2 * CACHE_LINE
@@ -49,8 +49,8 @@ C_FUNCTIONS = {
     TO_PYTHON: "PyLong_FromLongLong",
 }
 NAME, METH_FASTCALL = b"run_tasks", 0x80  # of the builtin, as profilers show it
-# CPython's and NumPy's stable layouts: a tuple's items, and an array's data.
-TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
+# NumPy's stable layout. A tuple's differs between Pythons that share a wheel, so each job tells it.
+ARRAY_DATA = object.__basicsize__ // 8
 ARRAY_SHAPE = ARRAY_DATA + 2  # it points at the sizes, which the strides follow
 
 
@@ -81,7 +81,7 @@ def _copy_record(post_address: int) -> int:
         if part == OWN_AREA:
             record[word] += address_of(record)
             continue
-        array = words_at(words_at(post[OPERANDS])[TUPLE_ITEMS + source])
+        array = words_at(words_at(post[OPERANDS])[job[TUPLE_ITEMS] + source])
         if BOUNDS_CHECKED:  # each operand is then an array of its two pointers' words
             for j in range(POINTER_WORDS):
                 record[word + j] = words_at(array[ARRAY_DATA])[part * POINTER_WORDS + j]
@@ -245,7 +245,12 @@ class Pool:
 
     def job_words(self, task: int, fit: int, layout: Layout) -> np.ndarray:
         header = [self.address, fit, task]
-        sizes = [len(layout.words), len(layout.patches), layout.area_bytes]
+        sizes = [
+            len(layout.words),
+            len(layout.patches),
+            layout.area_bytes,
+            tuple.__basicsize__ // 8,
+        ]
         patches = [word for patch in layout.patches for word in patch]
         return np.array(header + sizes + layout.words + patches, np.int64)
 

@@ -15,11 +15,18 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastconv.core.code_cache import CodeCache
+from fastconv.core.code_cache import CodeCache, entry_name
 from fastconv.core.float_mode import lasting
 from fastconv.core.problem import NOT_COMPILED
 from fastconv.cpu.runtime import compiler
-from fastconv.cpu.runtime.host import BOUNDS_CHECKED, TARGET, VECTORS, Target
+from fastconv.cpu.runtime.host import (
+    BOUNDS_CHECKED,
+    FAMILY,
+    RUNS_PORTABLE_CODE,
+    TARGET,
+    VECTORS,
+    Target,
+)
 from fastconv.cpu.runtime.numba_internals import TypingError, alloca_once_value, register_function
 from fastconv.cpu.runtime.pointer import WORD
 from fastconv.cpu.runtime.signatures import AddressType, Dtypes, checked_call
@@ -28,7 +35,7 @@ Arguments = ParamSpec("Arguments")
 ADDRESS, IS_WANTED = range(2)  # the words of a slot
 SLOT_PREFIX = "fastconv_slot_"
 
-_cache = CodeCache("cpu")
+_cache, _portable_cache = CodeCache("cpu"), CodeCache("cpu", is_portable=True)
 
 
 class Compiled(int):
@@ -51,19 +58,30 @@ class _Variant:
         name = json.dumps([function.__module__, function.__qualname__, dtypes], sort_keys=True)
         return SLOT_PREFIX + name.encode().hex()
 
+    @property
+    def key(self) -> str:
+        """All that shapes its machine code, but for the sources and the processor."""
+        function = self.routine.__wrapped__
+        dtypes = sorted((name, dtype.str) for name, dtype in self.dtypes.items())
+        build = f"{sys.platform} {VECTORS} {BOUNDS_CHECKED} {object.__basicsize__}"
+        return f"{function.__name__} {_describe(function)} {dtypes} {build}"
+
+    def find_or_compile(self, cache: CodeCache, key: str, target: Target) -> bytes:
+        """A line that names the slots of the variants that it calls, and then its machine code."""
+        entry = cache.load(key)
+        if entry is None:
+            name = entry_name(self.key)
+            symbols, code = compiler.object_code(
+                self.routine.__wrapped__, self.dtypes, target, name
+            )
+            slots = " ".join(symbol for symbol in symbols if symbol.startswith(SLOT_PREFIX))
+            cache.save(key, entry := slots.encode() + b"\n" + code)
+        return entry
+
     def object_code(self) -> tuple[list["_Variant"], bytes]:
         """The variants that it calls, and its own machine code."""
-        function = self.routine.__wrapped__
-        key = (
-            f"{function.__name__} {_describe(function)} "
-            f"{sorted((name, dtype.str) for name, dtype in self.dtypes.items())} "
-            f"{TARGET} {VECTORS} {BOUNDS_CHECKED} {object.__basicsize__} {tuple.__basicsize__}"
-        )
-        entry = _cache.load(key)
-        if entry is None:
-            symbols, code = compiler.object_code(function, self.dtypes)
-            slots = " ".join(symbol for symbol in symbols if symbol.startswith(SLOT_PREFIX))
-            _cache.save(key, entry := slots.encode() + b"\n" + code)
+        entry = _portable_cache.load(f"{self.key} {FAMILY}") if RUNS_PORTABLE_CODE else None
+        entry = entry or self.find_or_compile(_cache, f"{self.key} {TARGET}", TARGET)
         header, _, code = entry.partition(b"\n")
         return list(map(_variant_named, header.decode().split())), code
 
@@ -83,7 +101,8 @@ def _load(first: _Variant) -> None:
         if variant.address is None and variant not in addresses:
             callees, code = lasting(variant.object_code)
             slots = {callee.symbol: callee.slot.ctypes.data for callee in callees}
-            addresses[variant] = address = Compiled(compiler.load(code, slots))
+            address = Compiled(compiler.load(code, entry_name(variant.key), slots))
+            addresses[variant] = address
             address.function = variant.routine.__wrapped__
             waiting += [callee for callee in callees if not callee.routine.is_on_demand]
     # Other threads may be waiting for an on-demand slot, so the first one is filled last.
@@ -165,6 +184,22 @@ def compile_demanded() -> None:
     for variant in list(_variants.values()):
         if variant.slot[IS_WANTED]:
             variant.routine.compile(**variant.dtypes)
+
+
+def loaded_variants() -> list[_Variant]:
+    return [variant for variant in list(_variants.values()) if variant.address is not None]
+
+
+def save_portable_code() -> None:
+    """Compile all that is loaded for the family with these vectors, which need not be ours."""
+    assert FAMILY is not None
+    target = Target(TARGET.triple, FAMILY.cpu, FAMILY.tuning)
+
+    def save() -> None:
+        for variant in loaded_variants():
+            variant.find_or_compile(_portable_cache, f"{variant.key} {FAMILY}", target)
+
+    compiler.exclusively(save)
 
 
 def _describe(constant: Any) -> str:

@@ -12,7 +12,7 @@ from numba.cuda.extending import register_model
 from numba.cuda.typing.typeof import typeof
 
 from fastconv.core.code_cache import CodeCache
-from fastconv.core.first_use import uninterrupted
+from fastconv.core.first_use import announced, uninterrupted
 from fastconv.cuda.language.target import cuda
 from fastconv.cuda.runtime.launch import INLINE_ALIGNMENT, GpuKernel, Inline
 
@@ -93,6 +93,7 @@ def machine_code(kernel: GpuKernel, job: tuple, capability: Capability) -> bytes
     key = f"{name} {kernel[1:]} {typeof(job)} {capability}"
     code = _cache.load(key)
     if code is None:
-        code = uninterrupted(lambda: link(lower(kernel, job, capability), capability)[0])
+        with announced():
+            code = uninterrupted(lambda: link(lower(kernel, job, capability), capability)[0])
         _cache.save(key, code)
     return code
