@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -30,13 +31,8 @@ class Phase(NamedTuple):
         axis = axis._replace(taps=stop - first, before=before, after=after)
         return Phase(_simplified(axis), self.outputs, self.taps[first:stop])
 
-    @property
-    def is_point(self) -> bool:
-        """One output, which reads the first sample alone."""
-        return len(self.outputs) == len(self.taps) == 1 and not self.axis.before
 
-
-class Part(NamedTuple):
+class LayerPart(NamedTuple):
     """A plain layer that gives some of another one's outputs."""
 
     layer: "Layer"
@@ -48,7 +44,8 @@ class Layer(NamedTuple):
     """Y[n, g, k, i] = bias[g, k] + Σ X[n, g, c, geometry.position(i, t)]·W[g, k, c, t].
 
     Transposed, each X[n, g, c, i]·W[g, k, c, t] is added to Y[n, g, k, geometry.position(i, t)].
-    All arrays have one native float dtype, and strides count elements.
+    All arrays have one native float dtype, and strides count elements. A method is prepared for
+    the layer that stands for a class of sizes (`layer_sizes`), and serves all arrays of the class.
     """
 
     geometry: Geometry  # the spatial axes of the input
@@ -73,28 +70,31 @@ class Layer(NamedTuple):
     def pixels(self) -> int:
         return self.batch * math.prod(output_shape(self.geometry, self.transposed))
 
+    @property
+    def without_sizes(self) -> "Layer":
+        """The same filters on one window. Their packing depends on nothing else."""
+        geometry = Geometry(Axis(axis.taps, axis.taps) for axis in self.geometry)
+        return self._replace(geometry=geometry, batch=1, source_strides=(), result_strides=())
+
     def phases(self, trim: bool) -> list[list[Phase]]:
         """Those of each axis. Outputs that no tap reaches are in none."""
-        split = _transposed_phases if self.transposed else _one_phase
-        return [[p.trimmed() if trim else p for p in split(axis)] for axis in self.geometry]
+        lengths = output_shape(self.geometry, self.transposed)
+        split = map(transposed_phases if self.transposed else _one_phase, self.geometry, lengths)
+        return [[phase.trimmed() if trim else phase for phase in phases] for phases in split]
 
-    def parts(self, trim: bool) -> Iterator[Part]:
-        """One for each phase. `trim` leaves out idle taps, and then the axes that do nothing."""
+    def parts(self, trim: bool) -> Iterator[LayerPart]:
+        """One for each choice of a phase on every axis. `trim` leaves out idle taps."""
         lengths = output_shape(self.geometry, self.transposed)
         for phases in itertools.product(*self.phases(trim)):
-            kept = [a for a, phase in enumerate(phases) if not (trim and phase.is_point)] or [0]
-            outputs, taps = [p.outputs for p in phases], [p.taps for p in phases]
+            axes, outputs, taps = zip(*phases, strict=True)
             layer = self._replace(
-                geometry=Geometry(phases[a].axis for a in kept),
-                source_strides=_strides(self.source_strides, [range(1)] * len(phases), kept),
-                result_strides=_strides(self.result_strides, outputs, kept),
-                weight_strides=_strides(self.weight_strides, taps, kept),
+                geometry=Geometry(axes),
+                result_strides=_strides(self.result_strides, outputs),
+                weight_strides=_strides(self.weight_strides, taps),
                 transposed=False,
             )
-            yield Part(
-                layer,
-                _index(outputs, lengths, kept),
-                _index(taps, self.geometry.kernel_shape, kept),
+            yield LayerPart(
+                layer, _index(outputs, lengths), _index(taps, self.geometry.kernel_shape)
             )
 
 
@@ -109,29 +109,27 @@ class LayerRunner(NamedTuple):
 
 
 def output_shape(geometry: Geometry, transposed: bool) -> tuple[int, ...]:
-    return tuple(map(_transposed_length, geometry)) if transposed else geometry.output_shape
+    return tuple(map(transposed_length, geometry)) if transposed else geometry.output_shape
 
 
-def _transposed_length(axis: Axis) -> int:
+def transposed_length(axis: Axis) -> int:
     return axis.position(axis.size - 1) + axis.extent - axis.after
 
 
-def _strides(strides: tuple[int, ...], ranges: list[range], kept: list[int]) -> tuple[int, ...]:
-    """Of a view that picks these ranges from the last axes."""
-    first = len(strides) - len(ranges)
-    return *strides[:first], *(strides[first + a] * _slice(ranges[a]).step for a in kept)
-
-
-def _slice(picks: range) -> slice:
+def as_slice(picks: range) -> slice:
     if len(picks) == 1:  # a step that is never taken may be huge
         return slice(picks.start, picks.start + 1, 1)
     return slice(picks.start, picks.stop if picks.stop >= 0 else None, picks.step)
 
 
-def _index(ranges: list[range], shape: tuple[int, ...], kept: list[int]) -> tuple[Any, ...]:
-    if ranges == list(map(range, shape)) and len(kept) == len(shape):
-        return ()
-    return ..., *(_slice(picks) if a in kept else picks.start for a, picks in enumerate(ranges))
+def _strides(strides: tuple[int, ...], ranges: tuple[range, ...]) -> tuple[int, ...]:
+    """Of a view that picks these ranges from the last axes."""
+    steps = (as_slice(picks).step for picks in ranges)
+    return *strides[: -len(ranges)], *map(operator.mul, strides[-len(ranges) :], steps)
+
+
+def _index(ranges: tuple[range, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
+    return () if ranges == tuple(map(range, shape)) else (..., *map(as_slice, ranges))
 
 
 def _simplified(axis: Axis) -> Axis:
@@ -141,20 +139,20 @@ def _simplified(axis: Axis) -> Axis:
     return axis if axis.taps > 1 else axis._replace(dilation=1)
 
 
-def _one_phase(axis: Axis) -> Iterator[Phase]:
-    yield Phase(_simplified(axis), range(axis.outputs), range(axis.taps))
+def _one_phase(axis: Axis, length: int) -> Iterator[Phase]:
+    yield Phase(_simplified(axis), range(length), range(axis.taps))
 
 
-def _transposed_phases(axis: Axis) -> Iterator[Phase]:
-    """The outputs of one remainder modulo the stride meet the same few taps, in reverse order."""
+def transposed_phases(axis: Axis, length: int) -> Iterator[Phase]:
+    """Of `length` outputs, where tap t adds sample i to output `axis.position(i, t)`.
+
+    The outputs of one remainder modulo the stride meet the same few taps, in reverse order.
+    """
     common = math.gcd(axis.stride, axis.dilation)
     spacing = axis.stride // common
     for last in range(max(0, axis.taps - spacing), axis.taps):
         before, first = divmod(axis.position(0, last), axis.stride)
-        outputs, taps = (
-            range(first, _transposed_length(axis), axis.stride),
-            range(last, -1, -spacing),
-        )
+        outputs, taps = range(first, length, axis.stride), range(last, -1, -spacing)
         if outputs:
             part = Axis(axis.size, len(taps), before, dilation=axis.dilation // common)
             after = len(outputs) + part.extent - 1 - axis.size - before

@@ -10,7 +10,6 @@ of the outer product of y and the kernel.
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from fastconv.core.arrays import allocate, contiguous_strides
 from fastconv.core.axis_pattern import folds, most_readers
 from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.layer import Phase, as_slice, transposed_phases
 from fastconv.core.results import store_exact
 from fastconv.cpu.matrices.col2im import folding
 from fastconv.filters.correlation import Correlation
@@ -31,12 +31,6 @@ ENTRY_SECONDS = 0.5e-9
 Product = Callable[[np.ndarray, int | None], np.ndarray]  # of the vectors and the workers
 
 
-class _Phase(NamedTuple):
-    axis: Axis  # of the correlation over y
-    taps: slice
-    positions: slice
-
-
 def _extension(axis: Axis) -> Axis:
     """One tap on each position that a window can reach, if any of those is folded."""
     if not folds(axis):
@@ -45,18 +39,9 @@ def _extension(axis: Axis) -> Axis:
     return Axis(axis.size, 1, axis.before, after, axis.boundary)
 
 
-def _phases(axis: Axis, extension: Axis) -> list[_Phase]:
-    common = math.gcd(axis.stride, axis.dilation)
-    period, phases = axis.stride // common, []
-    for tap in range(min(axis.taps, period)):
-        taps = len(range(tap, axis.taps, period))
-        dilation = axis.dilation // common if taps > 1 else 1
-        lag, first = divmod(axis.position(0, tap) + extension.before, axis.stride)
-        if count := len(range(first, extension.outputs, axis.stride)):
-            before, after = lag + (taps - 1) * dilation, count - axis.outputs - lag
-            phase = Axis(axis.outputs, taps, before, after, dilation=dilation)
-            phases.append(_Phase(phase, slice(tap, None, period), slice(first, None, axis.stride)))
-    return phases
+def _phases(axis: Axis, extension: Axis) -> list[Phase]:
+    spreading = axis._replace(size=axis.outputs, before=axis.before - extension.before)
+    return list(transposed_phases(spreading, extension.outputs))
 
 
 def _by_phases(
@@ -64,9 +49,10 @@ def _by_phases(
 ) -> Product:
     extension, parts = Geometry(map(_extension, geometry)), []
     for phases in itertools.product(*map(_phases, geometry, extension)):
-        axes, taps, positions = zip(*phases, strict=True)
-        correlation = Correlation(Geometry(axes), source, weights.dtype, flip=True)
-        parts.append((correlation, weights[taps], positions, dict[tuple, tuple]()))
+        axes, positions, taps = zip(*phases, strict=True)
+        correlation = Correlation(Geometry(axes), source, weights.dtype)
+        picked, places = weights[*map(as_slice, taps)], tuple(map(as_slice, positions))
+        parts.append((correlation, picked, places, dict[tuple, tuple]()))
     shape, whole = extension.output_shape, all(axis.stride == 1 for axis in geometry)
 
     def extend(y: np.ndarray, workers: int | None) -> np.ndarray:

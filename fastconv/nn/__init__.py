@@ -1,6 +1,5 @@
 """CNN layers on NumPy arrays, with the signatures and layouts of `torch.nn.functional`."""
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +9,7 @@ from fastconv.core.arrays import as_array
 from fastconv.core.caching import cached_by_options
 from fastconv.core.geometry import PerAxis
 from fastconv.core.workers import checked_workers
-from fastconv.nn.arguments import Spec
+from fastconv.nn.arguments import LayerSpec
 from fastconv.nn.calls import find_call
 
 __all__ = [
@@ -24,38 +23,7 @@ __all__ = [
 ]
 Padding: TypeAlias = PerAxis | str
 
-_CONV_DOC = """A {ndim}-D convolution layer, as `torch.nn.functional.conv{ndim}d`.
-
-    Y[n, k, i] = bias[k] + Σ X[n, c, i·stride + t·dilation − padding]·W[k, c, t], over the taps t
-    and the channels c of k's group. A channels-last view gives a channels-last result.
-
-    Parameters
-    ----------
-    input
-        (batch, channels, {space}), or the same without a batch.
-    weight
-        (out_channels, channels / groups, {taps}).
-    padding
-        Samples on both sides of each axis, "valid" for none, or "same" for the least that gives
-        ceil(size / stride) outputs, with any odd one after.
-    padding_mode
-        "zeros", "reflect" (c b|a b), "replicate" (a a|a b) or "circular".
-    method
-        "auto", "im2col", "direct", "winograd" or "toeplitz". Only the speed depends on it.
-    dtype, clip
-        The result's dtype, by default that of the arrays together. An integer result that does not
-        fit raises OverflowError, or saturates with `clip`.
-    workers
-        The number of threads; by default all that the process may use.
-    """
-_TRANSPOSE_DOC = """The adjoint of `conv{ndim}d`, as `torch.nn.functional.conv_transpose{ndim}d`.
-
-    Each X[n, c, i]·W[c, k, t] is added to Y[n, k, i·stride + t·dilation − padding]. The weight is
-    (channels, out_channels / groups, {taps}), and `output_padding` lengthens the end of each axis,
-    which a strided layer leaves ambiguous. The other arguments are those of `conv{ndim}d`.
-    """
-
-_find_spec = cached_by_options(Spec)
+_find_spec = cached_by_options(LayerSpec)
 
 
 def _layout(array: np.ndarray | None) -> tuple | None:
@@ -73,61 +41,156 @@ def _apply(ndim: int, x: Any, weight: Any, bias: Any, workers: Any, settings: tu
     return call(x, weight, bias, checked_workers(workers), None)
 
 
-def _named(function: Any, stem: str, doc: str, ndim: int) -> Any:
-    axes = ["depth", "height", "width"][-ndim:]
-    function.__name__ = function.__qualname__ = f"{stem}{ndim}d"
-    taps = ", ".join(f"kernel_{axis}" for axis in axes)
-    function.__doc__ = doc.format(ndim=ndim, space=", ".join(axes), taps=taps)
-    return function
+def conv1d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    method: str = "auto",
+    dtype: DTypeLike | None = None,
+    clip: bool = False,
+    workers: int | None = None,
+) -> np.ndarray:
+    """`conv2d` on an input of shape (batch, channels, width)."""
+    settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
+    return _apply(1, input, weight, bias, workers, settings)
 
 
-def _conv(ndim: int) -> Callable[..., np.ndarray]:
-    def conv(
-        input: ArrayLike,
-        weight: ArrayLike,
-        bias: ArrayLike | None = None,
-        stride: PerAxis = 1,
-        padding: Padding = 0,
-        dilation: PerAxis = 1,
-        groups: int = 1,
-        *,
-        padding_mode: str = "zeros",
-        method: str = "auto",
-        dtype: DTypeLike | None = None,
-        clip: bool = False,
-        workers: int | None = None,
-    ) -> np.ndarray:
-        settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
-        return _apply(ndim, input, weight, bias, workers, settings)
+def conv2d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    method: str = "auto",
+    dtype: DTypeLike | None = None,
+    clip: bool = False,
+    workers: int | None = None,
+) -> np.ndarray:
+    """A 2-D convolution layer, as `torch.nn.functional.conv2d`.
 
-    return _named(conv, "conv", _CONV_DOC, ndim)
+    Y[n, k, i] = bias[k] + Σ X[n, c, i·stride + t·dilation − padding]·W[k, c, t], over the taps t
+    and the channels c of k's group. A channels-last view gives a channels-last result.
 
-
-def _conv_transpose(ndim: int) -> Callable[..., np.ndarray]:
-    def conv_transpose(
-        input: ArrayLike,
-        weight: ArrayLike,
-        bias: ArrayLike | None = None,
-        stride: PerAxis = 1,
-        padding: Padding = 0,
-        output_padding: PerAxis = 0,
-        groups: int = 1,
-        dilation: PerAxis = 1,
-        *,
-        padding_mode: str = "zeros",
-        method: str = "auto",
-        dtype: DTypeLike | None = None,
-        clip: bool = False,
-        workers: int | None = None,
-    ) -> np.ndarray:
-        settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
-        return _apply(ndim, input, weight, bias, workers, (*settings, True, output_padding))
-
-    return _named(conv_transpose, "conv_transpose", _TRANSPOSE_DOC, ndim)
+    Parameters
+    ----------
+    input
+        (batch, channels, height, width), or the same without a batch.
+    weight
+        (out_channels, channels / groups, kernel_height, kernel_width).
+    padding
+        Samples on both sides of each axis, "valid" for none, or "same" for the least that gives
+        ceil(size / stride) outputs, with any odd one after.
+    padding_mode
+        "zeros", "reflect" (c b|a b), "replicate" (a a|a b) or "circular".
+    method
+        "auto", "im2col", "direct", "winograd" or "toeplitz". Only the speed depends on it.
+    dtype, clip
+        The result's dtype, by default that of the arrays together. An integer result that does not
+        fit raises OverflowError, or saturates with `clip`.
+    workers
+        The number of threads; by default all that the process may use.
+    """
+    settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
+    return _apply(2, input, weight, bias, workers, settings)
 
 
-conv1d, conv2d, conv3d = map(_conv, (1, 2, 3))
-conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_conv_transpose, (1, 2, 3))
+def conv3d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    method: str = "auto",
+    dtype: DTypeLike | None = None,
+    clip: bool = False,
+    workers: int | None = None,
+) -> np.ndarray:
+    """`conv2d` on an input of shape (batch, channels, depth, height, width)."""
+    settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
+    return _apply(3, input, weight, bias, workers, settings)
+
+
+def conv_transpose1d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    padding_mode: str = "zeros",
+    method: str = "auto",
+    dtype: DTypeLike | None = None,
+    clip: bool = False,
+    workers: int | None = None,
+) -> np.ndarray:
+    """`conv_transpose2d` on an input of shape (batch, channels, width)."""
+    settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
+    return _apply(1, input, weight, bias, workers, (*settings, True, output_padding))
+
+
+def conv_transpose2d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    padding_mode: str = "zeros",
+    method: str = "auto",
+    dtype: DTypeLike | None = None,
+    clip: bool = False,
+    workers: int | None = None,
+) -> np.ndarray:
+    """The adjoint of `conv2d`, as `torch.nn.functional.conv_transpose2d`.
+
+    Each X[n, c, i]·W[c, k, t] is added to Y[n, k, i·stride + t·dilation − padding]. The weight is
+    (channels, out_channels / groups, kernel_height, kernel_width), and `output_padding` lengthens
+    the end of each axis, which a strided layer leaves ambiguous. The other arguments are
+    those of `conv2d`.
+    """
+    settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
+    return _apply(2, input, weight, bias, workers, (*settings, True, output_padding))
+
+
+def conv_transpose3d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    padding_mode: str = "zeros",
+    method: str = "auto",
+    dtype: DTypeLike | None = None,
+    clip: bool = False,
+    workers: int | None = None,
+) -> np.ndarray:
+    """`conv_transpose2d` on an input of shape (batch, channels, depth, height, width)."""
+    settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
+    return _apply(3, input, weight, bias, workers, (*settings, True, output_padding))
 
 
 class Conv:

@@ -13,7 +13,7 @@ from fastconv.core.layer import output_shape
 PADDING_MODES = {"zeros": FILL, "reflect": MIRROR, "replicate": NEAREST, "circular": WRAP}
 
 
-class Options(NamedTuple):
+class LayerOptions(NamedTuple):
     """A layer's arguments, as the caller gave them."""
 
     stride: Any = 1
@@ -34,15 +34,12 @@ def _integers(name: str, value: Any, count: int, least: int) -> list[int]:
     return numbers
 
 
-class Filters:
+class LayerFilters:
     """All that follows from the weight's shape and the options, checked."""
 
-    def __init__(self, shape: tuple[int, ...], options: Options) -> None:
-        self.shape, self.transposed, self.taps = (
-            shape,
-            flag("transposed", options.transposed),
-            shape[2:],
-        )
+    def __init__(self, shape: tuple[int, ...], options: LayerOptions) -> None:
+        self.shape, self.taps = shape, shape[2:]
+        self.transposed = flag("transposed", options.transposed)
         self.ndim = ndim = len(self.taps)
         self.groups = groups = integer("groups", options.groups, 1)
         if 0 in self.taps:
@@ -77,31 +74,36 @@ class Filters:
             self.same, padding = padding == "same", 0
         self.paddings = _integers("padding", padding, self.ndim, 0)
 
-    def geometry(self, shape: tuple[int, ...]) -> Geometry:
-        """The spatial axes of an input of this shape, checked."""
-        both = f"input has shape {shape} and weight has shape {self.shape}"
+    def geometry(self, shape: tuple[int, ...]) -> tuple[Geometry, tuple[int, ...]]:
+        """The spatial axes of an input of this shape, checked, and their lengths in the result."""
         if len(shape) - self.ndim not in (1, 2):
-            raise ValueError(
-                f"{both}: the input needs {self.ndim + 2} dimensions (batch, channels and "
-                f"{self.ndim} of space), or {self.ndim + 1} without a batch"
+            raise self._refusal(
+                shape,
+                f"the input needs {self.ndim + 2} dimensions (batch, channels and "
+                f"{self.ndim} of space), or {self.ndim + 1} without a batch",
             )
         channels, *sizes = shape[-self.ndim - 1 :]
         if channels != self.groups * self.inputs:
-            raise ValueError(
-                f"{both}: with groups={self.groups}, expected the input to have "
-                f"{self.groups * self.inputs} channels, but got {channels}"
+            raise self._refusal(
+                shape,
+                f"with groups={self.groups}, expected the input to have "
+                f"{self.groups * self.inputs} channels, but got {channels}",
             )
         if 0 in sizes:
-            raise ValueError(f"{both}: only the batch and the channels may be empty")
-        axes = Geometry(self._axis(number, size) for number, size in enumerate(sizes))
-        if min(output_shape(axes, self.transposed)) < 1:
+            raise self._refusal(shape, "only the batch and the channels may be empty")
+        axes = Geometry(map(self._axis, range(self.ndim), sizes))
+        if min(lengths := output_shape(axes, self.transposed)) < 1:
             if self.transposed:
-                raise ValueError(f"{both}: padding={self.paddings} crops the whole output away")
-            raise ValueError(
-                f"{both}: the dilated kernel, {[a.extent for a in axes]}, can't be greater than "
-                f"the padded input, {[a.size + a.before + a.after for a in axes]}"
+                raise self._refusal(shape, f"padding={self.paddings} crops the whole output away")
+            raise self._refusal(
+                shape,
+                f"the dilated kernel, {[a.extent for a in axes]}, can't be greater than "
+                f"the padded input, {[a.size + a.before + a.after for a in axes]}",
             )
-        return axes
+        return axes, lengths
+
+    def _refusal(self, shape: tuple[int, ...], reason: str) -> ValueError:
+        return ValueError(f"input has shape {shape} and weight has shape {self.shape}: {reason}")
 
     def _axis(self, number: int, size: int) -> Axis:
         taps, stride, dilation = self.taps[number], self.strides[number], self.dilations[number]
@@ -114,7 +116,7 @@ class Filters:
         return Axis(size, taps, before, after, self.boundary, stride, dilation)
 
 
-class Spec:
+class LayerSpec:
     """A layer without its arrays: the (shape, dtype, strides) of each, and the options, checked."""
 
     def __init__(
@@ -135,7 +137,7 @@ class Spec:
                 f"{' or '.join(map(str, allowed))} of taps"
             )
         plan.candidates("layer", method, "cpu")
-        self.filters = filters = Filters(shape, Options(*options))
+        self.filters = filters = LayerFilters(shape, LayerOptions(*options))
         self.weights, self.weight, self.bias = checked_dtype("weight", weight[1]), weight, bias
         if bias is not None:
             if bias[0] != (filters.groups * filters.outputs,):

@@ -13,28 +13,28 @@ from fastconv.core.caching import cached
 from fastconv.core.float_mode import in_standard_mode
 from fastconv.core.problem import NOT_A_NUMBER
 from fastconv.core.results import overflow, store_exact
-from fastconv.nn.arguments import Spec, are_whole_elements
-from fastconv.nn.auto import find_route
+from fastconv.nn.arguments import LayerSpec, are_whole_elements
+from fastconv.nn.floats import FloatLayer, find_float_layer
 
 FLOAT64_BITS = 52  # sums of whole numbers below this many bits are exact
 Call = Callable[[np.ndarray, np.ndarray, Any, int | None, dict | None], np.ndarray]
 
 
 @cached
-def find_call(spec: Spec, shape: tuple[int, ...], dtype: np.dtype, strides: tuple) -> Call:
+def find_call(spec: LayerSpec, shape: tuple[int, ...], dtype: np.dtype, strides: tuple) -> Call:
     """What computes the layer for this input: `call(x, weight, bias, workers, memo)`.
 
     A caller whose weights never change keeps their other forms in `memo`.
     """
     result = dtypes.result_dtype(checked_dtype("input", dtype), spec.weights, spec.dtype)
+    plain = dtype == result and dtype in (dtypes.FLOAT32, dtypes.FLOAT64) and spec.is_ready(dtype)
+    if plain and len(shape) == spec.filters.ndim + 2 and are_whole_elements(strides, dtype):
+        layouts = shape, dtype, strides, spec.weight[2]
+        return FloatLayer(spec.filters, spec.method, *layouts, spec.reused).compute
     spec.filters.geometry(shape)
     if len(shape) == spec.filters.ndim + 1:
         batched = find_call(spec, (1, *shape), dtype, (0, *strides))
         return lambda x, *others: batched(x[None], *others)[0]
-    plain = dtype == result and dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
-    if plain and are_whole_elements(strides, dtype) and spec.is_ready(dtype):
-        layouts = shape, dtype, strides, spec.weight[2]
-        return find_route(spec.filters, spec.method, *layouts, spec.reused).compute
     if result.kind == "c":
         return functools.partial(_complex, spec, result)
     if dtypes.is_integer(result) and dtypes.is_integer(dtype) and dtypes.is_integer(spec.weights):
@@ -63,7 +63,7 @@ def _compute_dtype(
 
 
 def _in_floats(
-    spec: Spec,
+    spec: LayerSpec,
     compute: np.dtype,
     x: np.ndarray,
     weight: np.ndarray,
@@ -80,13 +80,14 @@ def _in_floats(
             memo[compute.str] = converted
     x, (weight, bias) = _readable(x, compute), converted
     layouts = x.shape, compute, x.strides, weight.strides
-    route = find_route(spec.filters, spec.method, *layouts, spec.reused and memo is not None, exact)
-    return route.compute(x, weight, bias, workers, memo)
+    reused = spec.reused and memo is not None
+    layer = find_float_layer(spec.filters, spec.method, *layouts, reused, exact)
+    return layer.compute(x, weight, bias, workers, memo)
 
 
 @np.errstate(all="ignore")
 def _rounded(
-    spec: Spec,
+    spec: LayerSpec,
     result: np.dtype,
     x: np.ndarray,
     weight: np.ndarray,
@@ -107,7 +108,7 @@ def _rounded(
 
 
 def _exact(
-    spec: Spec,
+    spec: LayerSpec,
     result: np.dtype,
     x: np.ndarray,
     weight: np.ndarray,
@@ -135,7 +136,7 @@ def _exact(
 
 @np.errstate(all="ignore")
 def _complex(
-    spec: Spec,
+    spec: LayerSpec,
     result: np.dtype,
     x: np.ndarray,
     weight: np.ndarray,

@@ -1,24 +1,10 @@
-"""Weights that are NaN or Inf, for which it matters whether padding is multiplied.
-
-A plain layer multiplies its padding like any other sample, though a method may skip the taps that
-meet nothing else. A transposed layer has no padding, though a method may pad its phases.
-"""
+"""A transposed layer with weights that are NaN or Inf, which may not meet its phases' padding."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from fastconv.core.arrays import all_finite
 from fastconv.core.geometry import Geometry
-
-
-def spoiled_by_padding(weight: np.ndarray, used_taps: tuple) -> np.ndarray | None:
-    """The output channels, if any, in which a skipped tap would have made every output NaN."""
-    if all_finite(weight):
-        return None
-    skipped = ~np.isfinite(weight)
-    skipped[used_taps] = False
-    return np.flatnonzero(skipped.reshape(len(weight), -1).any(axis=1))
 
 
 def transposed_apart(

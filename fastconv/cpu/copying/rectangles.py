@@ -2,26 +2,11 @@
 
 from typing import Annotated, Any, NamedTuple
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
-
 from fastconv.cpu.runtime import Pointer, Real, advance, inline, itemsize, routine
 from fastconv.cpu.runtime.indices import pulled_in
-from fastconv.cpu.runtime.numba_internals import alloca_once
-from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_advance, settled
-from fastconv.cpu.simd import (
-    I32,
-    VectorType,
-    emit_convert,
-    emit_load_bits,
-    emit_shuffle,
-    emit_splat,
-    lanes,
-    load_as,
-    store,
-    transpose_square,
-)
+from fastconv.cpu.runtime.pointer import settled
+from fastconv.cpu.simd import lanes, load_as, store, transpose_square
+from fastconv.cpu.simd.shuffles import load_spaced
 
 Source = Annotated[Any, "Source"]
 BAND = 32  # columns that are copied together where the samples lie closer down than across
@@ -33,53 +18,6 @@ class Run(NamedTuple):
     length: int
     step: int  # in the source, in bytes
     pitch: int  # in the buffer, in elements
-
-
-@intrinsic
-def load_spaced(_: Any, pointer: PointerType, step: Any, like: PointerType) -> Intrinsic:
-    """`load_as` for samples that lie `step` bytes apart. It touches nothing beyond them."""
-    vector = VectorType(like.element)
-
-    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        (first, step, _), nbytes, count = args, pointer.itemsize(context), vector.lanes
-
-        def vector_at(index: int) -> ir.Value:
-            start = emit_advance(builder, first, WORD(index * nbytes))
-            return emit_load_bits(builder, start, nbytes, count)
-
-        def repeated() -> ir.Value:
-            return emit_splat(builder, emit_load_bits(builder, first, nbytes), count)
-
-        def backwards() -> ir.Value:
-            bits = vector_at(1 - count)
-            return emit_shuffle(builder, bits, bits, list(reversed(range(count))))
-
-        def every_other() -> ir.Value:
-            picked = [*range(0, count, 2), *range(count + 1, 2 * count, 2)]
-            return emit_shuffle(builder, vector_at(0), vector_at(count - 1), picked)
-
-        def one_by_one() -> ir.Value:
-            bits = kind(ir.Undefined)
-            for lane in range(count):
-                at = emit_advance(builder, first, builder.mul(step, WORD(lane)))
-                bits = builder.insert_element(bits, emit_load_bits(builder, at, nbytes), I32(lane))
-            return bits
-
-        kind = ir.VectorType(ir.IntType(8 * nbytes), count)
-        loaded, done = alloca_once(builder, kind), builder.append_basic_block()
-        switch = builder.switch(step, builder.append_basic_block())
-        ways = {0: repeated, -nbytes: backwards, 2 * nbytes: every_other, None: one_by_one}
-        for spacing, way in ways.items():
-            block = switch.default if spacing is None else builder.append_basic_block()
-            if spacing is not None:
-                switch.add_case(WORD(spacing), block)
-            builder.position_at_end(block)
-            builder.store(way(), loaded)
-            builder.branch(done)
-        builder.position_at_end(done)
-        return emit_convert(context, builder, builder.load(loaded), pointer, vector)
-
-    return vector(pointer, types.int64, like), emit
 
 
 @inline

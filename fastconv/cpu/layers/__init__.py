@@ -1,5 +1,4 @@
-"""CNN layers on the CPU.
+"""CNN layers on the CPU. `im2col`, `winograd`, `direct` and `toeplitz` are the methods.
 
-`im2col`, `winograd`, `direct` and `toeplitz` are the methods. `division` cuts a layer into tasks,
-`patches` serves them arrays of any layout, and `tuning` holds the sizes and times behind both.
+`tasks` divides a class of layers into boxes, and `boxes` fits those to the arrays of each call.
 """

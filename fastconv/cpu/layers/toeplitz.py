@@ -12,19 +12,19 @@ import numpy as np
 from fastconv.core.arrays import allocate, memory_bytes, too_large
 from fastconv.core.boundary import source_index
 from fastconv.core.layer import Layer, LayerRunner
+from fastconv.cpu import tuning
 from fastconv.cpu.products import sparse
-from fastconv.cpu.runtime import Operand, Pointer, Real, call, routine
+from fastconv.cpu.runtime import Address, Operand, Pointer, Real, call, routine
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import lanes, lanes_of
 
-ENTRY_SECONDS = 2e-9
 TASK_ENTRIES = 1 << 15
 ALTERNATIVE = "method='auto' stores no matrix"
 
 
-class _Task(NamedTuple):
-    multiply: int
+class _LayerMatrix(NamedTuple):
+    multiply: Address[sparse.sparse_rows]
     pattern: Pointer[Any]
     rows: int
     task_rows: int
@@ -34,7 +34,7 @@ class _Task(NamedTuple):
 
 
 @routine
-def _multiply_rows(task: Pointer[_Task], index: int) -> int:
+def _multiply_rows(task: Pointer[_LayerMatrix], index: int) -> int:
     t = task[0]
     first, size = index * t.task_rows, lanes(t.images)
     stop, sums = clamp(first + t.task_rows, 0, t.rows), t.sums + first * size
@@ -78,9 +78,17 @@ def prepare(layer: Layer) -> LayerRunner:
     sources = 2 + layer.groups * layer.inputs * math.prod(layer.geometry.input_shape)
     pattern = sparse.Pattern(sparse.Sizes(rows, sources, entries), Operand(0), Operand(1))
     multiply = sparse.row_product(size, dtype, np.int64)
-    task = _Task(multiply, pattern, rows, task_rows, *map(Operand, range(2, 5)))
+    task = _LayerMatrix(
+        multiply=multiply,
+        pattern=pattern,
+        rows=rows,
+        task_rows=task_rows,
+        values=Operand(2),
+        images=Operand(3),
+        sums=Operand(4),
+    )
     address = _multiply_rows.compile(Real=dtype)
-    job = Job(address, task, -(-rows // task_rows), entries * ENTRY_SECONDS)
+    job = Job(address, task, -(-rows // task_rows), entries * tuning.LAYER_ENTRY_SECONDS)
 
     def pack(_: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
         indices, values = (allocate(shape, d, ALTERNATIVE) for d in (np.dtype(np.int64), dtype))

@@ -8,12 +8,22 @@ terms in the same order wherever it lies.
 """
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fastconv.cpu.runtime import Pointer, Real, Routine, Scratch, advance, call, inline, routine
+from fastconv.cpu.runtime import (
+    Address,
+    Pointer,
+    Real,
+    Routine,
+    Scratch,
+    advance,
+    call,
+    inline,
+    routine,
+)
 from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
 from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, prefetch, zero_tile
 from fastconv.cpu.simd.masked import add_products, load_each, row_pointers, store_each
@@ -23,24 +33,24 @@ ROWS, FEWER_ROWS, NARROW_ROWS = 6, 4, 8
 STRIP = 2 if VECTORS.registers == 16 else 4
 
 
-class Sums(NamedTuple):
+class PartialSums(NamedTuple):
     """The partial sums that keep long rows accurate."""
 
     terms: int  # in a block, whose part of a panel stays in the first cache while the tiles pass
     blocks: int  # that are summed apart again; a power of two
 
 
-USUAL_SUMS = Sums(384, 512)
+USUAL_SUMS = PartialSums(384, 512)
 
 
-class Run(NamedTuple):
+class DenseRun(NamedTuple):
     """Samples that lie side by side, counted from the start of a row."""
 
     start: int
-    stop: int
+    length: int
 
 
-class Block(NamedTuple):
+class DenseBlock(NamedTuple):
     first_run: int
     stop_run: int
     terms: int
@@ -51,17 +61,30 @@ class Product(NamedTuple):
 
     source_rows: Pointer[int]
     target_rows: Pointer[int]
-    runs: Pointer[Run]
-    blocks: Pointer[Block]
+    runs: Pointer[DenseRun]
+    blocks: Pointer[DenseBlock]
     block_count: int
     carry_blocks: int
     biased: int
     prefetch_step: int  # bytes, for every two terms
-    tiles: int
-    short_tiles: int
-    narrow_tiles: int
+    tiles: Address["_add_block"]
+    short_tiles: Address["_add_block"]
+    narrow_tiles: Address["_add_block"]
     spare_rows: Pointer[int]
     spare: Pointer[Real]  # a panel of outputs that does not fit the target, then one of carries
+
+
+def _add_block(
+    product: Pointer[Product],
+    number: int,
+    source: Pointer[Real],
+    panel: Pointer[Real],
+    target: Pointer[Real],
+    target_rows: Pointer[int],
+    first: int,
+    stop: int,
+) -> None:
+    """Add one block of a panel to rows first to stop. A last tile repeats its last row."""
 
 
 def _tile_loop(height: int, vectors: int) -> Routine:
@@ -76,7 +99,6 @@ def _tile_loop(height: int, vectors: int) -> Routine:
         first: int,
         stop: int,
     ) -> int:
-        """Add one block of a panel to rows first to stop. A last tile repeats its last row."""
         source_rows, runs = product[0].source_rows, product[0].runs
         block, width = product[0].blocks[number], vectors * lanes(source)
         step = product[0].prefetch_step  # between them, the tiles fetch the block that follows
@@ -85,7 +107,7 @@ def _tile_loop(height: int, vectors: int) -> Routine:
             samples = row_pointers(source, source_rows, row, stop - 1, height)
             tile, weights = zero_tile(source, height, vectors), panel
             for run in range(block.first_run, block.stop_run):
-                k, end = runs[run]
+                k, end = runs[run].start, runs[run].start + runs[run].length
                 while k < end - 1:
                     prefetch(ahead)
                     tile = add_products(tile, samples, k, weights)
@@ -153,42 +175,45 @@ def multiply(
     return 0
 
 
+def cut_rows(
+    starts: Sequence[int], length: int, sums: PartialSums = USUAL_SUMS
+) -> tuple[list[DenseRun], list[DenseBlock]]:
+    """For rows that hold `length` samples from each of `starts` on. Each gives as many runs."""
+    pieces = max(1, -(-length // sums.terms))
+    cuts = list(itertools.pairwise(length * piece // pieces for piece in range(pieces + 1)))
+    runs = [DenseRun(start + first, stop - first) for start in starts for first, stop in cuts]
+    count = -(-len(runs) // (sums.terms // max(1, -(-length // pieces))))
+    ends = itertools.pairwise(len(runs) * block // count for block in range(count + 1))
+    return runs, [DenseBlock(a, b, sum(run.length for run in runs[a:b])) for a, b in ends]
+
+
 def describe(
     dtype: np.dtype,
-    starts: ArrayLike,
-    length: int,
+    runs: Any,
+    blocks: list[DenseBlock],
     source_rows: Any,
     target_rows: Any,
     most_rows: int,
     biased: bool = False,
-    sums: Sums = USUAL_SUMS,
+    sums: PartialSums = USUAL_SUMS,
 ) -> Product:
-    """A product whose rows hold `length` samples from each of `starts` on.
-
-    The two tables, arrays or `Scratch`, count in elements from `multiply`'s pointers.
-    """
-    pieces = max(1, -(-length // sums.terms))
-    cuts = list(itertools.pairwise(length * piece // pieces for piece in range(pieces + 1)))
-    runs = (np.asarray(starts, np.int64)[:, None, None] + np.array(cuts)).reshape(-1, 2)
-    count = -(-len(runs) // (sums.terms // max(1, -(-length // pieces))))
-    ends = len(runs) * np.arange(count + 1) // count
-    terms = np.add.reduceat(runs[:, 1] - runs[:, 0], ends[:-1])
+    """The runs and the two tables may be `Scratch`. All count in elements."""
     pitch = STRIP * lanes_of(dtype)
     tiles, short_tiles, narrow_tiles = (loop.compile(Real=dtype) for loop in _TILE_LOOPS)
     return Product(
-        source_rows,
-        target_rows,
-        runs,
-        np.stack([ends[:-1], ends[1:], terms], axis=1),
-        count,
-        sums.blocks,
-        biased,
-        min(CACHE_LINE, -(-2 * STRIP * VECTORS.bytes // -(-most_rows // ROWS))),
-        tiles,
-        short_tiles,
-        narrow_tiles,
-        np.arange(most_rows) * pitch,
-        Scratch(2 * most_rows * pitch * dtype.itemsize),
+        source_rows=source_rows,
+        target_rows=target_rows,
+        runs=np.array(runs, np.int64) if isinstance(runs, list) else runs,
+        blocks=np.array(blocks, np.int64),
+        block_count=len(blocks),
+        carry_blocks=sums.blocks,
+        biased=biased,
+        prefetch_step=min(CACHE_LINE, -(-2 * STRIP * VECTORS.bytes // -(-most_rows // ROWS))),
+        tiles=tiles,
+        short_tiles=short_tiles,
+        narrow_tiles=narrow_tiles,
+        spare_rows=np.arange(most_rows) * pitch,
+        spare=Scratch(dtype, 2 * most_rows * pitch),
     )
 
 
@@ -197,7 +222,9 @@ def describe_matrices(
 ) -> Product:
     """A product of up to `most_rows` rows of `depth` samples, with pitches in elements."""
     rows = np.arange(most_rows)
-    return describe(dtype, [0], depth, rows * source_pitch, rows * target_pitch, most_rows)
+    return describe(
+        dtype, *cut_rows([0], depth), rows * source_pitch, rows * target_pitch, most_rows
+    )
 
 
 def padded_columns(columns: int, dtype: np.dtype) -> int:

@@ -1,4 +1,4 @@
-"""Register tiles whose rows lie anywhere in memory, each behind a pointer of its own."""
+"""Loads and stores of some lanes or some rows only, and of tiles whose rows lie anywhere."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -31,7 +31,7 @@ def emit_at(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: ir.
 
 
 def emit_item(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
-    return builder.load(emit_at(builder, pointer, index, kind), align=1)
+    return builder.load(emit_at(builder, pointer, index, kind), align=1, typ=kind)
 
 
 def _emit_least(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
@@ -65,7 +65,7 @@ def emit_load_lanes(
     return emit_call(builder, name, kind, address, I32(1), mask, kind(None))
 
 
-def emit_store_first(
+def emit_store_first_rows(
     builder: ir.IRBuilder,
     pointer: ir.Value,
     pitch: ir.Value,
@@ -110,7 +110,7 @@ def row_pointers(
             with ragged:
                 found = [find(_emit_least(builder, row, args[3])) for row in rows]
                 builder.store(pack_array(builder, found), pointers)
-        return builder.load(pointers)
+        return builder.load(pointers, typ=context.get_value_type(kind))
 
     return kind(base, table, types.int64, types.int64, count), emit
 
@@ -163,10 +163,10 @@ def store_each(_: Any, rows: Any, tile: Any) -> Intrinsic:
 
 
 @intrinsic
-def store_first(_: Any, pointer: PointerType, pitch: Any, strip: Any, count: Any) -> Intrinsic:
+def store_first_rows(_: Any, pointer: PointerType, pitch: Any, strip: Any, count: Any) -> Intrinsic:
     """Write the first `count` vectors of a tuple, at least one, `pitch` elements apart."""
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
-        emit_store_first(builder, args[0], args[1], unpack_tuple(builder, args[2]), args[3])
+        emit_store_first_rows(builder, args[0], args[1], unpack_tuple(builder, args[2]), args[3])
 
     return types.none(pointer, types.int64, strip, types.int64), emit

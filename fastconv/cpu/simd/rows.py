@@ -16,7 +16,7 @@ from fastconv.cpu.runtime import encodings
 from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
 from fastconv.cpu.runtime.numba_internals import pack_array
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_access, emit_advance
-from fastconv.cpu.simd import emit_prefetch, emit_shuffle, emit_splat
+from fastconv.cpu.simd import emit_load_bits, emit_prefetch, emit_shuffle, emit_splat
 
 
 def _places(builder: ir.IRBuilder, args: Any, filled: int) -> Iterator[list[ir.Value]]:
@@ -45,8 +45,9 @@ def load_row(
     count, lanes = filled.literal_value, like.dtype.dtype.lanes
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        kind = ir.VectorType(args[4].type.element.element.element, count)
         strips = [
-            [_resized(builder, builder.load(place, align=1), lanes) for place in places]
+            [_resized(builder, builder.load(place, align=1, typ=kind), lanes) for place in places]
             for places in _places(builder, args, count)
         ]
         return pack_array(builder, [pack_array(builder, s) for s in strips])
@@ -80,7 +81,7 @@ def splat_each(_: Any, values: PointerType, like: Any) -> Intrinsic:
         kind, size, strips = context.get_value_type(values.element), dtype.itemsize, []
         for i in range(like.count):
             place = emit_advance(builder, args[0], WORD(i * size))
-            bits = builder.load(emit_access(builder, place, ir.IntType(8 * size), size), align=1)
+            bits = emit_load_bits(builder, place, size)
             value = encodings.decode(builder, dtype, bits, kind)
             cast = context.cast(builder, value, values.element, vector.element)
             strip = [emit_splat(builder, cast, vector.lanes)] * like.dtype.count

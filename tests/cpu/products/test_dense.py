@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 from fastconv.cpu.products import dense
-from fastconv.cpu.runtime import Operand, Pointer, Real, call, routine
+from fastconv.cpu.runtime import Operand, Pointer, Real, routine
 from fastconv.cpu.runtime.job import Job
 
 FLOAT32 = np.dtype(np.float32)
 
 
 class Task(NamedTuple):
-    multiply: int
     product: Pointer[dense.Product]
     source: Pointer[Real]
     packed: Pointer[Real]
@@ -23,7 +22,7 @@ class Task(NamedTuple):
 @routine
 def run_product(task: Pointer[Task], _: int) -> int:
     t = task[0]
-    return call(t.multiply, t.product, t.source, t.packed, t.target, t.rows, t.columns)
+    return dense.multiply(t.product, t.source, t.packed, t.target, t.rows, t.columns)
 
 
 def packed(w):
@@ -37,7 +36,7 @@ def product_with_a_spare_column(x, w):
     y = np.full((rows, columns + 1), 7, FLOAT32)
     product = dense.describe_matrices(FLOAT32, depth, depth, columns + 1, rows)
     operands = map(Operand, range(3))
-    task = Task(dense.multiply.compile(Real=FLOAT32), product, *operands, rows, columns)
+    task = Task(product, *operands, rows, columns)
     Job(run_product.compile(Real=FLOAT32), task, 1, 0)(1, x, packed(w), y)
     return y
 

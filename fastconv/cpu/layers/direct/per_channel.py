@@ -4,13 +4,16 @@ It takes kernels of any size, and shares samples between taps best where there i
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from fastconv.core.boundary import NEAREST
+from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.layer import Layer, LayerRunner
 from fastconv.core.problem import Problem
+from fastconv.cpu import tuning
 from fastconv.cpu.filters import direct
 from fastconv.cpu.layers import costs
 
@@ -29,7 +32,25 @@ def _correlation(layer: Layer) -> Problem:
     return Problem(geometry, dtype, source, dtype, result, dtype)
 
 
-def seconds(layer: Layer) -> float:
+@cached
+def _prepared(
+    layer: Layer, shape: tuple, strides: tuple, result_shape: tuple, result_strides: tuple
+) -> Callable:
+    """For these arrays of the layer's class."""
+    axes = (
+        axis._replace(size=size, after=axis.position(outputs - 1) + axis.extent - size)
+        for axis, size, outputs in zip(layer.geometry, shape[2:], result_shape[2:], strict=True)
+    )
+    source, result = (
+        tuple(s // layer.dtype.itemsize for s in own) for own in (strides, result_strides)
+    )
+    own = layer._replace(
+        geometry=Geometry(axes), batch=shape[0], source_strides=source, result_strides=result
+    )
+    return direct.prepare(_correlation(own)).run
+
+
+def cost(layer: Layer) -> float:
     """Each output channel reads all its inputs anew, and the bias takes a pass of its own."""
     count = layer.batch * layer.groups * layer.outputs
     samples = count * layer.inputs * math.prod(layer.geometry.input_shape)
@@ -37,18 +58,17 @@ def seconds(layer: Layer) -> float:
     return (
         direct.cost(_correlation(layer))
         + costs.move_seconds(elements, abs(step) == 1, step, layer.dtype)
-        + count * layer.inputs * costs.PLANE_SECONDS
-        + costs.BIAS_SECONDS
+        + count * layer.inputs * tuning.PER_CHANNEL_PLANE_SECONDS
+        + tuning.LAYER_STEP_SECONDS
     )
 
 
 def prepare(layer: Layer) -> LayerRunner:
-    correlate = direct.prepare(_correlation(layer)).run
-
     def run(
         workers: int | None, x: np.ndarray, y: np.ndarray, weights: np.ndarray, bias: np.ndarray
     ) -> int:
-        correlate(workers, x, y, weights)
+        if y.size:  # a phase may have no outputs
+            _prepared(layer, x.shape, x.strides, y.shape, y.strides)(workers, x, y, weights)
         if bias.any():
             with np.errstate(all="ignore"):
                 y += bias.reshape(-1, *[1] * (y.ndim - 2))

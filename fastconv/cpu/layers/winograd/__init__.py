@@ -1,7 +1,7 @@
 """Winograd's method for a few taps along the last two axes: up to four times fewer products.
 
-A tile mixes samples that share no window. So `doubts` finds the outputs that far larger neighbours
-may have harmed, and `repair` sums those plainly, as well as any tile that gave NaN or Inf.
+A tile mixes samples that share no window. So `error_estimate` marks the outputs that far larger
+neighbours may have harmed, and `repair` sums those plainly, with any tile that gave NaN or Inf.
 """
 
 from fastconv.core.layer import Layer, LayerRunner
@@ -24,5 +24,5 @@ def cost(layer: Layer) -> float:
 
 def prepare(layer: Layer) -> LayerRunner:
     design = best_design(layer)
-    packing = f"winograd {[algorithm[:3] for algorithm in design.pair]}"
-    return LayerRunner(tiles_job(design), packer(design), packing)
+    packing = f"winograd {[(a.taps, a.stride, a.outputs) for a in design.pair]}"
+    return LayerRunner(tiles_job(design), packer(layer.without_sizes, design.pair), packing)

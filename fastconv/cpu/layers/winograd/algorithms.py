@@ -70,7 +70,15 @@ def _same(*values: Any) -> list:
 def _minimal(taps: int, outputs: int) -> Algorithm:
     count = outputs + taps - 1
     if taps == 1:
-        return Algorithm(1, 1, outputs, count, _same, lambda g: [g] * outputs, _same)
+        return Algorithm(
+            taps=1,
+            stride=1,
+            outputs=outputs,
+            points=count,
+            samples=_same,
+            weights=lambda g: [g] * outputs,
+            sums=_same,
+        )
     pairs, singles, samples = _POINTS[count]
     finite = [0, *(sign * x for x in pairs for sign in (1, -1)), *singles]
     scales = [1 / samples(*(x**i for i in range(count)))[n] for n, x in enumerate(finite)]
@@ -92,20 +100,30 @@ def _minimal(taps: int, outputs: int) -> Algorithm:
             for j, end in enumerate(ends)
         ]
 
-    return Algorithm(taps, 1, outputs, count, samples, weights, sums)
+    return Algorithm(
+        taps=taps,
+        stride=1,
+        outputs=outputs,
+        points=count,
+        samples=samples,
+        weights=weights,
+        sums=sums,
+    )
 
 
 def _strided(taps: int, outputs: int) -> Algorithm:
     """At stride 2, the even taps filter the even samples and the odd taps the odd ones."""
     even, odd = _minimal((taps + 1) // 2, outputs), _minimal(taps // 2, outputs)
     return Algorithm(
-        taps,
-        2,
-        outputs,
-        even.points + odd.points,
-        lambda *d: even.samples(*d[::2]) + odd.samples(*d[1::2]),
-        lambda *g: even.weights(*g[::2]) + odd.weights(*g[1::2]),
-        lambda *m: [*map(operator.add, even.sums(*m[: even.points]), odd.sums(*m[even.points :]))],
+        taps=taps,
+        stride=2,
+        outputs=outputs,
+        points=even.points + odd.points,
+        samples=lambda *d: even.samples(*d[::2]) + odd.samples(*d[1::2]),
+        weights=lambda *g: even.weights(*g[::2]) + odd.weights(*g[1::2]),
+        sums=lambda *m: [
+            *map(operator.add, even.sums(*m[: even.points]), odd.sums(*m[even.points :]))
+        ],
     )
 
 

@@ -1,82 +1,61 @@
-"""Transforms the weights to U[chunk][point][panel], in the order that the tiles use them."""
+"""Transforms the weights to U[range of channels][point][panel], in the order of their use."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from fastconv.core.caching import cached
+from fastconv.core.layer import Layer
+from fastconv.cpu import tuning
 from fastconv.cpu.layers import im2col
-from fastconv.cpu.layers.chunks import (
-    Panel,
-    cut_chunks,
-    cut_panels,
-)
-from fastconv.cpu.layers.weights import Gathering, describe_gathering
-from fastconv.cpu.layers.winograd.choose import Design
+from fastconv.cpu.layers.channels import Panel, count_columns, cut_panels
+from fastconv.cpu.layers.weights import WeightGathering, describe_gathering, gather
+from fastconv.cpu.layers.winograd.algorithms import Algorithm
+from fastconv.cpu.layers.winograd.choose import faintest
 from fastconv.cpu.layers.winograd.transforms import (
-    SLAB_BYTES,
     WEIGHTS,
-    Passes,
-    describe_passes,
-    transform_tile,
+    TileTransform,
+    describe_transform,
+    transform_inputs,
 )
-from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, routine
 from fastconv.cpu.runtime.aligned import aligned_empty
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
-from fastconv.cpu.simd import lanes_of
 
 
-class _Packing(NamedTuple):
-    gathering: Pointer[Gathering]
-    transform_tile: int
-    to_points: Pointer[Passes]
-    point_rows: int
-    point_columns: int
+class _WinogradPacking(NamedTuple):
+    gathering: Pointer[WeightGathering]
+    to_points: TileTransform
     panels: Pointer[Panel]
     inputs: int
-    layers: int
-    taps: int  # of a layer
+    planes: int
+    taps: int  # of a plane
     filters: Pointer[Real]
     weights: Pointer[Real]
     packed: Pointer[Real]
 
 
 @routine
-def _pack_panel(task: Pointer[_Packing], index: int) -> int:
+def _pack_panel(task: Pointer[_WinogradPacking], index: int) -> int:
     t = task[0]
-    column, width, chunk_column, chunk_width, _, outputs, first_weight = t.panels[index]
-    g, slab, terms = t.gathering[0], t.to_points[0].slab, t.layers * t.inputs
-    start = (chunk_column * t.point_rows * t.point_columns + column - chunk_column) * terms
-    for first in range(0, t.inputs, slab // width):
-        count = clamp(t.inputs - first, 1, slab // width)
-        weights = t.weights + (first_weight + first * g.input_stride)
-        call(g.gather, t.gathering, weights, count, outputs, width, t.filters, slab)
-        for layer in range(t.layers):
-            call(
-                t.transform_tile,
-                t.to_points,
-                count * width,
-                t.filters + layer * t.taps * slab,
-                t.to_points[0].columns * slab,
-                slab,
-                t.packed + (start + (layer * t.inputs + first) * width),
-                t.point_columns * chunk_width * terms,
-                chunk_width * terms,
-                t.point_rows,
-                0,
-                t.weights,
+    p, band, terms = t.panels[index], t.to_points.band, t.planes * t.inputs
+    points, apart = t.to_points.rows * t.to_points.columns, (t.to_points.read_columns * band, band)
+    panel = t.packed + (p.range_column * points + p.first_column - p.range_column) * terms
+    for first in range(0, t.inputs, band // p.width):
+        count = clamp(t.inputs - first, 1, band // p.width)
+        weights = t.weights + (p.first_weight + first * t.gathering[0].input_stride)
+        gather(t.gathering, weights, count, p.outputs, p.width, t.filters, band)
+        for plane in range(t.planes):
+            filters, rows = (
+                t.filters + plane * t.taps * band,
+                panel + (plane * t.inputs + first) * p.width,
+            )
+            transform_inputs(
+                t.to_points, count * p.width, filters, apart, rows, p.range_width * terms
             )
     return 0
-
-
-def _block_diagonal(weights: np.ndarray, joined: int) -> np.ndarray:
-    blocks = weights.reshape(-1, joined, weights.shape[1], math.prod(weights.shape[2:]))
-    matrix = np.zeros((*blocks.shape[:3], joined, blocks.shape[3]), weights.dtype)
-    for i in range(joined):
-        matrix[:, i, :, i] = blocks[:, i]
-    return matrix
 
 
 def _faint_filters(weights: np.ndarray, faint: float) -> np.ndarray:
@@ -89,32 +68,32 @@ def _faint_filters(weights: np.ndarray, faint: float) -> np.ndarray:
     return suspects
 
 
-def packer(design: Design) -> Callable[..., tuple]:
-    layer, pair, dtype = design.layer, design.pair, design.layer.dtype
-    panels, vectors = cut_panels(cut_chunks(layer), layer), -(-layer.outputs // lanes_of(dtype))
-    packing = _Packing(
-        describe_gathering(layer),
-        transform_tile.compile(Real=dtype),
-        describe_passes(pair, WEIGHTS, dtype),
-        pair[0].points,
-        pair[1].points,
-        panels,
-        layer.inputs,
-        design.layers,
-        pair[0].taps * pair[1].taps,
-        Scratch(layer.geometry.taps * SLAB_BYTES),
-        *map(Operand, range(2)),
+@cached
+def packer(layer: Layer, pair: tuple[Algorithm, Algorithm]) -> Callable[..., tuple]:
+    dtype, panels, taps = layer.dtype, cut_panels(layer), pair[0].taps * pair[1].taps
+    to_points, columns = describe_transform(pair, WEIGHTS, dtype), count_columns(layer)
+    record = _WinogradPacking(
+        gathering=describe_gathering(layer),
+        to_points=to_points,
+        panels=panels,
+        inputs=layer.inputs,
+        planes=layer.geometry.taps // taps,
+        taps=taps,
+        filters=Scratch(dtype, layer.geometry.taps * to_points.band),
+        weights=Operand(0),
+        packed=Operand(1),
     )
-    job = Job(_pack_panel.compile(Real=dtype), packing, len(panels), design.pack_seconds)
-    pack_plainly, faint = im2col.packer(design.original), design.faint
+    size = pair[0].points * pair[1].points * layer.terms // taps * columns
+    seconds = size * dtype.itemsize * tuning.WEIGHT_PACK_SECONDS
+    job = Job(_pack_panel.compile(Real=dtype), record, len(panels), seconds)
+    pack_plainly, faint = im2col.packer(layer), faintest(dtype)
 
     def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
-        packed = aligned_empty(design.packed_size, dtype)
-        joined = _block_diagonal(weights, design.joined) if design.joined > 1 else weights
-        job(workers, joined, packed)
+        packed = aligned_empty(size, dtype)
+        job(workers, weights, packed)
         # A bias of NaN sends a filter's outputs to be repaired.
         shifts = np.where(_faint_filters(weights, faint).ravel(), np.nan, bias)
-        biases = np.zeros((layer.groups, vectors * lanes_of(dtype)), dtype)
+        biases = np.zeros((layer.groups, columns // layer.groups), dtype)
         biases[:, : layer.outputs] = shifts.reshape(layer.groups, -1)
         return packed, biases, *pack_plainly(workers, weights, bias)
 

@@ -1,25 +1,31 @@
-"""Computes some outputs of a bundle again, as plain sums over their own windows, as im2col does."""
+"""Computes some outputs of a task again, as plain sums over their own windows, as im2col does."""
 
 from typing import NamedTuple
 
-from fastconv.cpu.layers import costs
-from fastconv.cpu.layers.chunks import Chunk
-from fastconv.cpu.layers.patches import Access, make_access, tap_offsets
+from fastconv.cpu.layers.boxes import (
+    COLUMNS,
+    DEPTH,
+    ROWS,
+    BufferPlan,
+    LayerBoxes,
+    copy_boxes,
+    describe_boxes,
+    fit_boxes,
+    list_tiles,
+)
+from fastconv.cpu.layers.channels import ChannelRange, pixel_pitch
+from fastconv.cpu.layers.im2col import window_runs
 from fastconv.cpu.layers.tasks import Division
-from fastconv.cpu.layers.winograd.choose import Design
+from fastconv.cpu.layers.winograd.choose import WinogradDesign
 from fastconv.cpu.products import dense
-from fastconv.cpu.runtime import UNUSED, Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, routine
 from fastconv.cpu.runtime.indices import clamp
 
 
-class Repair(NamedTuple):
-    run: int
-    access: Access  # of its own, since a window needs all its channels in the buffer at once
-    multiply: int
+class TileRepair(NamedTuple):
+    boxes: Pointer[LayerBoxes]  # of its own, since a window needs all its channels at once
     product: Pointer[dense.Product]
-    joined: int
-    inputs: int  # of one group, before any are joined
-    outputs: int
+    inputs: int
     column_size: int
     marks: Pointer[int]  # [group][tile]: a bit for each output
     spoiled: Pointer[int]  # [tile]: whether all its outputs need repair
@@ -27,56 +33,55 @@ class Repair(NamedTuple):
 
 
 @routine
-def _repair(
-    settings: Pointer[Repair],
-    bundle: int,
-    chunks: Pointer[Chunk],
+def repair_outputs(
+    settings: Pointer[TileRepair],
+    index: int,
+    ranges: Pointer[ChannelRange],
     source: Pointer[Real],
     target: Pointer[Real],
-    held: int,
+    tiles: int,
 ) -> int:
-    """The marked outputs of one chunk. With `held`, the last repair has read the same samples."""
-    r, chunk = settings[0], chunks[0]
-    a, p, product = r.access, r.access.patches[0], r.product[0]
-    tiles, groups = call(a.list_units, a.patches, bundle), chunk.groups * r.joined
-    if not held:
-        call(a.read, a.patches, bundle, source, groups * r.inputs, a.source_channel, a.buffer, 0)
-    down, across = p.rows.stride * p.rows.sample_pitch, p.columns.stride * p.columns.sample_pitch
-    columns = r.outputs if r.joined > 1 else chunk.columns
-    for group in range(groups):
-        rows = 0
+    """The marked outputs of one range. Returns `tiles`, which is 0 if the samples must be read."""
+    r, channels = settings[0], ranges[0]
+    b, product = r.boxes[0], r.product[0]
+    reading, writing, rows, columns = b.reading[0], b.writing[0], b.plans[ROWS], b.plans[COLUMNS]
+    if not tiles:
+        fit_boxes(r.boxes)
+        tiles = list_tiles(r.boxes, index, DEPTH)
+        copy_boxes(b.reading, source, reading.buffer, channels.groups * r.inputs, 1)
+    down, across = rows.stride * reading.axes[ROWS].pitch, columns.stride * reading.pixel_pitch
+    for group in range(channels.groups):
+        count = 0
         for tile in range(tiles):
             marks = -1 if r.spoiled[tile] else r.marks[group * tiles + tile]
-            for i in range(clamp(p.units[tile].height, 1, p.rows.unit) if marks else 0):
-                line = p.targets[tile] + i * p.rows.output_pitch
-                for j in range(clamp(p.units[tile].width, 1, p.columns.unit)):
-                    product.source_rows[rows] = p.sources[tile] + i * down + j * across
-                    product.target_rows[rows] = line + j * p.columns.output_pitch
-                    rows += marks >> (i * p.columns.unit + j) & 1
-        if rows:
-            column = chunk.first_column * r.joined + group * chunk.columns
-            samples, weights = a.buffer + group * r.inputs, r.weights + column * r.column_size
-            call(r.multiply, r.product, samples, weights, target + group * columns, rows, columns)
-    return 0
+            for i in range(clamp(b.edges[tile].height, 1, rows.tile) if marks else 0):
+                line = b.targets[tile] + i * writing.axes[ROWS].pitch
+                for j in range(clamp(b.edges[tile].width, 1, columns.tile)):
+                    product.source_rows[count] = b.sources[tile] + i * down + j * across
+                    product.target_rows[count] = line + j * writing.axes[COLUMNS].pitch
+                    count += marks >> (i * columns.tile + j) & 1
+        if count:
+            samples, column = reading.buffer + group * r.inputs, group * channels.columns
+            weights = r.weights + (channels.first_column + column) * r.column_size
+            dense.multiply(r.product, samples, weights, target + column, count, channels.columns)
+    return tiles
 
 
 def describe_repair(
-    design: Design, division: Division, channels: int, stage_pitch: int, marks: Pointer[int]
-) -> Repair:
-    layer, dtype = design.original, design.layer.dtype
-    access, patches = make_access(layer, division, costs.pixel_pitch(channels, dtype), stage_pitch)
-    rows = division.units * design.pair[0].outputs * design.pair[1].outputs
-    starts, tables = tap_offsets(patches, division).ravel(), (Scratch(8 * rows), Scratch(8 * rows))
-    return Repair(
-        _repair.compile(Real=dtype),
-        access._replace(stage=UNUSED),
-        dense.multiply.compile(Real=dtype),
-        dense.describe(dtype, starts, layer.inputs, *tables, rows, biased=True),
-        design.joined,
-        layer.inputs,
-        layer.outputs,
-        layer.terms + 1,
-        marks,
-        Scratch(8 * division.units),
-        Operand(4),
+    design: WinogradDesign, division: Division, inputs: int, stage_pitch: int, marks: Pointer[int]
+) -> TileRepair:
+    layer, pitch = design.layer, pixel_pitch(inputs, design.layer.dtype)
+    window, blocks = window_runs(layer, design.axes, pitch)
+    buffers = BufferPlan(pitch, pitch * division.samples), BufferPlan(stage_pitch, 0)
+    boxes = describe_boxes(layer, division, 1, *buffers, window)
+    rows = division.tiles * design.pair[0].outputs * design.pair[1].outputs
+    tables = Scratch(int, rows), Scratch(int, rows)
+    return TileRepair(
+        boxes=boxes,
+        product=dense.describe(layer.dtype, boxes.offsets, blocks, *tables, rows, biased=True),
+        inputs=layer.inputs,
+        column_size=layer.terms + 1,
+        marks=marks,
+        spoiled=Scratch(int, division.tiles),
+        weights=Operand(4),
     )

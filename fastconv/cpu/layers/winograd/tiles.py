@@ -1,204 +1,218 @@
-"""Winograd's task, which takes a bundle of tiles from samples to outputs.
+"""Winograd's task, which takes the tiles of its boxes from samples to outputs.
 
-It transforms the samples to V[point][tile][channel]. Then, for one chunk of output channels at a
-time, `gemm` gives M[point] = V[point]·U[point], and M is transformed to outputs while it is still
-in the cache. Taps along a third axis count as further channels.
+It transforms the samples to V[point][tile][channel]. Then, for one range of output channels at a
+time, the dense product gives M[point] = V[point]·U[point], and M is transformed to outputs while it
+is still in the cache. Taps along a third axis count as further channels.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from fastconv.cpu import tuning
 from fastconv.cpu.layers import costs
-from fastconv.cpu.layers.chunks import (
-    Chunk,
-    cut_chunks,
-    is_staged,
+from fastconv.cpu.layers.boxes import (
+    CHANNELS,
+    COLUMNS,
+    DEPTH,
+    ROWS,
+    BufferPlan,
+    LayerBoxes,
+    WindowEntry,
+    copy_boxes,
+    describe_boxes,
+    layer_job,
+    list_tiles,
+    own_share,
+    stage_for,
 )
-from fastconv.cpu.layers.patches import Access, make_access
-from fastconv.cpu.layers.tasks import Division, count_units, divide
-from fastconv.cpu.layers.winograd.choose import Design
-from fastconv.cpu.layers.winograd.doubts import Doubts, describe_doubts, partial_sums
-from fastconv.cpu.layers.winograd.repair import Repair, describe_repair
+from fastconv.cpu.layers.channels import ChannelRange, channel_ranges, is_staged, pixel_pitch
+from fastconv.cpu.layers.im2col import FEWEST_ROWS
+from fastconv.cpu.layers.tasks import WORKSPACE_BYTES, Division, count_tiles, divide
+from fastconv.cpu.layers.winograd.choose import WinogradDesign
+from fastconv.cpu.layers.winograd.error_estimate import (
+    ErrorEstimate,
+    add_masses,
+    describe_estimate,
+    mark_outputs,
+    partial_sums,
+)
+from fastconv.cpu.layers.winograd.repair import TileRepair, describe_repair, repair_outputs
 from fastconv.cpu.layers.winograd.transforms import (
+    BAND_BYTES,
     OUTPUTS,
     SAMPLES,
-    SLAB_BYTES,
-    Passes,
-    describe_passes,
-    transform_tile,
+    TileTransform,
+    describe_transform,
+    transform_inputs,
+    transform_sums,
 )
 from fastconv.cpu.products import dense
-from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, routine
+from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, inline, routine
 from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
 
+POINTS_BYTES = 320 << 10  # V and M stay in an L2 cache of 512 kB while the weights pass
 
-class _Task(NamedTuple):
-    access: Access
-    transform_tile: int
-    to_points: Pointer[Passes]
-    to_outputs: Pointer[Passes]
-    point_rows: int
-    point_columns: int
-    multiply: int
+
+class _PointValues(NamedTuple):
+    """[point][tile][channel]"""
+
+    values: Pointer[Real]
+    tile_pitch: int
+    point_pitch: int
+
+
+class _WinogradLayer(NamedTuple):
+    boxes: Pointer[LayerBoxes]
+    to_points: TileTransform
+    to_outputs: TileTransform
     product: Pointer[dense.Product]
-    doubts: Pointer[Doubts]
-    repair: Pointer[Repair]
-    chunks: Pointer[Chunk]
-    chunk_count: int
-    shares: int
+    estimate: Pointer[ErrorEstimate]
+    repair: Pointer[TileRepair]
+    ranges: Pointer[ChannelRange]
+    range_count: int
     inputs: int
-    layers: int  # taps along the depth
-    layer_pitch: int
-    samples: Pointer[Real]  # V
-    sample_tile: int
-    sample_point: int
-    sums: Pointer[Real]  # M
-    sum_tile: int
-    sum_point: int
+    plane_pitch: int  # in V, between the channels of two taps along the depth
+    samples: _PointValues  # V
+    sums: _PointValues  # M
     source: Pointer[Real]
     result: Pointer[Real]
     packed: Pointer[Real]  # U
     bias: Pointer[Real]
 
 
+@inline
+def _transform_samples(t: _WinogradLayer, source: Pointer, inputs: int, tiles: int) -> None:
+    b, v, band = t.boxes[0], t.samples, t.to_points.band
+    buffer, axes = b.reading[0].buffer, b.reading[0].axes
+    apart = axes[ROWS].pitch, axes[COLUMNS].pitch
+    for first in range(0, inputs, band):
+        channels = clamp(inputs - first, 1, band)
+        copy_boxes(b.reading, source + first * axes[CHANNELS].stride, buffer, channels, 1)
+        add_masses(t.estimate, tiles, first, channels)
+        for plane in range(b.plans[DEPTH].taps):
+            for tile in range(tiles):
+                pixels = buffer + (b.sources[tile] + plane * axes[DEPTH].pitch)
+                points = v.values + (tile * v.tile_pitch + plane * t.plane_pitch + first)
+                transform_inputs(t.to_points, channels, pixels, apart, points, v.point_pitch)
+
+
 @routine
-def _filter_bundle(task: Pointer[_Task], index: int) -> int:
+def _filter_boxes(task: Pointer[_WinogradLayer], index: int) -> int:
     t = task[0]
-    a, p, d, r = t.access, t.access.patches[0], t.doubts[0], t.repair[0]
-    share, slab = index // p.bundles, t.to_points[0].slab
-    bundle, reads, doubted = index - share * p.bundles, 0, 0
-    held, held_for_repair = -1, -1
-    tiles = call(a.list_units, a.patches, bundle)
-    points, terms = t.point_rows * t.point_columns, t.layers * t.inputs
-    for number in range(t.chunk_count * share // t.shares, t.chunk_count * (share + 1) // t.shares):
-        chunk = t.chunks[number]
-        inputs, width = chunk.groups * t.inputs, chunk.groups * chunk.columns
-        for first in range(0, 0 if chunk.first_input == held else inputs, slab):
-            channels = slab if first + slab < inputs else inputs - first
-            source = t.source + (chunk.first_input + first) * a.source_channel
-            call(a.read, a.patches, bundle, source, channels, a.source_channel, a.buffer, reads)
-            call(d.weigh, t.doubts, a.buffer, p.sources[tiles - 1], first, channels)
-            reads += 1
-            for layer in range(t.layers):
-                for tile in range(tiles):
-                    call(
-                        t.transform_tile,
-                        t.to_points,
-                        channels,
-                        a.buffer + (p.sources[tile] + layer * p.depth.sample_pitch),
-                        p.rows.sample_pitch,
-                        p.columns.sample_pitch,
-                        t.samples + (tile * t.sample_tile + layer * t.layer_pitch + first),
-                        t.point_columns * t.sample_point,
-                        t.sample_point,
-                        t.point_rows,
-                        0,
-                        t.bias,
-                    )
-        if chunk.first_input != held:
-            doubted = call(d.find, t.doubts, a.patches, tiles, chunk.groups * r.joined)
-        held = chunk.first_input
+    b, tiles, v, m = t.boxes[0], list_tiles(t.boxes, index, DEPTH), t.samples, t.sums
+    writing, (first, stop) = b.writing[0], own_share(b, index, t.range_count)
+    points, terms = t.to_points.rows * t.to_points.columns, b.plans[DEPTH].taps * t.inputs
+    apart, held, marked, repaired = (
+        (writing.axes[ROWS].pitch, writing.axes[COLUMNS].pitch),
+        -1,
+        0,
+        0,
+    )
+    for number in range(first, stop if tiles else first):
+        channels = t.ranges[number]
+        source = t.source + channels.first_input * b.reading[0].axes[CHANNELS].stride
+        if channels.first_input != held:
+            _transform_samples(t, source, channels.groups * t.inputs, tiles)
+            marked = mark_outputs(t.estimate, tiles, channels.groups)
+            held, repaired = channels.first_input, 0
 
-        weights = t.packed + chunk.first_column * points * terms
+        weights = t.packed + channels.first_column * points * terms
         for point in range(points):
-            for group in range(chunk.groups):
-                samples = t.samples + (point * t.sample_point + group * t.inputs)
-                sums = t.sums + (point * t.sum_point + group * chunk.columns)
-                call(t.multiply, t.product, samples, weights, sums, tiles, chunk.columns)
-                weights += chunk.columns * terms
+            for group in range(channels.groups):
+                samples = v.values + (point * v.point_pitch + group * t.inputs)
+                sums = m.values + (point * m.point_pitch + group * channels.columns)
+                dense.multiply(t.product, samples, weights, sums, tiles, channels.columns)
+                weights += channels.columns * terms
 
-        result = t.result + chunk.first_output * a.result_channel
-        target = a.stage if p.stage_slot else result
-        spoiled = 0
+        result = t.result + channels.first_output * writing.axes[CHANNELS].stride
+        target = writing.buffer if writing.pixel_pitch else result
+        width, bias, spoiled = channels.groups * channels.columns, t.bias + channels.first_column, 0
         for tile in range(tiles):
-            r.spoiled[tile] = call(
-                t.transform_tile,
-                t.to_outputs,
-                width,
-                t.sums + tile * t.sum_tile,
-                t.point_columns * t.sum_point,
-                t.sum_point,
-                target + p.targets[tile],
-                p.rows.output_pitch,
-                p.columns.output_pitch,
-                clamp(p.units[tile].height, 1, p.rows.unit),
-                p.units[tile].width,
-                t.bias + chunk.first_column,
+            sums, pixels = m.values + tile * m.tile_pitch, target + b.targets[tile]
+            kept = clamp(b.edges[tile].height, 1, b.plans[ROWS].tile), b.edges[tile].width
+            status = transform_sums(
+                t.to_outputs, width, sums, m.point_pitch, pixels, apart, kept, bias
             )
-            spoiled |= r.spoiled[tile]
-        if doubted or spoiled:
-            source, again = t.source + held * a.source_channel, 1 if held == held_for_repair else 0
-            call(r.run, t.repair, bundle, t.chunks + number, source, target, again)
-            held_for_repair = held
-        if p.stage_slot:
-            call(a.write, a.patches, bundle, a.stage, result, chunk.outputs, a.result_channel)
+            t.repair[0].spoiled[tile], spoiled = status, spoiled | status
+        if marked or spoiled:
+            repaired = repair_outputs(t.repair, index, t.ranges + number, source, target, repaired)
+        if writing.pixel_pitch:
+            copy_boxes(b.writing, result, writing.buffer, channels.outputs, 1)
     return 0
 
 
-def tiles_job(design: Design) -> Job:
-    layer, pair, dtype = design.layer, design.pair, design.layer.dtype
-    chunks = cut_chunks(layer)
-    channels = max(chunk.groups for chunk in chunks) * layer.inputs
-    layer_pitch = dense.padded_columns(channels, dtype)
-    sample_tile = costs.pixel_pitch(design.layers * layer_pitch, dtype)
-    sum_tile = max(chunk.groups * chunk.columns for chunk in chunks)
-    tile_bytes = design.points * (sample_tile + sum_tile) * dtype.itemsize
-    slabs = layer.groups * layer.inputs / channels
+def tiles_job(design: WinogradDesign) -> Job:
+    layer, pair, dtype, ranges = (
+        design.layer,
+        design.pair,
+        design.layer.dtype,
+        channel_ranges(design.layer),
+    )
+    groups = max(channels.groups for channels in ranges)
+    plane_pitch = dense.padded_columns(groups * layer.inputs, dtype)
+    sample_pitch = pixel_pitch(design.planes * plane_pitch, dtype)
+    sum_pitch = max(channels.groups * channels.columns for channels in ranges)
+    tile_bytes = design.points * (sample_pitch + sum_pitch) * dtype.itemsize
+    spill_seconds = count_tiles(layer, design.axes) * tile_bytes * tuning.WINOGRAD_SPILL_SECONDS
+    read_seconds = costs.fetch_seconds(layer.groups * layer.inputs * dtype.itemsize)
 
     def fits(division: Division) -> bool:
-        few = division.units <= costs.FEWEST_ROWS
-        return division.units * tile_bytes <= (costs.WORKSPACE_BYTES if few else costs.TILES_BYTES)
+        room = WORKSPACE_BYTES if division.tiles <= FEWEST_ROWS else POINTS_BYTES
+        return division.tiles * tile_bytes <= room
 
     def total_seconds(division: Division, shares: int) -> float:
-        spilled = max(0, math.log2(division.units * tile_bytes / costs.TILES_BYTES))
-        transforms = count_units(layer, design.cut) * tile_bytes * spilled * costs.SPILL_SECONDS
-        reads = division.bundles * division.samples * channels * slabs * dtype.itemsize
-        inputs = design.input_seconds + reads * costs.READ_SECONDS
-        products = design.other_seconds * (1 + 0.3 / division.units)  # for the last, short tile
-        passes = division.bundles * design.pass_seconds
-        return inputs * max(1, shares / slabs) + transforms + products + passes
+        inputs = design.input_seconds + division.sets * division.samples * read_seconds
+        return (
+            inputs * max(1, shares * groups / layer.groups)
+            + spill_seconds * max(0, math.log2(division.tiles * tile_bytes / POINTS_BYTES))
+            + design.other_seconds * (1 + tuning.WINOGRAD_SHORT_TILE_LOSS / division.tiles)
+            + division.sets * design.pass_seconds
+        )
 
-    division, shares = divide(layer, design.cut, fits, total_seconds, len(chunks))
-    pitch = min(layer_pitch, SLAB_BYTES // dtype.itemsize)
-    stage_pitch = sum_tile if is_staged(layer) else 0
-    access, patches = make_access(layer, division, pitch, stage_pitch)
-    rows, starts = np.arange(division.units), np.arange(design.layers) * layer_pitch
-    tables = rows * sample_tile, rows * sum_tile
-    sample_point, sum_point = (
-        row_pitch(len(rows) * n, dtype.itemsize) for n in (sample_tile, sum_tile)
+    def point_values(tile_pitch: int) -> _PointValues:
+        point_pitch = row_pitch(division.tiles * tile_pitch, dtype.itemsize)
+        return _PointValues(Scratch(dtype, design.points * point_pitch), tile_pitch, point_pitch)
+
+    division, shares = divide(layer, design.axes, fits, total_seconds, len(ranges))
+    pitch, stage = (
+        min(plane_pitch, BAND_BYTES // dtype.itemsize),
+        stage_for(division, sum_pitch * is_staged(layer)),
     )
-    product = dense.describe(
-        dtype, starts, layer.inputs, *tables, len(rows), sums=partial_sums(design)
+    samples = BufferPlan(pitch, pitch * dense.padded_columns(division.samples, dtype))
+    pixels = itertools.product(range(design.planes), range(pair[0].points), range(pair[1].points))
+    boxes = describe_boxes(
+        layer, division, shares, samples, stage, [WindowEntry(*p) for p in pixels]
     )
-    doubts = describe_doubts(design, division, product, pitch, channels // design.original.inputs)
-    task = _Task(
-        access._replace(buffer=Scratch((doubts.pixels + 1) * pitch * dtype.itemsize)),
-        transform_tile.compile(Real=dtype),
-        describe_passes(pair, SAMPLES, dtype),
-        describe_passes(pair, OUTPUTS, dtype),
-        pair[0].points,
-        pair[1].points,
-        dense.multiply.compile(Real=dtype),
-        product,
-        doubts,
-        describe_repair(design, division, channels, stage_pitch, doubts.marks),
-        np.array(chunks, np.int64),
-        len(chunks),
-        shares,
-        layer.inputs,
-        design.layers,
-        layer_pitch,
-        Scratch(design.points * sample_point * dtype.itemsize),
-        sample_tile,
-        sample_point,
-        Scratch(design.points * sum_point * dtype.itemsize),
-        sum_tile,
-        sum_point,
-        *map(Operand, range(4)),
+    rows, sums = np.arange(division.tiles), partial_sums(pair)
+    runs, blocks = dense.cut_rows(
+        range(0, design.planes * plane_pitch, plane_pitch), layer.inputs, sums
     )
-    tasks = patches.bundles * shares
-    return Job(_filter_bundle.compile(Real=dtype), task, tasks, design.run_seconds)
+    estimate = describe_estimate(design, division, boxes, blocks, groups)
+    record = _WinogradLayer(
+        boxes=boxes,
+        to_points=describe_transform(pair, SAMPLES, dtype),
+        to_outputs=describe_transform(pair, OUTPUTS, dtype),
+        product=dense.describe(
+            dtype, runs, blocks, rows * sample_pitch, rows * sum_pitch, len(rows), sums=sums
+        ),
+        estimate=estimate,
+        repair=describe_repair(
+            design, division, groups * layer.inputs, stage.pixel_pitch, estimate.marks
+        ),
+        ranges=np.array(ranges, np.int64),
+        range_count=len(ranges),
+        inputs=layer.inputs,
+        plane_pitch=plane_pitch,
+        samples=point_values(sample_pitch),
+        sums=point_values(sum_pitch),
+        source=Operand(0),
+        result=Operand(1),
+        packed=Operand(2),
+        bias=Operand(3),
+    )
+    return layer_job(layer, _filter_boxes, record, division.sets * shares, design.run_seconds)

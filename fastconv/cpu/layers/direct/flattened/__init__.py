@@ -1,9 +1,9 @@
-"""Any layer on flat planes: the lanes of a vector are neighbouring cells, whatever the shape.
+"""Any layer on flattened planes: a vector holds neighbouring outputs, whatever the image's shape.
 
-A task copies a patch of a block of input channels into planes, and tiles add its terms to the sums
-of a chunk of output channels. The weights are read in place, and all phases of a transposed layer
-share one copy of the samples. That suits few channels, thin or small images, and weights that serve
-only a few pixels.
+A task copies its boxes of a block of input channels into planes, and register tiles add the
+block's terms to the sums of a range of output channels. The weights are read in place, and all
+phases of a transposed layer share the copies of the samples. That suits few channels, thin or small
+images, and weights that serve only a few pixels.
 """
 
 import itertools
@@ -14,58 +14,53 @@ import numpy as np
 
 from fastconv.core.layer import Layer, LayerRunner
 from fastconv.core.workers import available_cpus
-from fastconv.cpu.layers.direct.flattened.layout import Design, best_design
-from fastconv.cpu.layers.direct.flattened.register_tile import SWEEPS, Phase, Tables
-from fastconv.cpu.layers.direct.flattened.transfer import Range, Transfer
-from fastconv.cpu.layers.tasks import STRAGGLING, box_pitches
-from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, call, routine
-from fastconv.cpu.runtime.indices import clamp
-from fastconv.cpu.runtime.job import Job
-from fastconv.cpu.simd import lanes, lanes_of, splat, store
+from fastconv.cpu import tuning
+from fastconv.cpu.copying.rectangles import Run
+from fastconv.cpu.layers.boxes import (
+    CHANNELS,
+    DEPTH,
+    IMAGES,
+    ROWS,
+    BoxCopy,
+    BufferPlan,
+    LayerBoxes,
+    WindowEntry,
+    clear_buffer,
+    copy_boxes,
+    corner_of,
+    describe_boxes,
+    layer_job,
+    list_boxes,
+    own_share,
+)
+from fastconv.cpu.layers.direct.flattened.layout import FlattenedDesign, best_design
+from fastconv.cpu.layers.direct.flattened.register_tile import (
+    SWEEPS,
+    PhaseTerms,
+    SweepTables,
+    add_block,
+)
+from fastconv.cpu.layers.tasks import division_into
+from fastconv.cpu.runtime import Address, Operand, Pointer, Real, Scratch, advance, call, routine
+from fastconv.cpu.runtime.indices import clamp, pulled_in
+from fastconv.cpu.simd import lanes, lanes_of, load, store
+from fastconv.cpu.simd.shuffles import interleaved
 
-SHORTEST_TASK, LONGEST_TASK = 4e-6, 1e-3  # seconds
 
-
-class _Side(NamedTuple):
-    cells: int
-    parts: int
-    pitch: int
-    source_step: int
-    result_step: int
-
-
-class _WeightStrides(NamedTuple):
-    group: int
-    output: int
-    input: int
-
-
-class _Task(NamedTuple):
-    reading: Pointer[Transfer]
-    writing: Pointer[Transfer]
-    sides: Pointer[_Side]
-    axes: int
-    ranges: Pointer[Range]  # the channels, then each side
-    sweep: int
-    tables: Pointer[Tables]
-    patches: int
-    shares: int
-    chunks: int
+class _FlattenedLayer(NamedTuple):
+    boxes: Pointer[LayerBoxes]
+    sweep: Address[add_block]
+    tables: Pointer[SweepTables]
+    ranges: int
     groups: int
     inputs: int
     outputs: int
-    chunk_groups: int
+    range_groups: int
+    range_outputs: int
     block: int
-    chunk_outputs: int
-    weight: _WeightStrides
-    result_channel: int
-    is_staged: int
-    first_sample: int  # in the input, if there is no buffer
-    sample_pitch: int
-    stage_pitch: int
-    buffer_size: int
-    buffer: Pointer[Real]
-    stage: Pointer[Real]
+    group_stride: int  # of the weights
+    output_stride: int
+    input_stride: int
     source: Pointer[Real]
     result: Pointer[Real]
     weights: Pointer[Real]
@@ -73,101 +68,127 @@ class _Task(NamedTuple):
 
 
 @routine
-def _filter_patch(task: Pointer[_Task], index: int) -> int:
+def _filter_boxes(task: Pointer[_FlattenedLayer], index: int) -> int:
     t = task[0]
-    share, length, corner, source = index // t.patches, 1, 0, t.source + t.first_sample
-    patch, reading, writing = index - share * t.patches, t.reading[0], t.writing[0]
-    for a in range(t.axes - 1, -1, -1):
-        side = t.sides[a]
-        part, patch = patch % side.parts, patch // side.parts
-        first = side.cells * part // side.parts
-        t.ranges[1 + a] = Range(first, side.cells * (part + 1) // side.parts - first)
-        length += (t.ranges[1 + a].cells - 1) * side.pitch
-        source, corner = source + first * side.source_step, corner + first * side.result_step
-    for i in range(0, t.buffer_size, lanes(t.buffer)):  # the padding, for every block
-        store(t.buffer + i, splat(t.buffer, 0))
-    pieces, held, unwritten = -(-t.outputs // t.chunk_outputs), -1, 1 + t.axes
-    for chunk in range(t.chunks * share // t.shares, t.chunks * (share + 1) // t.shares):
-        group, k = chunk // pieces * t.chunk_groups, chunk % pieces * t.chunk_outputs
-        groups = clamp(t.groups - group, 1, t.chunk_groups)
-        outputs = clamp(t.outputs - k, 1, t.chunk_outputs)
+    b, count = t.boxes[0], list_boxes(t.boxes, index)
+    reading, writing, (first_range, stop) = (
+        b.reading[0],
+        b.writing[0],
+        own_share(b, index, t.ranges),
+    )
+    box, axes = writing.boxes[0], reading.axes
+    length = 1 + (count - 1) * axes[IMAGES].pitch + (box.depth.length - 1) * axes[DEPTH].pitch
+    length += (box.rows.length - 1) * axes[ROWS].pitch + box.columns.length - 1
+    sample_pitch, target_pitch = axes[CHANNELS].pitch, writing.axes[CHANNELS].pitch
+    for k in range(t.range_outputs):
+        t.tables[0].target[k] = k * target_pitch
+    if reading.pixel_pitch:
+        clear_buffer(b, count)
+    pieces, held = -(-t.outputs // t.range_outputs), -1
+    for number in range(first_range, stop):
+        group, k = number // pieces * t.range_groups, number % pieces * t.range_outputs
+        groups = clamp(t.groups - group, 1, t.range_groups)
+        outputs = clamp(t.outputs - k, 1, t.range_outputs)
+        result = t.result + (group * t.outputs + k) * writing.axes[CHANNELS].stride
+        target = writing.buffer if writing.pixel_pitch else result + corner_of(writing, 0)
         for c in range(0, t.inputs, t.block):
             inputs, first = clamp(t.inputs - c, 1, t.block), group * t.inputs + c
-            samples = t.buffer if t.buffer_size else source + first * t.sample_pitch
-            if t.buffer_size and first != held:
-                t.ranges[0] = Range(first, groups * inputs)
-                call(reading.list_runs, t.reading, t.ranges, 1 + t.axes if held < 0 else 1)
-                call(reading.copy, t.reading, 0, t.source, t.buffer, 0, 0)
+            source = t.source + first * axes[CHANNELS].stride
+            samples = reading.buffer if reading.pixel_pitch else source + corner_of(reading, 0)
+            if reading.pixel_pitch and first != held:
+                copy_boxes(b.reading, source, samples, groups * inputs, 1)
                 held = first
             for g in range(groups):
-                channel, stage = (group + g) * t.outputs + k, t.stage + g * outputs * t.stage_pitch
-                offset = (group + g) * t.weight.group + k * t.weight.output + c * t.weight.input
+                offset = (group + g) * t.group_stride + k * t.output_stride + c * t.input_stride
                 call(
                     t.sweep,
                     t.tables,
-                    samples + g * inputs * t.sample_pitch,
+                    samples + g * inputs * sample_pitch,
                     length,
                     t.weights + offset,
                     outputs,
-                    t.bias + channel,
-                    stage,
-                    stage if t.is_staged else t.result + (corner + channel * t.result_channel),
-                    0 if c else 1,
-                    0 if c + inputs < t.inputs else 1,
+                    t.bias + ((group + g) * t.outputs + k),
+                    writing.buffer + g * outputs * writing.channel_pitch,
+                    target + g * outputs * target_pitch,
+                    c == 0,
+                    c + inputs == t.inputs,
                 )
-        if t.is_staged:
-            t.ranges[0] = Range(group * t.outputs + k, groups * outputs)
-            call(writing.list_runs, t.writing, t.ranges, unwritten)
-            call(writing.copy, t.writing, 0, t.stage, t.result, 0, 0)
-            unwritten = 1
+        if writing.pixel_pitch:
+            copy_boxes(b.writing, result, writing.buffer, groups * outputs, 1)
     return 0
 
 
-def seconds(layer: Layer) -> float:
+@routine
+def _interleave(source: Pointer[Real], target: Pointer[Real], runs: Pointer[Run]) -> int:
+    """Writes two phases as whole rows. The step of the columns is from one phase to the other."""
+    rows, columns, channels, width = runs[0], runs[1], runs[2], lanes(source)
+    cells = columns.length // 2 if columns.length >= 2 * width else 0
+    for channel in range(channels.length):
+        for row in range(rows.length):
+            even, left = advance(source, channel * channels.step + row * rows.step), 0
+            odd, line = (
+                advance(even, columns.step),
+                target + (channel * channels.pitch + row * rows.pitch),
+            )
+            while left < cells:
+                cell, left = pulled_in(left, width, cells), left + width
+                store(line + 2 * cell, interleaved(load(even + cell), load(odd + cell)))
+            j = 2 * cells
+            while j < columns.length:
+                line[j], j = (odd if j & 1 else even)[j >> 1], j + 1
+    return 0
+
+
+def cost(layer: Layer) -> float:
     design = best_design(layer)
     return design.seconds if design else math.inf
 
 
-def _tables(design: Design, channel_pitch: int, stream_pitches: list[int]) -> Tables:
-    layer, terms, phases, first = design.layer, [], [], 0
-    axes = [
-        [[(stream * apart + shift * pitch, w) for stream, shift, w in taps] for taps in strand.taps]
-        for strand, apart, pitch in zip(design.strands, stream_pitches, design.pitches, strict=True)
-    ]
+def _copies(starts: list, pitch: int) -> list[BoxCopy]:
+    return [BoxCopy(z, y, x, n * pitch) for n, (z, y, x) in enumerate(itertools.product(*starts))]
+
+
+def _terms(design: FlattenedDesign) -> tuple[np.ndarray, list[PhaseTerms]]:
+    """The `WindowEntry` of each term of each phase: in a whole block, and then in the last one."""
+    layer, (_, rows, columns), terms = design.layer, design.axes, []
+    down, across = len(rows.copies), len(columns.copies)
     windows = [
-        np.array(list(itertools.product(*phase)), np.int64).reshape(-1, len(axes), 2).sum(axis=1)
-        for phase in itertools.product(*axes)
+        [
+            WindowEntry(
+                z.shift,
+                y.shift,
+                x.shift,
+                offset=((z.copy * down + y.copy) * across + x.copy) * design.plane,
+                tag=z.weight + y.weight + x.weight,
+            )
+            for z, y, x in itertools.product(*phase)
+        ]
+        for phase in itertools.product(*(axis.taps for axis in design.axes))
     ]
-    for inputs in design.block, layer.inputs - (design.blocks - 1) * design.block:
-        channels = np.arange(inputs)[:, None, None] * [channel_pitch, layer.weight_strides[2]]
+    next_channel, phases, first = WindowEntry(channel=1, tag=layer.weight_strides[2]), [], 0
+    for inputs in dict.fromkeys([design.block, layer.inputs - (design.blocks - 1) * design.block]):
+        channels = np.arange(inputs)[:, None, None] * next_channel
         for number, window in enumerate(windows):
-            offsets = (channels + window).reshape(-1, 2)
+            entries = channels + np.array(window, np.int64).reshape(-1, len(next_channel))
+            entries = entries.reshape(-1, len(next_channel))
             # In the order of the weights, so that each of their cache lines is used up at once.
-            terms.append(offsets[np.argsort(offsets[:, 1], kind="stable")])
-            phases.append(Phase(first, len(offsets), number * design.stage_plane))
-            first += len(offsets)
-    rows = np.arange(design.outputs)
-    return Tables(
-        rows * layer.weight_strides[1],
-        rows,
-        rows * design.stage_pitch,
-        rows * (design.stage_pitch if design.is_staged else layer.result_strides[1]),
-        np.concatenate(terms),
-        np.array(phases, np.int64),
-        len(windows),
-        np.ones(design.tile.vectors * lanes_of(layer.dtype), layer.dtype),
-    )
+            terms.append(entries[np.argsort(WindowEntry(*entries.T).tag, kind="stable")])
+            phases.append(PhaseTerms(first, len(entries), number * design.stage_plane))
+            first += len(entries)
+    return np.concatenate(terms), phases[: len(windows)] + phases[-len(windows) :]
 
 
-def _divided(alone: Design) -> tuple[Design, int]:
-    """The design for this machine's threads, and into how many shares to cut its chunks."""
+def _divided(alone: FlattenedDesign) -> tuple[FlattenedDesign, int]:
+    """The design for this machine's threads, and into how many shares to cut its ranges."""
     cpus, choices = available_cpus(), []
-    for tasks in {min(n * cpus, 1 + int(alone.seconds / SHORTEST_TASK)) for n in (1, 2, 4)}:
-        design = Design(alone.layer, alone.strands, tasks) if tasks > 1 else alone
-        shares = -(-max(tasks, int(alone.seconds / LONGEST_TASK)) // design.patches)
-        shares = min(design.chunks, shares)
-        count = design.patches * shares
-        choices.append(((-(-count // cpus) + STRAGGLING) * design.seconds / count, design, shares))
+    most = 1 + int(alone.seconds / tuning.FLATTENED_SHORTEST_TASK_SECONDS)
+    fewest = int(alone.seconds / tuning.FLATTENED_LONGEST_TASK_SECONDS)
+    for tasks in {min(n * cpus, most) for n in (1, 2, 4)}:
+        design = FlattenedDesign(alone.layer, alone.axes, tasks) if tasks > alone.sets else alone
+        shares = min(design.ranges, -(-max(tasks, fewest) // design.sets))
+        count = design.sets * shares
+        rounds = -(-count // cpus) + tuning.LAYER_STRAGGLING_SHARE
+        choices.append((rounds * design.seconds / count, design, shares))
     return min(choices, key=lambda choice: choice[0])[1:]
 
 
@@ -175,44 +196,42 @@ def prepare(layer: Layer) -> LayerRunner:
     alone, dtype = best_design(layer), layer.dtype
     assert alone is not None
     design, shares = _divided(alone)
-    channel_pitch = design.sample_pitch if design.is_copied else layer.source_strides[1]
-    strands = design.strands
-    sample_pitches = box_pitches([len(s.samples.starts) for s in strands], design.plane)
-    stage_pitches = box_pitches([len(s.taps) for s in strands], design.stage_plane)
-    sides = zip(strands, design.parts, design.pitches, strict=True)
-    task = _Task(
-        design.reading.transfer(sample_pitches),
-        design.writing.transfer(stage_pitches),
-        np.array(
-            [
-                _Side(s.cells, n, pitch, s.samples.step * s.samples.stride, s.outputs.stride)
-                for s, n, pitch in sides
-            ],
-            np.int64,
-        ),
-        len(strands),
-        Scratch(8 * len(Range._fields) * (1 + len(strands))),
-        SWEEPS[design.tile].compile(Real=dtype),
-        _tables(design, channel_pitch, sample_pitches[1:]),
-        design.patches,
-        shares,
-        design.chunks,
-        layer.groups,
-        layer.inputs,
-        layer.outputs,
-        design.groups,
-        design.block,
-        design.outputs,
-        _WeightStrides(*layer.weight_strides[:3]),
-        layer.result_strides[1],
-        design.is_staged,
-        sum(s.samples.starts[0] * s.samples.stride for s in strands),
-        channel_pitch,
-        design.stage_pitch,
-        design.buffer_size,
-        Scratch(design.buffer_size * dtype.itemsize),
-        Scratch(design.stage_size * dtype.itemsize),
-        *map(Operand, range(4)),
+    division = division_into(design.tiled, design.parts[1:], design.sets, design.cells[0])
+    copies = _copies([axis.copies for axis in design.axes], design.plane)
+    samples = BufferPlan(int(design.is_copied), design.buffer_size, design.sample_pitch, copies)
+    copies = _copies([range(axis.spacing) for axis in design.tiled], design.stage_plane)
+    stage = BufferPlan(int(design.is_staged), design.stage_size, design.stage_pitch, copies)
+    if design.is_paired:
+        stage = stage._replace(copies=copies[::2], pair_pitch=design.stage_plane, copy=_interleave)
+    (window, phases), rows = _terms(design), np.arange(design.outputs)
+    boxes = describe_boxes(layer, division, shares, samples, stage, window, flattened=True)
+    tables = SweepTables(
+        weights=rows * layer.weight_strides[1],
+        biases=rows,
+        stage=rows * design.stage_pitch,
+        target=Scratch(int, design.outputs),
+        terms=boxes.offsets,
+        phases=np.array(phases, np.int64),
+        phase_count=design.phases,
+        ones=np.ones(design.tile.vectors * lanes_of(dtype), dtype),
     )
-    address = _filter_patch.compile(Real=dtype)
-    return LayerRunner(Job(address, task, design.patches * shares, alone.seconds))
+    record = _FlattenedLayer(
+        boxes=boxes,
+        sweep=SWEEPS[design.tile].compile(Real=dtype),
+        tables=tables,
+        ranges=design.ranges,
+        groups=layer.groups,
+        inputs=layer.inputs,
+        outputs=layer.outputs,
+        range_groups=design.groups,
+        range_outputs=design.outputs,
+        block=design.block,
+        group_stride=layer.weight_strides[0],
+        output_stride=layer.weight_strides[1],
+        input_stride=layer.weight_strides[2],
+        source=Operand(0),
+        result=Operand(1),
+        weights=Operand(2),
+        bias=Operand(3),
+    )
+    return LayerRunner(layer_job(layer, _filter_boxes, record, design.sets * shares, alone.seconds))

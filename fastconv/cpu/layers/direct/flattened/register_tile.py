@@ -1,6 +1,6 @@
-"""The flat method's register tile: some output channels by some vectors of neighbouring cells.
+"""The flattened loop's register tile: some output channels by some vectors of neighbouring cells.
 
-Each term loads its samples at an offset in flat planes, and broadcasts one weight for each channel
+Each term loads its samples at an offset in the planes, and broadcasts one weight for each channel
 from wherever the caller keeps it. So nothing is packed, and a list of terms serves any kernel.
 """
 
@@ -11,39 +11,58 @@ from fastconv.cpu.simd import add, lanes, zero_tile
 from fastconv.cpu.simd.masked import add_products, load_each, row_pointers, store_each
 
 
-class Tile(NamedTuple):
+class TileShape(NamedTuple):
     channels: int
     vectors: int
 
 
-class Term(NamedTuple):
+class SweepTerm(NamedTuple):
     sample: int
     weight: int
 
 
-class Phase(NamedTuple):
+class PhaseTerms(NamedTuple):
     first_term: int
     terms: int
     stage: int  # where its sums start
 
 
-class Tables(NamedTuple):
+class SweepTables(NamedTuple):
     """Where each output channel's weights, bias and sums lie, from those of the first."""
 
     weights: Pointer[int]
     biases: Pointer[int]
     stage: Pointer[int]
     target: Pointer[int]
-    terms: Pointer[Term]
-    phases: Pointer[Phase]  # those of a whole block, then those of the last one
+    terms: Pointer[SweepTerm]
+    phases: Pointer[PhaseTerms]  # those of a whole block, then those of the last one
     phase_count: int
     ones: Pointer[Real]
+
+
+def add_block(
+    tables: Pointer[SweepTables],
+    samples: Pointer[Real],
+    length: int,
+    weights: Pointer[Real],
+    outputs: int,
+    bias: Pointer[Real],
+    stage: Pointer[Real],
+    target: Pointer[Real],
+    opens: int,
+    closes: int,
+) -> None:
+    """Add a block of input channels to the sums on the stage, or with `opens` to the bias.
+
+    The last tile overlaps the one before it, so until a block `closes` the sums and leaves them
+    in `target`, each tile has a place of its own on the stage.
+    """
 
 
 def _tile_loop(channels: int, vectors: int) -> Routine:
     @routine
     def sweep(
-        tables: Pointer[Tables],
+        tables: Pointer[SweepTables],
         samples: Pointer[Real],
         length: int,
         weights: Pointer[Real],
@@ -54,11 +73,6 @@ def _tile_loop(channels: int, vectors: int) -> Routine:
         opens: int,
         closes: int,
     ) -> int:
-        """Add a block of input channels to the sums on the stage, or with `opens` to the bias.
-
-        The last tile overlaps the one before it, so until a block `closes` the sums and leaves them
-        in `target`, each tile has a place of its own on the stage.
-        """
         t, width = tables[0], vectors * lanes(samples)
         last = length - width if length > width else 0
         base, table = (target, t.target) if closes else (stage, t.stage)
@@ -93,5 +107,12 @@ def _tile_loop(channels: int, vectors: int) -> Routine:
 # The sums, the samples and a weight fit 16 registers.
 SWEEPS = {
     tile: _tile_loop(*tile)
-    for tile in (Tile(1, 8), Tile(2, 4), Tile(3, 3), Tile(4, 3), Tile(6, 2), Tile(8, 1))
+    for tile in (
+        TileShape(1, 8),
+        TileShape(2, 4),
+        TileShape(3, 3),
+        TileShape(4, 3),
+        TileShape(6, 2),
+        TileShape(8, 1),
+    )
 }

@@ -5,28 +5,23 @@ import numpy as np
 import pytest
 
 from fastconv import nn, reference
-from fastconv.cpu.layers import costs, direct, winograd
+from fastconv.core import caching
+from fastconv.cpu.layers import im2col, winograd
 from fastconv.cpu.layers.direct import channels_first, depthwise, flattened
-from fastconv.cpu.layers.direct.flattened.register_tile import Tile
+from fastconv.cpu.layers.direct.flattened.register_tile import TileShape
 from fastconv.cpu.layers.winograd.algorithms import FAMILIES
-from fastconv.nn import auto, calls
 from tests.nn.layers import LAYER_METHODS, assert_layer, channels_last, function_for, random_layer
 
 every_method = pytest.mark.parametrize("method", ["auto", *LAYER_METHODS])
 fast_methods = pytest.mark.parametrize("method", ["im2col", "direct", "winograd"])
 
 
-def forget_choices():
-    for cached in calls.find_call, auto.find_route, direct._best_loop, winograd.best_design:
-        cached.cache_clear()
-
-
 @pytest.fixture
 def patch(monkeypatch):
-    """`monkeypatch.setattr`, for what the cached routes depend on."""
-    forget_choices()
+    """`monkeypatch.setattr`, for what the cached plans depend on."""
+    caching.clear()
     yield monkeypatch.setattr
-    forget_choices()
+    caching.clear()
 
 
 @pytest.fixture
@@ -35,13 +30,13 @@ def prefer(patch):
     runs = []
 
     def prefer(loop):
-        seconds, prepare = loop.seconds, loop.prepare
+        cost, prepare = loop.cost, loop.prepare
 
         def counted(layer):
             runner = prepare(layer)
             return runner._replace(run=lambda *a: runs.append(runner.run(*a)))
 
-        patch(loop, "seconds", lambda layer: 0 if seconds(layer) < math.inf else math.inf)
+        patch(loop, "cost", lambda layer: 0 if cost(layer) < math.inf else math.inf)
         patch(loop, "prepare", counted)
         return runs
 
@@ -86,7 +81,7 @@ def test_edges(method):
 @pytest.mark.parametrize(
     ("loop", "seed"),
     [(depthwise, 400), (channels_first, 500), (flattened, 600)],
-    ids=["depth", "planes", "flat"],
+    ids=["depthwise", "channels_first", "flattened"],
 )
 def test_each_direct_loop(loop, seed, prefer):
     runs = prefer(loop)
@@ -95,11 +90,11 @@ def test_each_direct_loop(loop, seed, prefer):
 
 
 @pytest.mark.edges
-def test_flat_edges(prefer, patch):
-    """Several patches, blocks and chunks; planes read and written in place; woven phases."""
+def test_flattened_edges(prefer, patch):
+    """Several boxes, blocks and ranges; planes read and written in place; interleaved phases."""
     prefer(flattened)
     patch(flattened.layout, "MOST_ROOM", 150)
-    patch(flattened.layout, "SWEEPS", [Tile(3, 3)])  # one tile, to compile less
+    patch(flattened.layout, "SWEEPS", [TileShape(3, 3)])  # one tile, to compile less
     for taps, stride, transposed in (1, 1, False), (3, 1, False), (3, 2, False), (4, 2, True):
         x, weight, bias = normal(taps, (2, 37, 13, 21), (5, 37, taps, taps), 5)
         weight = weight.swapaxes(0, 1) if transposed else weight
@@ -108,13 +103,46 @@ def test_flat_edges(prefer, patch):
 
 
 @pytest.mark.parametrize("stride", [2, 3, 4])
-def test_woven_phases_of_every_length(stride, prefer):
+def test_interleaved_phases_of_every_length(stride, prefer):
     prefer(flattened)
     for size, extra in itertools.product((16, 17, 33), range(stride)):
         x, weight = normal(size, (2, 3, size), (3, 2, 5))
         options = {"stride": stride, "padding": 1, "output_padding": extra}
         y = nn.conv_transpose1d(x, weight, **options, method="direct")
         assert_layer(y, x, weight, None, True, **options)
+
+
+def check_classes_of_sizes(method, seeds):
+    """Smaller arrays than those that a plan was made for, whole and cropped."""
+    for seed in seeds:
+        rng, transposed = np.random.default_rng(seed), seed % 3 == 2
+        x, weight, bias, options = random_layer(rng, method, transposed=transposed)
+        layer = nn.Conv(weight, bias, transposed=transposed, method=method, **options)
+        more = rng.integers(0, {3: 300, 4: 40, 5: 9}[x.ndim], x.ndim - 2)
+        shape = rng.choice([1, 1, 3]), x.shape[1], *(x.shape[2:] + more)
+        if math.prod(shape[2:]) * shape[0] * weight.size < 2e6:
+            image = [np.asarray, channels_last][seed % 2](*normal(seed, shape))
+            for view in image, image[..., : max(x.shape[-1], shape[-1] - 3)]:
+                assert_layer(layer(view), view, weight, bias, transposed, **options)
+
+
+@pytest.mark.parametrize("method", ["auto", "im2col", "winograd"])
+def test_methods_serve_classes_of_sizes(method):
+    check_classes_of_sizes(method, range(700, 730))
+
+
+@pytest.mark.parametrize("loop", [depthwise, channels_first, flattened])
+def test_direct_loops_serve_classes_of_sizes(loop, prefer):
+    prefer(loop)
+    check_classes_of_sizes("direct", range(800, 830))
+
+
+@pytest.mark.parametrize("stride", [1, 50])
+def test_a_kernel_of_thousands_of_taps_serves_a_class_of_sizes(stride):
+    layer = nn.Conv(weight := normal(1, (2, 1, 1100))[0], stride=stride, method="direct")
+    for size in 1100, 1130, 1160, 1200:
+        (x,) = normal(size, (3, 1, size))
+        assert_layer(layer(x), x, weight, stride=stride)
 
 
 def test_a_kernel_of_thousands_of_taps():
@@ -146,9 +174,12 @@ def test_depthwise_edges(arrange, taps, stride, prefer):
 
 
 @fast_methods
-def test_bundles_of_any_size(method, patch):
-    for name in "PATCH_BYTES", "WORKSPACE_BYTES", "DEPTHWISE_BYTES", "PLANES_BYTES", "STAGE_BYTES":
-        patch(costs, name, 6000)
+def test_boxes_of_any_size(method, patch):
+    for loop in im2col, depthwise, channels_first, flattened.layout:
+        patch(loop, "BOX_BYTES", 6000)
+    for loop in im2col, winograd.tiles:
+        patch(loop, "WORKSPACE_BYTES", 6000)
+    patch(flattened.layout, "STAGE_BYTES", 6000)
     check_random_layers(method, range(300, 340))
 
 
