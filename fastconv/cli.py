@@ -1,5 +1,7 @@
 """The `fastconv` command."""
 
+import codecs
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -16,8 +18,7 @@ from fastconv import __version__
 from fastconv.bench import RANDOM_CASES, TIMEOUT
 from fastconv.bench.case import BenchError, Case
 from fastconv.bench.files import make_directory
-from fastconv.bench.report import table
-from fastconv.bench.report.summary import failures
+from fastconv.bench.report import summary, table
 from fastconv.bench.results import Results
 from fastconv.bench.suites import describe_suites
 
@@ -25,6 +26,7 @@ LATEST = Path("reports/latest")
 # Click leaves the lines of a paragraph that opens with \b as they are.
 SUITES_HELP = "\b\nSuites:\n" + "\n".join(f"  {n:9}{text}" for n, text in describe_suites().items())
 Values = list[str] | None
+PLAIN = {"µ": "u", "×": "x", "–": "-", "−": "-", "Σ": "S", "′": "'", "→": "->", "²": "2", "…": "."}
 
 app = typer.Typer(
     help="Benchmark fastconv beside its peers.",
@@ -58,15 +60,21 @@ def _common_options(
 @app.command(epilog=SUITES_HELP)
 def bench(
     suites: Annotated[
-        Values, typer.Argument(metavar="SUITE | FILE.toml", help='The cases; "default" if none.')
+        Values,
+        typer.Argument(
+            metavar="SUITE | FILE.toml | MODEL.onnx", help='The cases; "default" if none.'
+        ),
     ] = None,
-    input: Annotated[Path | None, _option("FILE", "An image or .npy file to work on.")] = None,
+    input: Annotated[list[Path] | None, _option("FILE", "An image, volume or .npy file.")] = None,
     size: Annotated[Values, _option("SIZES", "Input sizes, as in 256,480x640.")] = None,
-    kernel: Annotated[Values, _option("SIZES", "Kernel sizes, as in 3,7,1x9.")] = None,
+    kernel: Annotated[Values, _option("SIZES", "As in 3,7,1x9, or files of weights.")] = None,
     dtype: Annotated[Values, _option("NAMES", "As in float32,float64.")] = None,
     workers: Annotated[Values, _option("N", "Threads for each backend; all by default.")] = None,
     only: Annotated[Values, _option("NAME", "Run only these backends, as in auto,opencv.")] = None,
     backend: Annotated[list[Path] | None, _option("FILE.py", "Add your own backend.")] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 1 unless every added backend is ok.")
+    ] = False,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="When a call is too slow.")
     ] = TIMEOUT,
@@ -78,6 +86,7 @@ def bench(
 
     Exits 1 if fastconv is wrong or crashes, 2 for a mistake in the request, and 130 on Ctrl-C.
     """
+    from fastconv.bench.measure.backends import supplied
     from fastconv.bench.measure.schedule import schedule
     from fastconv.bench.measure.session import execute
     from fastconv.bench.report.page import write_report
@@ -91,12 +100,16 @@ def bench(
     results = execute(planned, out, timeout, _with_progress)
     if results.rows:
         # A file or a pipe has no width to fit, and its lines are better whole.
-        table.print_results(Console(width=None if sys.stdout.isatty() else 160), results.rows)
+        table.print_run(Console(width=None if sys.stdout.isatty() else 180), results)
+        if sys.stdout.isatty() and (warning := summary.busy_warning(results)):
+            typer.echo(f"\n{warning}")  # again, since the first line has scrolled away
         typer.echo(f"Report: {write_report({'': results}, out)}", err=True)
-    for row in (faults := failures(results.rows)):
-        typer.echo(
-            f"{row.backend}, {row.operation} {row.case}: {row.status}: {row.detail}", err=True
-        )
+    faults = [*map(summary.describe, summary.failures(results.rows))]
+    if strict and results.complete:
+        files = [added.name for added in supplied(backend or []) if isinstance(added.source, Path)]
+        faults += summary.strict_failures(results.rows, files)
+    for fault in faults:
+        typer.echo(table.printable(fault), err=True)
     if not results.complete:
         typer.echo(f"Interrupted; {len(results.rows)} rows were kept.", err=True)
     raise typer.Exit(1 if faults else 0 if results.complete else 130)
@@ -150,6 +163,10 @@ def report(
 
     runs = dict(zip(run_names(results), map(Results.load, results), strict=True))
     make_directory(out)
+    (first_name, first), *others = runs.items()
+    for name, run in others:
+        for line in summary.differences(first, run):
+            typer.echo(table.printable(f"{name} against {first_name}: {line}"))
     typer.echo(f"Report: {write_report(runs, out)}")
 
 
@@ -201,7 +218,17 @@ def _with_progress(planned: list[tuple[Case, Any]]) -> Iterator[Any]:
         progress.update(task, completed=len(planned), description="")
 
 
+def _plain(error: Any) -> tuple[str, int]:
+    """Stand-ins for the characters that the output's encoding lacks."""
+    lacking = error.object[error.start : error.end]
+    return "".join(PLAIN.get(character, "?") for character in lacking), error.end
+
+
 def main() -> None:
+    codecs.register_error("fastconv-plain", _plain)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="fastconv-plain")
     try:
         app(prog_name="fastconv")
     except (BenchError, OSError) as error:

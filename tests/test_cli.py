@@ -1,3 +1,4 @@
+import io
 import os
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from fastconv.cli import main
 def command(tmp_path, monkeypatch, capsys):
     """Runs `fastconv` in an empty directory; gives its exit code, output and errors."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("fastconv.bench.measure.runner.USERS_EXTRA_SECONDS", 0)
     Path("mine.toml").write_text("[[cases]]\nsize = [16, 24]\nkernel = 3")
 
     def run(line):
@@ -85,6 +87,27 @@ def test_a_wrong_result_of_ours_is_exit_code_1(command, tmp_path, monkeypatch):
     code, _, errors = command("bench mine.toml --only auto")
     assert code == 1
     assert "fastconv, correlate2d size=16x16 kernel=3x3 dtype=float32: wrong" in errors
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("from scipy.signal import correlate2d", 0),
+        ("from scipy.signal import convolve2d as correlate2d", 1),
+        ("def misspelled(x, kernel, mode): pass", 1),
+    ],
+)
+def test_strict_checks_the_added_backend_on_any_output(command, monkeypatch, source, expected):
+    Path("卷积.py").write_text(source)
+    Path("mine.toml").write_text(
+        '[[cases]]\noperation = ["correlate2d", "im2col"]\nsize = 8\nkernel = 3'
+    )
+    monkeypatch.setattr("fastconv.bench.report.page.MOST_FIGURES", 0)
+    monkeypatch.setattr("fastconv.bench.measure.runner.CaseRunner._add_limits", lambda *_: None)
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert command("bench mine.toml --backend 卷积.py --only 卷积 --strict")[0] == expected
+    output.seek(0)
+    assert "2-D correlation: " in output.read()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")

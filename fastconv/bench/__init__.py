@@ -19,7 +19,7 @@ TIMEOUT = 20.0
 
 def run(
     *suites: str | Path,
-    input: str | Path | None = None,
+    input: str | Path | Iterable[str | Path] | None = None,
     size: Any = (),
     kernel: Any = (),
     dtype: Any = (),
@@ -34,8 +34,8 @@ def run(
     """Do what `fastconv bench` does, and return one row for each case and backend.
 
     The arguments are the command's options. Each takes one value or several; a size or kernel is
-    a number for a square, or text such as "480x640". Files are written only if `out` is given.
-    A mistake raises ValueError. Ctrl-C warns, and returns the rows measured so far.
+    a number for a square, or text such as "480x640"; a kernel may also be a file. Files are written
+    only if `out` is given. A mistake raises ValueError. Ctrl-C warns, and returns the rows so far.
     """
     from .measure.schedule import schedule
     from .measure.session import execute

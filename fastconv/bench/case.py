@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 RANDOM = "random."  # opens the name of each suite that is drawn from a seed
 RANDOM_CASES = 100  # in each of them, by default
+MODEL = ".onnx"  # ends the name of each suite that holds a model's layers
 
 
 class BenchError(ValueError):
@@ -38,6 +41,9 @@ class Case:
     suite: str = ""
     workers: int | None = None  # None is every CPU
     image: Path | None = None  # None is the built-in photograph
+    weights: np.ndarray | None = field(default=None, compare=False)  # from a file; None is seeded
+    files: dict[str, str] = field(default_factory=dict)  # those that the label names, by key
+    remark: str = ""  # how the user's file was understood, where that needs saying
     backends: tuple[str, ...] = ()  # the suite's choice of backends; empty is all of them
 
     def __getitem__(self, key: str) -> Any:
@@ -50,15 +56,20 @@ class Case:
 
 def is_named(backend: str, pattern: str) -> bool:
     """By the whole name or either part of it, any of which may be a glob."""
-    names = [backend, *backend.split(".")]
+    names, pattern = [backend.lower(), *backend.lower().split(".")], pattern.lower()
     return pattern in names or any(fnmatchcase(name, pattern) for name in names)
+
+
+def word(value: Any) -> str:
+    """A name as it is compared: letter case and the spaces around it do not count."""
+    return str(value).strip().lower()
 
 
 def shape(ndim: int) -> Key:
     """A key for `ndim` positive lengths: "480x640", or one number for all of them."""
 
     def parse(value: Any) -> tuple[int, ...]:
-        parts = re.split("[xX×]", str(value))
+        parts = re.split("[x×]", word(value))
         lengths = tuple(map(int, parts))
         # A leading zero is what a comma leaves of "1,024".
         if len(parts) not in (1, ndim) or min(lengths) < 1 or parts[0].startswith("0"):
@@ -73,7 +84,7 @@ def any_shape() -> Key:
     """A key for any number of lengths. One number is a square, so a line is spelled "1000x"."""
 
     def parse(value: Any) -> tuple[int, ...]:
-        parts = re.split("[xX×]", str(value))
+        parts = re.split("[x×]", word(value))
         return (
             shape(1).parse(parts[0])
             if parts[1:] == [""]
@@ -100,7 +111,7 @@ def choice(*options: str) -> Key:
     """A key for one of `options`. The first is the default."""
     return Key(
         expected=f"one of {', '.join(options)}",
-        parse=lambda v: options[options.index(v)],
+        parse=lambda v: options[options.index(word(v))],
         default=options[0],
     )
 

@@ -6,62 +6,62 @@ from typing import Any
 
 import numpy as np
 
-from .case import BenchError
+from .accuracy import huge
+from .user_files import read_source
 
 SCENES = ("photo", "noise", "zero-sum", "black", "nan", "stars", "spikes")
 WEIGHTS = ("dense", "gaussian", "decay", "integers")
 LAYOUTS = ("c", "fortran", "strided", "cropped")
-MOST_COLOURS = 4
+MOST_LEVELS = 65535  # over which an image is spread, if it does not fit an integer dtype
 
 
 @lru_cache(maxsize=2)
 def read(path: Path | None) -> np.ndarray:
-    """An image or .npy file as (height, width, channels). None is matplotlib's photograph."""
-    from matplotlib import get_data_path
-    from PIL import Image
+    """The user's file, or else matplotlib's photograph, as (pages, height, width, channels)."""
+    if path:
+        return read_source(path).samples
+    from matplotlib import get_data_path, image
 
-    path = path or Path(get_data_path(), "sample_data", "grace_hopper.jpg")
-    pixels: np.ndarray
-    try:
-        if path.suffix.lower() == ".npy":
-            pixels = np.lib.format.open_memmap(path, mode="r")
-        else:
-            with Image.open(path) as image:
-                grey = Image.getmodebase(image.mode) == "L" and len(image.getbands()) == 1
-                pixels = np.asarray(image if grey else image.convert("RGB"))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise BenchError(f"cannot read {path} as an image or .npy file: {error}") from error
-    if pixels.ndim not in (2, 3) or pixels.size == 0 or pixels.dtype.kind not in "biuf":
-        raise BenchError(
-            f"{path} holds {pixels.dtype} of shape {pixels.shape}; expected real numbers of shape "
-            "(height, width) or (height, width, channels)"
-        )
-    if pixels.ndim == 3 and pixels.shape[0] <= MOST_COLOURS < min(pixels.shape[1:]):
-        raise BenchError(
-            f"{path} has shape {pixels.shape}, with its channels first; save "
-            "np.moveaxis(array, 0, -1), of shape (height, width, channels)"
-        )
-    return np.atleast_3d(pixels)
+    return image.imread(Path(get_data_path(), "sample_data", "grace_hopper.jpg"))[None]
 
 
 def picture(path: Path | None, shape: tuple[int, ...], dtype: str, channels: int = 1) -> np.ndarray:
-    """The image, cropped or mirrored to `shape`, with a last axis if there are several channels.
+    """The image or volume, cropped or mirrored to `shape`, with a last axis for several channels.
 
-    A signal or a volume is the rows of a picture, one after another.
+    A signal, or a volume from a single page, is the rows of a picture, one after another.
     """
     source = read(path)
-    if channels == 1:
-        source = source.mean(axis=2, keepdims=True)
-    if np.dtype(dtype).kind in "iu":
-        source = np.clip(np.nan_to_num(source), np.iinfo(dtype).min, np.iinfo(dtype).max).round()
+    is_volume = len(shape) == 3 and len(source) > 1
+    source = _levels(source if is_volume else source[len(source) // 2][None], dtype, channels == 1)
     count = int(np.prod(shape))
-    width = shape[-1] if len(shape) > 1 else source.shape[1]
-    rows = _mirrored(source.shape[0], -(-count // width))
-    columns = _mirrored(source.shape[1], width)
-    planes = np.arange(channels) % source.shape[2]
-    pixels = _cast(source, dtype).take(planes, axis=2).take(columns, axis=1).take(rows, axis=0)
+    width = shape[-1] if len(shape) > 1 else source.shape[2]
+    pixels = source.take(np.arange(channels) % source.shape[3], axis=3)
+    for axis, length in enumerate(shape if is_volume else (1, -(-count // width), width)):
+        pixels = pixels.take(_mirrored(source.shape[axis], length), axis=axis)
     pixels = pixels.reshape(-1, channels)[:count]
     return pixels.reshape(shape if channels == 1 else (*shape, channels))
+
+
+def _levels(source: np.ndarray, dtype: str, grey: bool) -> np.ndarray:
+    """The values in `dtype`: as they are if it can tell them apart, or else spread over it."""
+    kind, values = np.dtype(dtype).kind, source
+    if grey and source.shape[-1] > 1:
+        # By way of a power of two, which changes no digit, so that no-data values cannot overflow.
+        values = (source / np.float64(1024)).mean(axis=-1, keepdims=True) * 1024
+    if kind in "fc":
+        most = np.finfo(dtype).max
+        return _cast(np.where(np.isinf(values), values, np.clip(values, -most, most)), dtype)
+    known = source[abs(source.astype(float)) < huge(np.float32)]
+    if not known.size:
+        return np.zeros(values.shape, dtype)
+    if kind == "b":
+        return values > known.mean(dtype=float)
+    low, high, limits = float(known.min()), float(known.max()), np.iinfo(dtype)
+    values = np.clip(np.nan_to_num(values.astype(float), nan=low), low, high)
+    has_levels = source.dtype.kind != "f" or high - low >= 128 or not (known % 1).any()
+    if not (has_levels and limits.min <= low and high <= limits.max):
+        values = (values - low) / (high - low or 1) * min(limits.max, MOST_LEVELS)
+    return values.round().astype(dtype)
 
 
 def dense_kernel(shape: tuple[int, ...], dtype: str) -> np.ndarray:
@@ -103,6 +103,13 @@ def scene(name: str, x: np.ndarray, kernel: np.ndarray) -> tuple[np.ndarray, np.
     elif name == "spikes":
         x = x * (rng.random(x.shape) < 0.003)
     return _cast(x, dtypes[0]), _cast(kernel, dtypes[1])
+
+
+def normal_in(values: np.ndarray, dtype: str) -> np.ndarray:
+    """Normally distributed values in any dtype. One without a sign takes their sizes."""
+    if np.dtype(dtype).kind in "bu":
+        return abs(values).round().astype(dtype)
+    return _cast(values, dtype)
 
 
 def laid_out(x: np.ndarray, layout: str) -> np.ndarray:

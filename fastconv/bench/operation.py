@@ -11,7 +11,7 @@ import numpy as np
 from . import images
 from .accuracy import BOUND, Check
 from .case import Case, Key
-from .timer import Clock, wall_clock
+from .timer import Clock, Stages, wall_clock
 
 Inputs = dict[str, Any]
 
@@ -27,7 +27,9 @@ class Call:
     run: Callable[[], Any]
     collect: Callable[[Any], Any] = np.asarray  # run's result, as the check wants it; not timed
     clock: Clock = wall_clock
-    # Steps to time apart, by name. Each value sets its step up and returns the function to time.
+    stages: Stages | None = None  # `run`, where it tells its build from its product
+    # Steps outside `run` to time too, by name.
+    # Each value sets its step up and returns the function to time.
     parts: Mapping[str, Callable[[], Callable[[], Any]]] = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)  # bytes worth showing, by name
     tolerance: float | None = None  # in place of the backend's, for this case
@@ -77,6 +79,22 @@ class Operation(ABC):
     @abstractmethod
     def inputs(self, case: Case) -> Inputs:
         """Seeded arguments, which pickle. A user's backend function gets the values in order."""
+
+    def fresh(self, inputs: Inputs) -> Inputs:
+        """Other contents for one of the inputs, which take as long and give another result."""
+        name = next(name for name in ("x", "X", "kernel") if name in inputs)
+        contents = np.roll(inputs[name], inputs[name].size // 3 + 1)
+        contents.flat[0] = not contents.flat[0]  # or a flat picture would stay as it was
+        return {name: contents}
+
+    def flipped(self, inputs: Inputs) -> Inputs:
+        """The kernel reversed, if there is one: the commonest mistake in a backend."""
+        kernel = inputs.get("kernel")
+        return {"kernel": np.flip(kernel)} if isinstance(kernel, np.ndarray) else {}
+
+    def is_checked_by_scipy(self, case: Case) -> bool:
+        """Whether `check` compares every output with `scipy.signal.correlate2d`."""
+        return False
 
     def keywords(self, case: Case) -> dict[str, Any]:
         """What a user's backend function gets by keyword, where the case departs from defaults."""

@@ -8,8 +8,10 @@ from typing import Any, get_args, get_origin
 
 from .case import BenchError
 from .files import write_atomically
+from .interval import estimate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+LOAD_AVERAGE = "Load average"  # a key of `Results.machine`, read as the run starts
 
 
 class Status(StrEnum):
@@ -37,13 +39,19 @@ class Row:
     bytes_written: int
     backend: str
     ours: bool
+    added: bool = False  # a user's file or an installed package's, which has this operation
     note: str = ""
     status: str = Status.OK
     detail: str = ""  # the cause of any other status
-    seconds: float | None = None  # the lower quartile of `samples`
+    seconds: float | None = None  # for one call; see `interval.estimate`
+    low_seconds: float | None = None  # the ends of its interval
+    high_seconds: float | None = None
     samples: list[float] = field(default_factory=list)
     ratio: float | None = None  # the best peer's time over this one's
     error: float | None = None  # in eps of the output's own window sum
+    checked_by_scipy: bool = False  # every output, against scipy.signal.correlate2d
+    load: float | None = None  # the CPUs that other programs took during the timing
+    busy: bool = False  # whether that was enough to disturb it
     prepare_seconds: float | None = None
     first_seconds: float | None = None
     fresh: bool = False  # the operation's first case, so the two above hold imports and compiling
@@ -57,6 +65,16 @@ class Row:
     def time(self) -> float:
         """`seconds`, with a row that has none ranked last."""
         return self.seconds or float("inf")
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.low_seconds or self.time, self.high_seconds or self.time
+
+    def beats(self, other: "Row") -> bool:
+        return self.interval[1] < other.interval[0]
+
+    def ties(self, other: "Row") -> bool:
+        return not (self.beats(other) or other.beats(self))
 
     @property
     def gflops(self) -> float | None:
@@ -81,6 +99,7 @@ class Results:
     machine: dict[str, str]
     versions: dict[str, str]
     complete: bool = False
+    remarks: list[str] = field(default_factory=list)  # how the user's files were understood
     rows: list[Row] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
@@ -102,7 +121,7 @@ class Results:
                 f"{FORMAT_VERSION}; upgrade fastconv to read it"
             )
         try:
-            if version != FORMAT_VERSION:
+            if version not in (1, FORMAT_VERSION):
                 raise TypeError(f"format_version is {version!r}")
             results = cls(**document | {"rows": [Row(**row) for row in document.get("rows")]})
             records: list[Results | Row] = [results, *results.rows]
@@ -112,7 +131,18 @@ class Results:
                         raise TypeError(f"{key.name} is {value!r}")
         except TypeError as error:
             raise BenchError(f"{path} does not hold fastconv bench's results: {error}") from error
+        if version == 1:
+            _upgrade(results)
         return results
+
+
+def _upgrade(results: Results) -> None:
+    """Format 1 has the samples but no intervals, and its times are another statistic of them."""
+    results.remarks.append("Its times are lower quartiles, and its load is unknown (format 1).")
+    for row in results.rows:
+        if row.seconds:
+            _, low, high = estimate(row.samples or [row.seconds])
+            row.low_seconds, row.high_seconds = min(low, row.seconds), max(high, row.seconds)
 
 
 def _fits(value: Any, kind: Any) -> bool:

@@ -34,6 +34,35 @@ def sample(run: Callable[[], Any], estimate: float, clock: Clock = wall_clock) -
     return clock(run, count) / count
 
 
+class Stages:
+    """A call that builds something and then multiplies by it, and knows each stage's share.
+
+    Timed apart they would not add up, since they meet other caches, pages and idle threads.
+    """
+
+    def __init__(self, build: Callable[[], Any] | None, product: Callable[..., Any]) -> None:
+        self.build, self.product = build, product
+        self.product_seconds = self.seconds = 0.0
+
+    def __call__(self) -> Any:
+        if self.build is None:
+            return self.product()
+        start = perf_counter()
+        built = self.build()
+        middle = perf_counter()
+        result = self.product(built)
+        self.product_seconds += perf_counter() - middle
+        del built  # freeing is a cost of building
+        self.seconds += perf_counter() - start
+        return result
+
+    def take_share(self) -> float:
+        """The product's share of the time of the calls since this was last asked."""
+        share = self.product_seconds / self.seconds if self.seconds else 1.0
+        self.product_seconds = self.seconds = 0.0
+        return share
+
+
 def best_times(
     calls: Mapping[str, Callable[[], Any]], rounds: int = ROUNDS, clock: Clock = wall_clock
 ) -> dict[str, float]:

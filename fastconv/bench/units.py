@@ -3,6 +3,8 @@
 import math
 import re
 
+TIME_UNITS = "ns", "µs", "ms", "s"
+
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:
     step = 0
@@ -17,7 +19,14 @@ def figure(value: float) -> str:
 
 
 def seconds(value: float) -> str:
-    return _scaled(value * 1e9, ("ns", "µs", "ms", "s"))
+    return _scaled(value * 1e9, TIME_UNITS)
+
+
+def interval(time: float, low: float, high: float) -> str:
+    """Its ends in the unit of `seconds(time)`."""
+    unit = seconds(time).split()[1]
+    scale = 1e9 / 1000 ** TIME_UNITS.index(unit)
+    return f"{figure(low * scale)}–{figure(high * scale)} {unit}"
 
 
 def nbytes(value: float) -> str:

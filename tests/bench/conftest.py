@@ -27,6 +27,7 @@ def make_results():
             row.status, row.detail = outcome, f"because of {backend}"
         else:
             vars(row).update(seconds=outcome, samples=[outcome], error=1.5, peak_bytes=10**6)
+            vars(row).update(low_seconds=0.97 * outcome, high_seconds=1.03 * outcome)
             vars(row).update(peak_flops=2e11, bandwidth=5e10, first_seconds=0.5, fresh=True)
         return row
 

@@ -19,7 +19,7 @@ def stored(tmp_path, make_results):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda d: d.update(format_version=2, novelty=1), "version 2, newer than .* upgrade"),
+        (lambda d: d.update(format_version=3, novelty=1), "version 3, newer than .* upgrade"),
         (lambda d: d.pop("format_version"), "format_version is None"),
         (lambda d: d.pop("rows"), "does not hold"),
         (lambda d: d["rows"][0].pop("backend"), "backend"),
@@ -53,6 +53,7 @@ def test_csv_keeps_names_as_text(make_results, name):
     (line,) = csv.DictReader(io.StringIO(text, newline=""))
     assert line["run"] == line["backend"] == f"'{name}"
     assert (line["size"], float(line["gflops"])) == ("64x64", pytest.approx(7.3728))
+    assert float(line["low_seconds"]) < float(line["seconds"]) < float(line["high_seconds"])
 
 
 def test_the_stored_runs_open_whole():
@@ -60,4 +61,6 @@ def test_the_stored_runs_open_whole():
     assert stored
     for path in [*stored, ROOT / "tests/bench/results-format-1.json"]:  # from version 0.1.0
         rows = json.loads(path.read_text(encoding="utf-8"))["rows"]
-        assert [vars(row) for row in Results.load(path).rows] == rows
+        for row, written in zip(Results.load(path).rows, rows, strict=True):
+            assert {key: getattr(row, key) for key in written} == written
+            assert not row.seconds or row.low_seconds <= row.seconds < row.high_seconds

@@ -15,10 +15,12 @@ from typing import Any
 from fastconv.plan import METHODS
 
 from ..accuracy import BOUND
-from ..case import BenchError, Case, is_named
+from ..case import BenchError, Case, is_named, word
 from ..operation import Backend, Call, Inputs, Operation, Unsupported
 from ..operations import operations
 from ..process import USERS_MODULE
+
+NO_FUNCTION = "it has no function"
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,8 @@ class BackendName:
     def matches(self, pattern: str) -> bool:
         """The default call is also known as "auto", and a file by its name."""
         if isinstance(self.source, Path):
-            return any(
-                n == pattern or fnmatchcase(n, pattern) for n in (self.name, self.source.name)
-            )
+            names = self.name.lower(), self.source.name.lower()
+            return any(n == word(pattern) or fnmatchcase(n, word(pattern)) for n in names)
         return is_named(self.name, pattern) or (
             self.name == "fastconv" and is_named("auto", pattern)
         )
@@ -44,7 +45,7 @@ class BackendName:
             return _backends(operation)[self.name]
         module = _import(self.source)
         if not hasattr(module, operation.name):
-            raise Unsupported(f"it has no function {operation.name}")
+            raise Unsupported(f"{NO_FUNCTION} {operation.name}")
         note, tolerance = getattr(module, "NOTE", ""), getattr(module, "TOLERANCE", BOUND)
         return Backend(
             self.name, partial(_prepare, module), note=str(note), tolerance=float(tolerance)
@@ -67,9 +68,9 @@ def supplied(files: Sequence[Path]) -> list[BackendName]:
     taken = {c.name for operation in operations().values() for c in built_in(operation)}
     found = []
     for name, source in sources:
-        while name in taken:
+        while name.lower() in taken:
             name += "′"
-        taken.add(name)
+        taken.add(name.lower())
         found.append(BackendName(name, source=source))
     return found
 

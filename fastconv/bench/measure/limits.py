@@ -9,11 +9,8 @@ import numpy as np
 from fastconv import cuda
 from fastconv.cpu.peak import copy_speed, fill_speed, fma_peak
 
-from ..operation import Work
 from ..operations.cuda import event_clock, load_cupy
 from ..timer import best_times
-
-LONGEST_COPY = {"cpu": 512 << 20, "cuda": 4 << 30}  # bytes; past every cache
 
 
 def peak_flops(device: str, dtype: str, workers: int) -> float:
@@ -25,10 +22,8 @@ def peak_flops(device: str, dtype: str, workers: int) -> float:
     return operations / _gpu_seconds(run)
 
 
-def bandwidth(device: str, work: Work, workers: int) -> float:
-    """Bytes read plus written. A job that mostly writes is set beside a fill, others a copy."""
-    fills = work.written > 4 * work.read
-    size = min(work.written if fills else (work.read + work.written) // 2, LONGEST_COPY[device])
+def bandwidth(device: str, fills: bool, size: int, workers: int) -> float:
+    """Bytes read plus written a second, by a fill or a copy of `size` bytes."""
     if device == "cpu":
         return (fill_speed if fills else copy_speed)(size, workers)
     cupy = load_cupy()

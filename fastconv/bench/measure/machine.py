@@ -2,10 +2,12 @@
 
 import platform
 import re
+import shutil
+import subprocess
 from importlib import metadata
 from pathlib import Path
 
-from fastconv import __version__
+import fastconv
 from fastconv.core.workers import default_workers
 from fastconv.cpu.runtime.host import VECTORS
 
@@ -14,7 +16,7 @@ from ..units import nbytes
 
 LIBRARIES = ["numba", "llvmlite", "numpy", "scipy"]
 # By the name that is imported, since OpenCV, CuPy and ONNX Runtime each ship under several.
-PEERS = ["cv2", "torch", "onnxruntime", "torch_geometric", "cupy"]
+PEERS = ["cv2", "torch", "onnxruntime", "halide", "torch_geometric", "cupy"]
 
 
 def describe() -> dict[str, str]:
@@ -30,10 +32,25 @@ def describe() -> dict[str, str]:
     }
 
 
+def commits() -> dict[str, str]:
+    """Those of fastconv, if it runs from a checkout, and of the current folder, if that differs."""
+    root = Path(fastconv.__file__).parents[1]
+    ours, users = _commit(root) if (root / ".git").exists() else "", _commit(Path.cwd())
+    found = {"fastconv's commit": ours or "not a checkout"}
+    return found | ({"this folder's commit": users} if users and users != ours else {})
+
+
+def _commit(folder: Path) -> str:
+    if not shutil.which("git"):
+        return ""
+    command = "git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip()
+
+
 def versions() -> dict[str, str]:
     """Python's, the libraries' and each peer's, without importing any of them."""
     shipped_as = metadata.packages_distributions()
-    found = {"fastconv": __version__, "python": platform.python_version()}
+    found = {"fastconv": fastconv.__version__, "python": platform.python_version()}
     for module in LIBRARIES + PEERS:
         name = shipped_as.get(module, [module])[0]
         try:

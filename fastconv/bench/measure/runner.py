@@ -5,22 +5,32 @@ import pickle
 import random
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
+from statistics import median
+from time import perf_counter
 from typing import Any
 
 from ..case import RANDOM, Case
+from ..interval import estimate, is_settled
 from ..operations import operations
 from ..process import Failure, Process
 from ..results import Results, Row, Status
 from ..timer import ROUNDS
-from .backends import BackendName
+from .backends import NO_FUNCTION, BackendName
+from .load import LoadMeter
 
 FEWEST_ROUNDS = 3
 SECONDS_EACH = 0.25  # a slow backend leaves after FEWEST_ROUNDS once its calls have taken this
-SLOW_CALL = 0.25  # seconds; a call this long averages the noise itself, and is timed once
+SLOW_CALL = 0.1  # seconds; for a call this long, the calls that are verified are the samples
+# The most that a close race adds to a case, and to one with a backend of the user's.
+EXTRA_SECONDS, USERS_EXTRA_SECONDS = 0.3, 3.0
+VAGUE = 1.25  # the ratio of an interval's ends above which it earns more samples by itself
 GRACE_SECONDS = 40  # beyond the timeout, for a built-in backend to import and compile
 LIMITS_SECONDS = 120
-THREAD_VARIABLES = "OMP", "OPENBLAS", "MKL", "NUMBA"
+# Bytes of the copy that gives a case's bandwidth: more than a call's own cost, and past any cache.
+SHORTEST_COPY, LONGEST_COPY = 512 << 10, {"cpu": 512 << 20, "cuda": 4 << 30}
+THREAD_VARIABLES = "OMP", "OPENBLAS", "MKL", "NUMBA", "HL"
 HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}  # has PyTorch ask for them, as NumPy does by itself
 # NumPy is everyone's; the time to import fastconv is fastconv's own.
 BOOT = """
@@ -34,6 +44,7 @@ if {confined}:
     memory.confine()
 process.serve(worker.BackendWorker(seconds))
 """
+Entry = tuple[Row, Process]
 
 
 class CaseRunner:
@@ -51,14 +62,8 @@ class CaseRunner:
             process.close()
 
     def measure(self, case: Case, backends: list[BackendName]) -> None:
-        operation = operations()[case.operation]
-        inputs = operation.inputs(case)
-        for name, value in ("inputs", inputs), ("check", operation.check(case, inputs)):
-            with (self.scratch / name).open("wb") as file:
-                pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
-        del inputs, value
-
-        entered: list[tuple[Row, Process]] = []
+        self._write_problems(case)
+        entered: list[Entry] = []
         try:
             for backend in backends:
                 row, process = _blank_row(case, backend), self._process(backend.name, case)
@@ -67,13 +72,14 @@ class CaseRunner:
                     grace = GRACE_SECONDS * (backend.source is None)
                     self._fill(row, process, "prepare", backend, case, self.scratch, grace=grace)
                     self._fill(row, process, "first_call", grace=grace * (row.ours or row.fresh))
-                    self._fill(row, process, "second_call")
+                    self._fill(row, process, "second_call", grace=grace)
+                row.added &= not row.detail.startswith(NO_FUNCTION)
                 entered.append((row, process))
             self._race(entered)
             for row, process in entered:
                 with _recording_failure(row):
                     if row.samples:
-                        self._fill(row, process, "parts")
+                        self._fill(row, process, "parts", estimate(row.samples)[0])
                     if process.child:
                         process.ask("release", timeout=self.timeout)
             timed = [row for row, _ in entered if row.samples]
@@ -82,19 +88,65 @@ class CaseRunner:
         finally:
             self.results.rows += _ranked([row for row, _ in entered])
 
-    def _race(self, entered: list[tuple[Row, Process]]) -> None:
-        """Replace each second call's time, which was taken on cold memory, with real samples."""
-        racing = [pair for pair in entered if pair[0].samples and pair[0].samples[0] < SLOW_CALL]
-        for turn in range(ROUNDS):
-            self.order.shuffle(racing)
+    def _write_problems(self, case: Case) -> None:
+        """The case's inputs, other contents for them, and the check of each."""
+        operation = operations()[case.operation]
+        inputs = operation.inputs(case)
+        fresh = operation.fresh(inputs)
+
+        def write(name: str, value: Any) -> None:
+            with (self.scratch / name).open("wb") as file:
+                pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+
+        write("inputs", inputs)
+        for number, contents in enumerate([{name: inputs[name] for name in fresh}, fresh]):
+            write(f"contents{number}", contents)
+            write(f"check{number}", operation.check(case, inputs | contents))
+
+    def _race(self, entered: list[Entry]) -> None:
+        """Take samples in turns, and verify each backend on other contents midway and after."""
+        racing = [(row, process) for row, process in entered if row.samples]
+        quick = [(row, process) for row, process in racing if row.samples[0] < SLOW_CALL]
+        slow = {row.backend for row, _ in racing if row.samples[0] >= SLOW_CALL}
+
+        def verify() -> None:
             for row, process in racing:
-                if row.samples and (turn < FEWEST_ROUNDS or sum(row.samples) < SECONDS_EACH):
+                if row.samples:
                     with _recording_failure(row):
-                        estimate = min(row.samples)
-                        if turn == 0 and estimate < 0.01:  # cold memory inflated it many times
-                            estimate = process.ask("sample", estimate, timeout=self.timeout)
-                        sample = process.ask("sample", estimate, timeout=self.timeout)
-                        row.samples = [*row.samples, sample] if turn else [sample]
+                        # It may have to prepare again, between two calls.
+                        seconds = process.ask("recheck", timeout=3 * self.timeout)
+                        row.samples += [seconds] * (row.backend in slow)
+
+        meter = LoadMeter()
+        for turn in range(ROUNDS):
+            self._round(
+                [e for e in quick if turn < FEWEST_ROUNDS or sum(e[0].samples) < SECONDS_EACH],
+                replacing=turn == 0,
+            )
+            if turn == ROUNDS // 2:
+                verify()
+        extra = USERS_EXTRA_SECONDS if any(row.added for row, _ in racing) else EXTRA_SECONDS
+        deadline = perf_counter() + extra
+        while (close := _undecided(racing)) and perf_counter() < deadline:
+            for _ in range(1 if slow & {row.backend for row, _ in close} else FEWEST_ROUNDS):
+                self._round(close)
+        verify()
+        load, busy = meter.read(entered[0][0].workers)
+        for row, _ in racing:
+            row.load, row.busy = load, busy
+
+    def _round(self, entries: list[Entry], replacing: bool = False) -> None:
+        """One sample each. The first replaces the second call's time, taken on cold memory."""
+        for row, process in self.order.sample(entries, len(entries)):
+            if row.samples:
+                with _recording_failure(row):
+                    seconds = median(row.samples)
+                    if replacing:  # a sample to throw away, in which the heap grows to its size
+                        seconds = process.ask("sample", seconds, timeout=self.timeout)
+                    # Samples of one length could fall in step with an occasional cost.
+                    seconds *= self.order.uniform(0.75, 1.25)
+                    sample = process.ask("sample", seconds, timeout=self.timeout)
+                    row.samples = [sample] if replacing else [*row.samples, sample]
 
     def _fill(
         self, row: Row, process: Process, method: str, *arguments: Any, grace: float = 0
@@ -127,6 +179,9 @@ class CaseRunner:
         process = self._process("", case)
         operation, workers = operations()[case.operation], case.workers or 1
         work = operation.work(case)
+        fills = work.written > 4 * work.read  # a job that mostly writes is set beside a fill
+        copied = work.written if fills else (work.read + work.written) // 2
+        copied = min(max(copied, SHORTEST_COPY), LONGEST_COPY[operation.device])
 
         def measured(name: str, *arguments: Any, size: Any = None) -> Any:
             key = name, process, size
@@ -137,9 +192,9 @@ class CaseRunner:
 
         try:
             self.results.machine |= measured("hardware")
-            bandwidth = measured("bandwidth", work, workers, size=(work.read, work.written))
+            bandwidth = measured("bandwidth", fills, copied, workers, size=(fills, copied))
             # Taken anew at each size, and the best stands for all: one try may meet a busy moment.
-            size = case["dtype"], work.read if work.flops else 0
+            size = case["dtype"], copied.bit_length() if work.flops else 0
             peak = measured("peak_flops", case["dtype"], workers, size=size)
         except Failure as failure:
             self.results.machine["Limits"] = f"not measured: {failure.detail}"
@@ -162,13 +217,15 @@ def _blank_row(case: Case, backend: BackendName) -> Row:
         operation=case.operation,
         title=operation.title,
         case=case.label,
-        params={key: operation.keys[key].spell(case[key]) for key in keys},
+        params={key: operation.keys[key].spell(case[key]) for key in keys} | case.files,
         workers=case.workers or 1,
         flops=float(work.flops),
         bytes_read=int(work.read),
         bytes_written=int(work.written),
         backend=backend.name,
         ours=backend.ours,
+        added=backend.source is not None,
+        checked_by_scipy=operation.is_checked_by_scipy(case),
     )
 
 
@@ -180,10 +237,26 @@ def _recording_failure(row: Row) -> Iterator[None]:
         row.status, row.detail, row.samples = failure.status, failure.detail, []
 
 
+def _undecided(entries: list[Entry]) -> list[Entry]:
+    """Those whom more samples may part from the leader, the best peer, ours or the user's."""
+    timed = sorted(
+        (row for row in _ranked([row for row, _ in entries]) if row.samples), key=lambda r: r.time
+    )
+    watched = timed[:1] + [row for row in timed if not row.ours][:1]
+    watched += [row for row in timed if row.added or row.backend == "fastconv"]
+    close = {row.backend for row in watched if row.interval[1] > VAGUE * row.interval[0]}
+    for row, other in product(watched, timed):
+        settled = is_settled(row.samples) and is_settled(other.samples)
+        if row is not other and row.ties(other) and not settled:
+            close |= {row.backend, other.backend}
+    return [(row, process) for row, process in entries if row.backend in close]
+
+
 def _ranked(rows: list[Row]) -> list[Row]:
     for row in rows:
-        # Noise only ever adds time, often for many rounds together, and the minimum rewards luck.
-        row.seconds = sorted(row.samples)[len(row.samples) // 4] if row.samples else None
+        times = estimate(row.samples, row.busy) if row.samples else (None, None, None)
+        row.seconds, row.low_seconds, row.high_seconds = times
+        row.ratio = None
     if peers := [row.seconds for row in rows if row.seconds and not row.ours]:
         for row in rows:
             row.ratio = min(peers) / row.seconds if row.seconds else None

@@ -1,5 +1,6 @@
 """From what the user asked for to cases and their backends. Every mistake is found here."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,8 +9,8 @@ from typing import Any
 
 from fastconv.core.workers import default_workers
 
-from .. import images, memory
-from ..case import RANDOM_CASES, BenchError, Case
+from .. import memory
+from ..case import MODEL, RANDOM_CASES, BenchError, Case
 from ..operations import operations
 from ..suites import load_suite
 from ..suites.tables import MOST_CASES
@@ -25,7 +26,7 @@ def schedule(
     suites: Sequence[str | Path],
     values: Mapping[str, Any],
     *,
-    input: str | Path | None = None,
+    input: Any = None,
     only: Any = None,
     backend: Any = None,
     seed: int = 0,
@@ -35,23 +36,21 @@ def schedule(
     overrides = {key: parts for key, given in values.items() if (parts := _listed(given))}
     if not 0 < count <= MOST_CASES:
         raise BenchError(f"--cases: expected 1 to {MOST_CASES:,}, got {count}")
-    image = None if input is None else Path(input)
-    if image:
-        images.read(image)
-    load = partial(load_suite, overrides=overrides, image=image, seed=seed, count=count)
-    cases = list(
-        {(c.suite, c.name): c for suite in suites or ["default"] for c in load(suite)}.values()
-    )
-    _refuse_unused_options(cases, overrides, image)
+    images = list(dict.fromkeys(Path(path).expanduser() for path in _several(input)))
+    cpus = default_workers()
+    load = partial(load_suite, overrides=overrides, image=images, seed=seed, count=count, cpus=cpus)
+    distinct: dict[tuple, Case] = {}
+    for case in (case for suite in suites or ["default"] for case in load(suite)):
+        workers = case.workers or cpus  # the same case, whether or not its label says so
+        key = case.suite, re.sub(r" workers=\d+", "", case.name), workers
+        distinct.setdefault(key, replace(case, workers=workers))
+    cases = list(distinct.values())
+    _refuse_unused_options(cases, overrides, images)
     patterns, extra = _listed(only), backends.supplied([*map(Path, _several(backend))])
     _refuse_unknown_backends(cases, extra, patterns)
     for case in cases:
         _refuse_if_too_large(case)
-    planned = [
-        (replace(case, workers=case.workers or default_workers()), chosen)
-        for case in cases
-        if (chosen := backends.choose(case, extra, patterns))
-    ]
+    planned = [(c, chosen) for c in cases if (chosen := backends.choose(c, extra, patterns))]
     if not planned:
         raise BenchError("these options leave no case to run")
     return planned
@@ -72,11 +71,12 @@ def _listed(given: Any) -> list[Any]:
     ]
 
 
-def _refuse_unused_options(cases: list[Case], overrides: Mapping, image: Path | None) -> None:
+def _refuse_unused_options(cases: list[Case], overrides: Mapping, images: list[Path]) -> None:
     keys = {"workers", *(key for case in cases for key in case.params)}
-    if unused := overrides.keys() - keys:
+    has_model = any(case.suite.endswith(MODEL) for case in cases)  # which takes --size itself
+    if unused := overrides.keys() - keys - ({"size"} if has_model else set()):
         raise BenchError(f"--{min(unused)} applies to no case of this suite")
-    if image and "size" not in keys:
+    if images and "size" not in keys:
         raise BenchError("--input applies to no case of this suite")
 
 

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
+import psutil
+
 from ..case import BenchError, Case
 from ..files import make_directory
-from ..results import Results
+from ..results import LOAD_AVERAGE, Results
 from . import machine
 from .backends import BackendName
 from .runner import CaseRunner
@@ -26,12 +28,13 @@ def execute(
         raise BenchError(f"--timeout: expected seconds above 0, up to a million, got {timeout}")
     if out:
         make_directory(out)
-    image = planned[0][0].image
+    inputs = dict.fromkeys(case.image.name if case.image else "built-in" for case, _ in planned)
     results = Results(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        input=image.name if image else "built-in",
-        machine=machine.describe(),
-        versions=machine.versions(),
+        input=", ".join(inputs),
+        machine=machine.describe() | {LOAD_AVERAGE: f"{psutil.getloadavg()[0]:.2f}"},
+        versions=machine.versions() | machine.commits(),
+        remarks=list(dict.fromkeys(case.remark for case, _ in planned if case.remark)),
     )
     with (
         contextlib.suppress(KeyboardInterrupt),

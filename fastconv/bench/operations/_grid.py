@@ -1,20 +1,23 @@
 """What the operations on a grid share: their keys, their padding and their amount of work."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from .. import images
 from ..case import Case, choice, dtypes, shape
 from ..operation import Operation, Work
-from ._windows import Padding, Windows
+from ._windows import BOUNDARIES, Padding, Windows
 
 FLOATS = dtypes("float32", "float64")
 NUMBERS = dtypes(
-    "float32", "float64", "uint8", "int16", "uint16", "int64", "complex64", "complex128"
+    *["float32", "float64", "float16", "complex64", "complex128", "bool"],
+    *[f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")],
 )
+BOUNDARY = {"boundary": choice(*BOUNDARIES)}
 LAYOUT = {"layout": choice(*images.LAYOUTS)}
-IMAGE_KEYS = {"size": shape(2), "kernel": shape(2), "dtype": FLOATS}
+IMAGE_KEYS = {"size": shape(2), "kernel": shape(2), "dtype": NUMBERS}
 MODES = {"mode": choice("same", "valid", "full")}
 
 
@@ -40,6 +43,17 @@ class GridOperation(Operation):
             dilation=case.params.get("dilation", 1),
         )
 
+    def keywords(self, case: Case) -> dict[str, Any]:
+        windows = self.windows(case)
+        names = (name for name in ("boundary", "stride", "dilation") if name in case.params)
+        return {n: getattr(windows, n) for n in names if case[n] != self.keys[n].default}
+
+    def kernel(self, case: Case, name: str = "dense") -> np.ndarray:
+        """The user's weights, or else seeded ones of this kind."""
+        if case.weights is None:
+            return images.weights(name, case["kernel"], case["dtype"])
+        return case.weights.astype(np.result_type(case["dtype"], np.float32))
+
     def output_shape(self, case: Case) -> tuple[int, ...]:
         return self.windows(case).outputs
 
@@ -48,6 +62,8 @@ class GridOperation(Operation):
             raise ValueError("the size and the kernel must have as many axes")
         if min(self.output_shape(case)) < 1:
             raise ValueError("in valid mode the kernel must fit inside the input")
+        if case.weights is not None and case.params.get("weights", "dense") != "dense":
+            raise ValueError("the kernel's file gives the weights")
 
     def footprint(self, case: Case) -> int:
         padded = prod(n + sum(pad) for n, pad in zip(case["size"], self.padding(case), strict=True))

@@ -1,4 +1,4 @@
-"""Other libraries' ways to compute Σ x·k over each window of an array, with zeros outside it.
+"""Other libraries' ways to compute Σ x·k over each window of an array, extended by a boundary.
 
 Each takes the padding of every axis, and avoids a padded copy wherever its library allows.
 """
@@ -11,7 +11,7 @@ import numpy as np
 
 from ..case import Case
 from ..operation import Backend, Call, Inputs, Unsupported
-from ._windows import Padding
+from ._windows import BOUNDARIES, Padding
 
 Operands = tuple[np.ndarray, np.ndarray, Padding]  # the input, the kernel and the padding
 OPENCV_DTYPES = "float32", "float64", "uint8", "int16", "uint16"
@@ -24,7 +24,7 @@ def correlators(
 
     def backend(name: str, way: Callable[..., Call], note: str) -> Backend:
         def prepare(case: Case, inputs: Inputs) -> Call:
-            return way(*operands(case, inputs), case.workers)
+            return way(*operands(case, inputs), case)
 
         return Backend(name, prepare, note=note)
 
@@ -56,72 +56,93 @@ def torch(workers: int | None) -> Any:
     return torch
 
 
+def border(cv2: Any, boundary: str) -> int:
+    if not (name := BOUNDARIES[boundary].opencv):
+        raise Unsupported("its filters do not wrap")
+    return getattr(cv2, name)
+
+
+def _boundary(case: Case) -> str:
+    return case.params.get("boundary", "fill")
+
+
+def padded(x: np.ndarray, padding: Padding, case: Case) -> np.ndarray:
+    channels = [(0, 0)] * (x.ndim - len(padding))
+    return np.pad(x, [*padding, *channels], BOUNDARIES[_boundary(case)].numpy)
+
+
 def _same_size(
     run: Callable[[np.ndarray, list[int]], np.ndarray],
     x: np.ndarray,
     kernel: np.ndarray,
     padding: Padding,
+    case: Case,
 ) -> Call:
     """Any mode from a filter that keeps the size: `run(x, anchor)`, padded before or cropped."""
     spare = [k - 1 - sum(pad) for k, pad in zip(kernel.shape, padding, strict=True)]
     anchor = [before for before, _ in padding]
+    if min(spare) < 0 and _boundary(case) != "fill":
+        inside = tuple(slice(1 - k or None) for k in kernel.shape)
+        return Call(lambda: run(padded(x, padding, case), [0] * kernel.ndim)[inside])
     if min(spare) < 0:
-        extra = [(0, -amount) for amount in spare] + [(0, 0)] * (x.ndim - kernel.ndim)
-        return Call(lambda: run(np.pad(x, extra), anchor))
+        extra = [(0, -amount) for amount in spare]
+        return Call(lambda: run(padded(x, extra, case), anchor))
     if max(spare) > 0:
         crop = tuple(slice(n - amount) for n, amount in zip(x.shape, spare, strict=False))
         return Call(lambda: run(x, anchor)[crop])
     return Call(partial(run, x, anchor))
 
 
-def _numpy(x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | None) -> Call:
+def _numpy(x: np.ndarray, kernel: np.ndarray, padding: Padding, case: Case) -> Call:
     if x.ndim > 1 or len(kernel) > len(x):
         raise Unsupported("numpy.correlate takes one axis, and swaps a longer kernel with it")
+    if _boundary(case) != "fill":
+        valid = partial(np.correlate, v=kernel.conj())
+        return Call(lambda: valid(padded(x, padding, case)), collect=clipper(x, kernel))
     last, ((before, after),) = len(kernel) - 1, padding
     modes = {(0, 0): "valid", (len(kernel) // 2, last // 2): "same", (last, last): "full"}
     if (before, after) in modes:
         return Call(
             partial(np.correlate, x, kernel.conj(), modes[before, after]),
-            collect=_clipper(x, kernel),
+            collect=clipper(x, kernel),
         )
     raise Unsupported("numpy.correlate centres an even kernel the other way")
 
 
-def _ndimage(x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | None) -> Call:
+def _ndimage(x: np.ndarray, kernel: np.ndarray, padding: Padding, case: Case) -> Call:
     from scipy import ndimage
 
-    _floats_only(x, "ndimage truncates and wraps integers")
-    kernel = kernel.conj()  # as ndimage will again
+    floats_only(x, "ndimage truncates and wraps integers, and has no float16")
+    kernel, mode = kernel.conj(), BOUNDARIES[_boundary(case)].ndimage  # it will conjugate again
 
     def run(x: np.ndarray, anchor: list[int]) -> np.ndarray:
         origin = [a - k // 2 for a, k in zip(anchor, kernel.shape, strict=True)]
         if x.ndim == 1:
-            return ndimage.correlate1d(x, kernel, mode="constant", origin=origin[0])
+            return ndimage.correlate1d(x, kernel, mode=mode, origin=origin[0])
         axes = range(kernel.ndim)
-        return ndimage.correlate(x, kernel, mode="constant", origin=origin, axes=axes)
+        return ndimage.correlate(x, kernel, mode=mode, origin=origin, axes=axes)
 
-    return _same_size(run, x, kernel, padding)
+    return _same_size(run, x, kernel, padding, case)
 
 
-def _opencv(x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | None) -> Call:
-    cv2 = opencv(workers)
+def _opencv(x: np.ndarray, kernel: np.ndarray, padding: Padding, case: Case) -> Call:
+    cv2 = opencv(case.workers)
+    border_type = border(cv2, _boundary(case))
     if kernel.ndim > 2:
         raise Unsupported("filter2D has no volumes")
     if x.dtype.name not in OPENCV_DTYPES or kernel.dtype.kind != "f":
         raise Unsupported("filter2D does not have these dtypes")
     if kernel.ndim == 1:
-        row = _opencv(x[None], kernel[None], [(0, 0), *padding], workers)
+        row = _opencv(x[None], kernel[None], [(0, 0), *padding], case)
         return Call(row.run, collect=lambda y: y[0])
 
     def run(x: np.ndarray, anchor: list[int]) -> np.ndarray:
-        return cv2.filter2D(x, -1, kernel, None, anchor[::-1], 0, cv2.BORDER_CONSTANT)
+        return cv2.filter2D(x, -1, kernel, None, anchor[::-1], 0, border_type)
 
-    return _same_size(run, x, kernel, padding)
+    return _same_size(run, x, kernel, padding, case)
 
 
-def _fourier(
-    name: str, x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | None
-) -> Call:
+def _fourier(name: str, x: np.ndarray, kernel: np.ndarray, padding: Padding, case: Case) -> Call:
     from scipy import fft, signal
 
     convolve = getattr(signal, name)
@@ -132,15 +153,19 @@ def _fourier(
     )
 
     def run() -> np.ndarray:
-        with fft.set_workers(workers or -1):
+        with fft.set_workers(case.workers or -1):
+            if _boundary(case) != "fill":
+                return convolve(padded(x, padding, case), flipped, "valid", axes=range(kernel.ndim))
             return convolve(x, flipped, "full", axes=range(kernel.ndim))[crop]
 
-    return Call(run, collect=_clipper(x, kernel))
+    return Call(run, collect=clipper(x, kernel))
 
 
-def _torch(x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | None) -> Call:
-    library = torch(workers)
-    _floats_only(x, "its convolutions take floats")
+def _torch(x: np.ndarray, kernel: np.ndarray, padding: Padding, case: Case) -> Call:
+    library = torch(case.workers)
+    floats_only(x, "its convolutions take floats of the kernel's precision")
+    if _boundary(case) != "fill":
+        raise Unsupported("its convolutions pad with zeros")
     convolve = getattr(library.nn.functional, f"conv{kernel.ndim}d")
     colour = x.ndim > kernel.ndim
     # Even one channel runs up to 20 times faster when its strides say channels-last.
@@ -160,13 +185,13 @@ def _torch(x: np.ndarray, kernel: np.ndarray, padding: Padding, workers: int | N
     return Call(partial(convolve, image, weight, padding=even, groups=groups), collect=collect)
 
 
-def _clipper(x: np.ndarray, kernel: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def clipper(x: np.ndarray, kernel: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """A peer that returns floats for integer samples is not charged for saturating them."""
     if x.dtype.kind in "iu" and kernel.dtype.kind == "f":
         return lambda y: y.clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     return np.asarray
 
 
-def _floats_only(x: np.ndarray, reason: str) -> None:
-    if x.dtype.kind not in "fc":
+def floats_only(x: np.ndarray, reason: str) -> None:
+    if x.dtype.kind not in "fc" or x.dtype == np.float16:
         raise Unsupported(reason)

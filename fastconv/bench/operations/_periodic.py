@@ -68,4 +68,5 @@ class FoldedCheck:
                 return Accuracy.faulty(f"the result has shape {np.shape(result)}")
             result = self.source.fold(np.reshape(result, self.shape))
         flat = (r.reshape(-1, r.shape[-1]) if r.ndim > 2 else r for r in result)
-        return max(map(self.short, flat), key=lambda accuracy: accuracy.own)
+        # Folding loses an output's place.
+        return Accuracy.worst(*map(self.short, flat)).placed(lambda *_: ())

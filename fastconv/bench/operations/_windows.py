@@ -3,19 +3,30 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
 
 Padding = list[tuple[int, int]]
-PAD_MODES: dict[str, Any] = {  # np.pad's name for each boundary
-    "fill": "constant",
-    "wrap": "wrap",
-    "nearest": "edge",
-    "symm": "symmetric",
-    "mirror": "reflect",
+
+
+class Boundary(NamedTuple):
+    """What other libraries call one of fastconv's boundaries."""
+
+    numpy: Any
+    ndimage: str
+    opencv: str | None
+    signal: str | None
+
+
+BOUNDARIES = {
+    "fill": Boundary("constant", "constant", "BORDER_CONSTANT", "fill"),
+    "wrap": Boundary("wrap", "wrap", None, "wrap"),
+    "nearest": Boundary("edge", "nearest", "BORDER_REPLICATE", None),
+    "symm": Boundary("symmetric", "reflect", "BORDER_REFLECT", "symm"),
+    "mirror": Boundary("reflect", "mirror", "BORDER_REFLECT_101", None),
 }
 
 
@@ -59,7 +70,7 @@ class Windows:
         """The windows of `x`, with the outputs' axes and then the taps'."""
         if any(map(any, self.padding)):
             value = {"constant_values": fill} if self.boundary == "fill" else {}
-            x = np.pad(x, self.padding, PAD_MODES[self.boundary], **value)
+            x = np.pad(x, self.padding, BOUNDARIES[self.boundary].numpy, **value)
         steps = *self.stride, *[self.dilation] * x.ndim
         return sliding_window_view(x, self.extents)[*(slice(None, None, step) for step in steps)]
 

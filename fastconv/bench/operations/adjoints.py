@@ -26,6 +26,11 @@ def _add_at(columns: np.ndarray, sources: np.ndarray, size: tuple[int, ...]) -> 
     return sums[:-1].reshape(size)
 
 
+def _with_room(x: np.ndarray) -> np.ndarray:
+    """In a dtype that holds the sums."""
+    return x.astype(np.int64 if x.dtype.kind in "biu" else np.result_type(x, np.float32))
+
+
 class Col2imBuilder(MatrixOperation):
     name = "col2im"
     title = "col2im"
@@ -37,9 +42,7 @@ class Col2imBuilder(MatrixOperation):
 
     def inputs(self, case: Case) -> Inputs:
         shape = prod(self.output_shape(case)), prod(case["kernel"])
-        x = images.picture(case.image, shape, case["dtype"])
-        if x.dtype.kind in "iu":
-            x = x.astype(np.int64)  # which has room for the sums
+        x = _with_room(images.picture(case.image, shape, case["dtype"]))
         return {"x": x, "size": case["size"], "kernel": case["kernel"], "mode": case["mode"]}
 
     def check(self, case: Case, inputs: Inputs) -> Check:
@@ -108,9 +111,7 @@ class OperatorProduct(MatrixOperation):
 
     def inputs(self, case: Case) -> Inputs:
         length = prod(self.source_shape(case))
-        x = images.picture(case.image, (length,), case["dtype"], case["channels"])
-        if x.dtype.kind in "iu":
-            x = x.astype(np.int64)
+        x = _with_room(images.picture(case.image, (length,), case["dtype"], case["channels"]))
         arguments = {"size": case["size"], "mode": case["mode"], "form": case["form"]}
         return {"x": x, "kernel": self.kernel(case), **arguments}
 

@@ -6,6 +6,7 @@ wherever that is what the GPU waits for. CuPy holds the arrays, and folds result
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..accuracy import Check, expect_correlation
 from ..case import Case
 from ..operation import Backend, Call, Inputs, Unsupported, Work
 from . import _peers, matrices
-from ._grid import IMAGE_KEYS, MODES, GridOperation
+from ._grid import FLOATS, IMAGE_KEYS, MODES, GridOperation
 from ._periodic import PERIOD, FoldedCheck, Periodic
 
 
@@ -54,6 +55,11 @@ class _OnGpu(GridOperation):
     def footprint(self, case: Case) -> int:
         return self.work(case).read
 
+    def fresh(self, inputs: Inputs) -> Inputs:
+        if "x" not in inputs:
+            return super().fresh(inputs)
+        return {"x": replace(inputs["x"], tile=super().fresh({"x": inputs["x"].tile})["x"])}
+
     def picture(self, case: Case) -> Periodic:
         tile = images.picture(case.image, PERIOD, case["dtype"])
         return Periodic(tile=tile, shape=case["size"], margins=case["kernel"])
@@ -81,12 +87,11 @@ class _OnGpu(GridOperation):
 class CudaCorrelate(_OnGpu):
     name = "cuda_correlate"
     title = "2-D correlation on the GPU"
-    keys = IMAGE_KEYS | MODES
+    keys = IMAGE_KEYS | MODES | {"dtype": FLOATS}
     family = "correlate"
 
     def inputs(self, case: Case) -> Inputs:
-        kernel = images.dense_kernel(case["kernel"], case["dtype"])
-        return {"x": self.picture(case), "kernel": kernel, "mode": case["mode"]}
+        return {"x": self.picture(case), "kernel": self.kernel(case), "mode": case["mode"]}
 
     def check(self, case: Case, inputs: Inputs) -> Check:
         short = expect_correlation(inputs["x"].shortened(), inputs["kernel"], self.padding(case))
@@ -154,7 +159,7 @@ class CudaCorrelate(_OnGpu):
 class CudaIm2col(_OnGpu):
     name = "cuda_im2col"
     title = "The im2col builder on the GPU"
-    keys = matrices.KEYS
+    keys = matrices.KEYS | {"dtype": FLOATS}
 
     def work(self, case: Case) -> Work:
         return matrices.Im2colBuilder().work(case)
@@ -203,7 +208,7 @@ class CudaIm2col(_OnGpu):
 class CudaToeplitz(_OnGpu):
     name = "cuda_toeplitz"
     title = "The Toeplitz builder on the GPU"
-    keys = matrices.KEYS
+    keys = matrices.KEYS | {"dtype": FLOATS}
 
     def work(self, case: Case) -> Work:
         return matrices.ToeplitzBuilder().work(case)

@@ -7,21 +7,22 @@ from math import comb
 import numpy as np
 
 from .. import images
-from ..case import Case, any_shape, choice, dtypes, integer, shape
+from ..case import Case, any_shape, choice, integer, shape
 from ..operation import Backend, Call, Inputs, Unsupported, Work
 from . import _peers
 from ._correlation import FOURIER, CorrelateOperation
-from ._grid import FLOATS, IMAGE_KEYS, LAYOUT, MODES, NUMBERS
+from ._grid import BOUNDARY, IMAGE_KEYS, LAYOUT, MODES, NUMBERS
+from ._windows import BOUNDARIES
 
 TWO_D = "correlate2d", "convolve2d"
-PIXELS = {"dtype": dtypes("float32", "float64", "uint8"), "channels": integer(default=1)}
+PIXELS = {"channels": integer(default=1)}
 TWO_GREY_LEVELS = 1.5 / 255 / float(np.finfo(np.float32).eps)  # the check allows the other half
 
 
 class CorrelateSignal(CorrelateOperation):
     name = "correlate_signal"
     title = "1-D correlation"
-    keys = {"size": shape(1), "kernel": shape(1), "dtype": FLOATS} | MODES
+    keys = {"size": shape(1), "kernel": shape(1), "dtype": NUMBERS} | MODES | BOUNDARY
 
     def peers(self) -> list[Backend]:
         return _peers.correlators(self.operands, signals=True)
@@ -42,13 +43,16 @@ class SignalFunction(CorrelateSignal):
         "weights": choice(*images.WEIGHTS),
         **MODES,
         **LAYOUT,
+        **BOUNDARY,
     }
 
     def validate(self, case: Case) -> None:
         super().validate(case)
         if case["function"] in TWO_D and (len(case["size"]), case["channels"]) != (2, 1):
             raise ValueError(f"{case['function']} takes two axes")
-        if np.dtype(case["dtype"]).kind not in "iu":
+        if case["function"] in FOURIER and case["boundary"] != "fill":
+            raise ValueError(f"{case['function']} takes no boundary")
+        if np.dtype(case["dtype"]).kind not in "biu":
             if case["weights"] == "integers":
                 raise ValueError("integer weights need an integer dtype")
         elif case["function"] in FOURIER or case["data"] != "photo":
@@ -61,13 +65,13 @@ class SignalFunction(CorrelateSignal):
 class CorrelateVolume(CorrelateOperation):
     name = "correlate_volume"
     title = "3-D correlation"
-    keys = {"size": shape(3), "kernel": shape(3), "dtype": FLOATS} | MODES
+    keys = {"size": shape(3), "kernel": shape(3), "dtype": NUMBERS} | MODES | BOUNDARY
 
 
 class CorrelateImage(CorrelateOperation):
     name = "correlate_image"
     title = "Colour and 8-bit images"
-    keys = IMAGE_KEYS | PIXELS | MODES
+    keys = IMAGE_KEYS | PIXELS | MODES | BOUNDARY
 
 
 def _gaussian(taps: int) -> np.ndarray:
@@ -83,7 +87,10 @@ def _binomial(taps: int) -> np.ndarray:
     return np.array([comb(taps - 1, at) for at in range(taps)], np.float64)
 
 
-def _fixed_point(case: Case, run: Callable[[], np.ndarray]) -> Call:
+def _opencv_call(case: Case, run: Callable[..., np.ndarray]) -> Call:
+    if case["dtype"] not in _peers.OPENCV_DTYPES:
+        raise Unsupported("its filters do not have this dtype")
+    run = partial(run, borderType=_peers.border(_peers.opencv(case.workers), case["boundary"]))
     return Call(run, tolerance=TWO_GREY_LEVELS if case["dtype"] == "uint8" else None)
 
 
@@ -93,10 +100,12 @@ class SeparableFilter(CorrelateOperation):
     name = "separable"
     title = "Gaussian, box and Sobel filters"
     keys = {"filter": choice("gaussian", "box", "sobel")} | IMAGE_KEYS | PIXELS
-    keys |= {"mode": choice("same")}
+    keys |= {"mode": choice("same")} | BOUNDARY
 
     def validate(self, case: Case) -> None:
         height, width = case["kernel"]
+        if case.weights is not None:
+            raise ValueError("these filters have weights of their own")
         if not height % 2 == width % 2 == 1:
             raise ValueError("these filters have odd sizes")
         if case["filter"] == "sobel" and not 3 <= height == width <= 31:
@@ -119,7 +128,7 @@ class SeparableFilter(CorrelateOperation):
             return [np.full(taps, 1 / taps) for taps in (height, width)]
         return [_gaussian(height), _gaussian(width)]
 
-    def kernel(self, case: Case) -> np.ndarray:
+    def kernel(self, case: Case, name: str = "dense") -> np.ndarray:
         return np.outer(*self.factors(case)).astype(np.result_type(case["dtype"], np.float32))
 
     def peers(self) -> list[Backend]:
@@ -149,26 +158,25 @@ class SeparableFilter(CorrelateOperation):
             "box": partial(cv2.blur, x, size),
             "sobel": partial(cv2.Sobel, x, -1, 1, 0, ksize=size[0]),
         }[case["filter"]]
-        return _fixed_point(case, partial(run, borderType=cv2.BORDER_CONSTANT))
+        return _opencv_call(case, run)
 
     def opencv_separable(self, case: Case, inputs: Inputs) -> Call:
         cv2 = _peers.opencv(case.workers)
         column, row = (factor.astype(inputs["kernel"].dtype) for factor in self.factors(case))
-        run = partial(cv2.sepFilter2D, inputs["x"], -1, row, column, borderType=cv2.BORDER_CONSTANT)
-        return _fixed_point(case, run)
+        return _opencv_call(case, partial(cv2.sepFilter2D, inputs["x"], -1, row, column))
 
     def ndimage(self, case: Case, inputs: Inputs) -> Call:
         from scipy.ndimage import correlate1d, uniform_filter
 
         x, (column, row) = inputs["x"], self.factors(case)
-        if x.dtype.kind != "f":
-            raise Unsupported("ndimage truncates integers after each pass")
+        _peers.floats_only(x, "ndimage truncates integers after each pass, and has no float16")
+        mode = BOUNDARIES[case["boundary"]].ndimage
         if case["filter"] == "box":
-            return Call(partial(uniform_filter, x, case["kernel"], mode="constant", axes=(0, 1)))
+            return Call(partial(uniform_filter, x, case["kernel"], mode=mode, axes=(0, 1)))
 
         def run() -> np.ndarray:
-            y = correlate1d(x, column, 0, mode="constant")
-            return correlate1d(y, row, 1, y, mode="constant")
+            y = correlate1d(x, column, 0, mode=mode)
+            return correlate1d(y, row, 1, y, mode=mode)
 
         return Call(run)
 

@@ -12,11 +12,12 @@ import scipy.sparse
 
 import fastconv
 
+from .. import images
 from ..accuracy import Accuracy, Check, Expected, MatrixCheck, widened
-from ..case import Case, choice, dtypes, integer
+from ..case import Case, choice, integer
 from ..operation import Backend, Call, Inputs, Operation, Unsupported, Work
 from . import _peers
-from ._grid import FLOATS, LAYOUT
+from ._grid import FLOATS, LAYOUT, NUMBERS
 
 POWER_LAW_EXPONENT = 2.5
 CHECKED_ROWS = 2048
@@ -29,7 +30,7 @@ GRAPH_KEYS = {
 }
 DTYPE = {"dtype": FLOATS}
 FEATURE_KEYS = LAYOUT | {
-    "dtype": dtypes("float32", "float64", "float16", "int16", "complex64"),
+    "dtype": NUMBERS,
     "entries": choice("same", "float64", "int64", "bool"),  # the dtype of A
 }
 WIDTHS = {
@@ -96,7 +97,7 @@ def _normal(case: Case, **shapes: tuple[int, ...]) -> Inputs:
         values = rng.standard_normal(shape, np.finfo(dtype).dtype)
         return values + 1j * np.flip(values) if dtype.kind == "c" else values
 
-    X = draw((case["nodes"], case["features"])).astype(case["dtype"], copy=False)
+    X = images.normal_in(draw((case["nodes"], case["features"])), case["dtype"])
     return {"X": X} | {name: draw(shape) / math.sqrt(shape[0]) for name, shape in shapes.items()}
 
 
@@ -163,8 +164,8 @@ class RowsCheck:
     def __call__(self, result: Any) -> Accuracy:
         if result.shape != self.shape:
             return Accuracy.faulty(f"the result has shape {result.shape}, not {self.shape}")
-        parts = self.sample(result[self.rows]), self.totals(np.einsum("ij->i", result))
-        return max(parts, key=lambda accuracy: accuracy.own)
+        sample = self.sample(result[self.rows]).placed(lambda row, at: (self.rows[row], at))
+        return Accuracy.worst(sample, self.totals(np.einsum("ij->i", result)))
 
 
 class GraphConv(Operation):
@@ -303,6 +304,10 @@ class GraphNormalize(Operation):
 
     def inputs(self, case: Case) -> Inputs:
         return {"A": _graph(case)}
+
+    def fresh(self, inputs: Inputs) -> Inputs:
+        name = "A" if "A" in inputs else "weights"
+        return {name: 3 * inputs[name]}
 
     def check(self, case: Case, inputs: Inputs) -> Check:
         return _expect_matrix(_scipy_normalize(widened(inputs["A"])), case["dtype"])

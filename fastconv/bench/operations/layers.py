@@ -10,16 +10,26 @@ import numpy as np
 
 import fastconv
 
-from ..accuracy import Accuracy, Check, Expected
-from ..case import Case, Key, choice, integer, text
+from .. import images
+from ..accuracy import Accuracy, Check, Expected, precision, widened
+from ..case import Case, Key, choice, integer, text, word
 from ..operation import Backend, Call, Inputs, Operation, Unsupported, Work
 from . import _peers
-from ._grid import FLOATS
+from ._grid import NUMBERS
 
+_LENGTHS = r"\d+(?:x\d+){0,2}"
 _SPELLING = re.compile(
-    r"(?P<size>\d+(x\d+){0,2}):(?P<inputs>\d+)-(?P<outputs>\d+):k(?P<kernel>\d+(x\d+){0,2})"
-    r"(s(?P<stride>\d+))?(d(?P<dilation>\d+))?(g(?P<groups>\d+))?(?P<transposed>t)?"
+    rf"(?P<size>{_LENGTHS}):(?P<inputs>\d+)-(?P<outputs>\d+):k(?P<kernel>{_LENGTHS})"
+    rf"(s(?P<stride>{_LENGTHS}))?(d(?P<dilation>{_LENGTHS}))?(g(?P<groups>\d+))?"
+    rf"((?P<transposed>t)(o(?P<extra>{_LENGTHS}))?)?"
 )
+
+
+def _per_axis(spelling: str, ndim: int) -> tuple[int, ...]:
+    lengths = tuple(map(int, spelling.split("x")))
+    if len(lengths) not in (1, ndim):
+        raise ValueError(f"{spelling} has neither one length nor {ndim}")
+    return lengths * (ndim // len(lengths))
 
 
 class LayerShape(NamedTuple):
@@ -29,41 +39,42 @@ class LayerShape(NamedTuple):
     inputs: int
     outputs: int
     kernel: tuple[int, ...]
-    stride: int
-    dilation: int
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
     groups: int
     transposed: bool
-    padded: bool = True  # odd kernels by half; even ones never are
+    extra: tuple[int, ...]  # a transposed layer's output padding
+    padding: tuple[int, ...]
 
     @classmethod
-    def parse(cls, spelling: str) -> "LayerShape":
+    def parse(cls, spelling: str, padding: str = "half") -> "LayerShape":
         if not (match := _SPELLING.fullmatch(spelling)):
             raise ValueError(spelling)
-        size, kernel = (tuple(map(int, match[name].split("x"))) for name in ("size", "kernel"))
-        names = "inputs", "outputs", "stride", "dilation", "groups"
-        numbers: dict[str, Any] = {name: int(match[name] or 1) for name in names}
-        if min(*size, *kernel, *numbers.values()) < 1 or len(kernel) not in (1, len(size)):
+        ndim, names = match["size"].count("x") + 1, ("size", "kernel", "stride", "dilation")
+        fields: dict[str, Any] = {name: _per_axis(match[name] or "1", ndim) for name in names}
+        fields |= {name: int(match[name] or 1) for name in ("inputs", "outputs", "groups")}
+        if min(map(np.min, fields.values())) < 1:
             raise ValueError(spelling)
-        kernel *= len(size) // len(kernel)
-        return cls(size=size, kernel=kernel, transposed=bool(match["transposed"]), **numbers)
+        if padding == "half":  # for odd kernels; even ones are not padded
+            axes = zip(fields["kernel"], fields["dilation"], strict=True)
+            fields["padding"] = tuple(k // 2 * dilation * (k % 2) for k, dilation in axes)
+        else:
+            fields["padding"] = _per_axis(padding.replace("none", "0"), ndim)
+        extra = _per_axis(match["extra"] or "0", ndim)
+        return cls(transposed=bool(match["transposed"]), extra=extra, **fields)
 
     @classmethod
     def of(cls, case: Case) -> "LayerShape":
-        return cls.parse(case["layer"])._replace(padded=case["padding"] == "half")
-
-    @property
-    def padding(self) -> tuple[int, ...]:
-        return tuple(k // 2 * self.dilation if k % 2 and self.padded else 0 for k in self.kernel)
+        return cls.parse(case["layer"], case["padding"])
 
     @property
     def result_size(self) -> tuple[int, ...]:
-        reaches = [
-            (k - 1) * self.dilation - 2 * p for k, p in zip(self.kernel, self.padding, strict=True)
-        ]
-        axes = zip(self.size, reaches, strict=True)
+        taps = zip(self.kernel, self.dilation, self.padding, strict=True)
+        reaches = [(k - 1) * dilation - 2 * padding for k, dilation, padding in taps]
+        axes = zip(self.size, reaches, self.stride, self.extra, strict=True)
         if self.transposed:
-            return tuple((n - 1) * self.stride + reach + 1 for n, reach in axes)
-        return tuple((n - reach - 1) // self.stride + 1 for n, reach in axes)
+            return tuple((n - 1) * step + reach + 1 + extra for n, reach, step, extra in axes)
+        return tuple((n - reach - 1) // step + 1 for n, reach, step, _ in axes)
 
     @property
     def weight_shape(self) -> tuple[int, ...]:
@@ -76,37 +87,43 @@ class LayerShape(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        padding = self.padding[0] if len(set(self.padding)) == 1 else self.padding
-        return {
-            "stride": self.stride,
-            "padding": padding,
-            "dilation": self.dilation,
-            "groups": self.groups,
-        }
+        axes = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+        axes |= {"output_padding": self.extra} if any(self.extra) else {}
+        options = {name: each if len(set(each)) > 1 else each[0] for name, each in axes.items()}
+        return options | {"groups": self.groups}
 
 
 def _spelling(value: Any) -> str:
-    LayerShape.parse(str(value))
-    return str(value)
+    LayerShape.parse(spelling := word(value).replace("×", "x"))
+    return spelling
 
 
-def _scales(batch: int) -> np.ndarray:
+def _padding(value: Any) -> str:
+    if not re.fullmatch(f"half|none|{_LENGTHS}", spelling := word(value).replace("×", "x")):
+        raise ValueError(value)
+    return spelling
+
+
+def _scales(case: Case) -> np.ndarray:
     """Images are exact multiples of the first, so one image's sums can check them all."""
-    return (-1.0) ** np.arange(batch) * 2.0 ** (np.arange(batch) // 2 % 8)
+    at = np.arange(case["batch"])
+    if np.dtype(case["dtype"]).kind in "biu":  # which may have no sign, and little room
+        return 1.0 - at % 2
+    return (-1.0) ** at * 2.0 ** (at // 2 % 8)
 
 
 def _in_float64(shape: LayerShape, image: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """One matrix product for each tap, gathered from the image or scattered to the result."""
     groups = shape.groups
-    image, weight = image.astype(np.float64), weight.astype(np.float64)
+    image, weight = widened(image), widened(weight)
     weight = weight.reshape(groups, -1, *weight.shape[1:])
     counts = shape.size if shape.transposed else shape.result_size
-    y = np.zeros((shape.outputs, *shape.result_size))
+    y = np.zeros((shape.outputs, *shape.result_size), image.dtype)
     padded = np.pad(y if shape.transposed else image, [(p, p) for p in (0, *shape.padding)])
     for tap in np.ndindex(weight.shape[3:]):
         starts = np.multiply(tap, shape.dilation)
-        spans = zip(starts, counts, strict=True)
-        reached = padded[:, *(slice(a, a + n * shape.stride, shape.stride) for a, n in spans)]
+        spans = zip(starts, counts, shape.stride, strict=True)
+        reached = padded[:, *(slice(a, a + n * step, step) for a, n, step in spans)]
         matrix = np.ascontiguousarray(weight[..., *tap])
         if shape.transposed:
             sums = matrix.swapaxes(1, 2) @ image.reshape(groups, -1, math.prod(counts))
@@ -122,12 +139,13 @@ class _LayerCheck:
     products: np.ndarray  # of the first image, without the bias
     magnitudes: np.ndarray
     bias: np.ndarray
-    batch: int
+    scales: np.ndarray
+    margins: tuple[int, ...]
     channels_last: bool
 
     def __call__(self, result: Any) -> Accuracy:
         result = np.asarray(result)
-        if result.shape != (shape := (self.batch, *self.products.shape)):
+        if result.shape != (shape := (len(self.scales), *self.products.shape)):
             return Accuracy.faulty(f"the result has shape {result.shape}, not {shape}")
         arrays = [self.products, self.magnitudes, self.bias]
         if self.channels_last:
@@ -135,14 +153,18 @@ class _LayerCheck:
             arrays = [np.ascontiguousarray(np.moveaxis(array, 0, -1)) for array in arrays]
         if not result.flags.c_contiguous:
             return Accuracy.faulty("the result does not have the layout of the input")
-        (products, magnitudes, bias), found = arrays, []
-        for image, scale in zip(result, _scales(self.batch), strict=True):
+        (products, magnitudes, bias), found = arrays, None
+        margins = (*self.margins, 0) if self.channels_last else (0, *self.margins)
+        for number, (image, scale) in enumerate(zip(result, self.scales, strict=True)):
             values, sums = products * scale + bias, magnitudes * abs(scale) + abs(bias)
-            found.append(Expected(values=values, sums=sums, dtype=self.bias.dtype.name)(image))
-        worst = max(found, key=lambda accuracy: accuracy.own)
-        return Accuracy(
-            own=worst.own, largest=max(accuracy.largest for accuracy in found), fault=worst.fault
-        )
+            check = Expected(values=values, sums=sums, dtype=bias.dtype.name, margins=margins)
+            accuracy = check(image).placed(partial(self._position, number))
+            found = Accuracy.worst(found or accuracy, accuracy)
+        assert found
+        return found
+
+    def _position(self, image: int, *at: int) -> tuple[int, ...]:
+        return (image, at[-1], *at[:-1]) if self.channels_last else (image, *at)
 
 
 class CnnLayer(Operation):
@@ -151,14 +173,17 @@ class CnnLayer(Operation):
     keys = {  # noqa: RUF012
         "network": text(""),
         "layer": Key(
-            expected='a layer such as "56x56:64-128:k3s2", then any of d2, g4 and t',
+            expected='a layer such as "56x56:64-128:k3s2", then any of d2, g4, t and o1',
             parse=_spelling,
         ),
         "batch": integer(1),
         "layout": choice("nchw", "nhwc", "strided", "cropped"),
-        "dtype": FLOATS,
-        "padding": choice("half", "none"),
+        "dtype": NUMBERS,
+        "padding": Key(
+            expected='half, none, or zeros as in 1 or "0x3"', parse=_padding, default="half"
+        ),
         "call": choice("prepared", "function"),
+        "count": integer(1),  # how many times a model has the layer
     }
     axes = ("layer", "batch")
     family = "layer"
@@ -169,6 +194,8 @@ class CnnLayer(Operation):
             raise ValueError("the groups must divide both numbers of channels")
         if min(shape.result_size) < 1:
             raise ValueError("the kernel is larger than the image")
+        if any(np.greater_equal(shape.extra, np.maximum(shape.stride, shape.dilation))):
+            raise ValueError("the output padding must be less than the stride or the dilation")
 
     def work(self, case: Case) -> Work:
         shape, batch = LayerShape.of(case), case["batch"]
@@ -184,15 +211,24 @@ class CnnLayer(Operation):
 
     def inputs(self, case: Case) -> Inputs:
         shape, dtype, rng = LayerShape.of(case), case["dtype"], np.random.default_rng(0)
-        image = rng.standard_normal((shape.inputs, *shape.size), dtype)
+        real, floating = precision(dtype).dtype, np.result_type(dtype, np.float32)
+        image = images.normal_in(rng.standard_normal((shape.inputs, *shape.size), real), dtype)
         if case["layout"] == "nhwc":
             image = np.moveaxis(image, 0, -1)
-        x = np.ascontiguousarray(np.multiply.outer(_scales(case["batch"]).astype(dtype), image))
-        weight = rng.standard_normal(shape.weight_shape, dtype)
+        x = np.ascontiguousarray(np.multiply.outer(_scales(case).astype(dtype), image))
+        weight = rng.standard_normal(shape.weight_shape, real).astype(floating, copy=False)
         weight /= math.sqrt(weight.size / shape.outputs)
-        bias = rng.standard_normal(shape.outputs, dtype)
+        bias = rng.standard_normal(shape.outputs, real).astype(floating, copy=False)
         options = shape.options | {"transposed": shape.transposed}
         return {"x": x, "weight": weight, "bias": bias, "options": options}
+
+    def fresh(self, inputs: Inputs) -> Inputs:
+        """Each image is rolled alike, so that they stay multiples of the first."""
+        x = inputs["x"]
+        return {"x": np.roll(x.reshape(len(x), -1), 1, axis=1).reshape(x.shape)}
+
+    def flipped(self, inputs: Inputs) -> Inputs:
+        return {"weight": np.flip(inputs["weight"], tuple(range(2, inputs["weight"].ndim)))}
 
     def check(self, case: Case, inputs: Inputs) -> Check:
         shape = LayerShape.of(case)
@@ -201,7 +237,8 @@ class CnnLayer(Operation):
             products=_in_float64(shape, image, weight),
             magnitudes=_in_float64(shape, abs(image), abs(weight)),
             bias=inputs["bias"].reshape(-1, *[1] * len(shape.size)),
-            batch=case["batch"],
+            scales=_scales(case),
+            margins=shape.padding,
             channels_last=case["layout"] == "nhwc",
         )
 
@@ -237,6 +274,7 @@ def _nchw(case: Case, array: np.ndarray) -> np.ndarray:
 def _tensors(case: Case, inputs: Inputs) -> tuple[Any, ...]:
     """PyTorch, then the input, weight and bias in its own aligned memory."""
     torch = _peers.torch(case.workers)
+    _peers.floats_only(inputs["x"], "its layers take floats of the weights' precision")
     x, weight, bias = (torch.from_numpy(inputs[name]).clone() for name in ("x", "weight", "bias"))
     if not inputs["x"].flags.c_contiguous:  # which the copy would be
         x = torch.from_numpy(inputs["x"])
@@ -262,10 +300,10 @@ def _torch_packed(case: Case, inputs: Inputs) -> Call:
         or len(shape.size) == 1
     ):
         raise Unsupported("it packs only float32 weights in 2-D and 3-D, for oneDNN")
-    ndim, nhwc, mkldnn = x.ndim - 2, case["layout"] == "nhwc", torch.ops.mkldnn
-    padding, stride, dilation = shape.padding, [shape.stride] * ndim, [shape.dilation] * ndim
+    nhwc, mkldnn = case["layout"] == "nhwc", torch.ops.mkldnn
+    ndim, padding, stride, dilation = x.ndim - 2, shape.padding, shape.stride, shape.dilation
     if shape.transposed:
-        settings = padding, [0] * ndim, stride, dilation, shape.groups
+        settings = padding, shape.extra, stride, dilation, shape.groups
         packed = mkldnn._reorder_convolution_transpose_weight(weight, *settings, x.shape)
         run = partial(
             mkldnn._convolution_transpose_pointwise, x, packed, bias, *settings, "none", [], ""
@@ -290,10 +328,11 @@ def _onnxruntime(case: Case, inputs: Inputs) -> Call:
     layer = partial(
         helper.make_node,
         "ConvTranspose" if shape.transposed else "Conv",
-        strides=[shape.stride] * ndim,
+        strides=shape.stride,
         pads=shape.padding * 2,
-        dilations=[shape.dilation] * ndim,
+        dilations=shape.dilation,
         group=shape.groups,
+        output_padding=shape.extra if shape.transposed else None,
     )
     nodes = [layer(["x", "weight", "bias"], ["y"])]
     if nhwc:  # the optimiser folds these into its own reordering

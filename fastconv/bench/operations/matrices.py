@@ -1,10 +1,8 @@
 """The im2col and Toeplitz builders, and correlation as a product with what they build."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from operator import matmul
 from typing import Any
 
 import numpy as np
@@ -14,23 +12,23 @@ import fastconv
 
 from .. import images
 from ..accuracy import Accuracy, Check, MatrixCheck, expect_correlation
-from ..case import Case, Key, any_shape, choice, integer
+from ..case import Case, Key, any_shape, choice, integer, word
 from ..memory import require
-from ..operation import Backend, Call, Inputs, Operation, Unsupported, Work
+from ..operation import Backend, Call, Inputs, Unsupported, Work
+from ..timer import Stages
 from . import _peers
 from ._correlation import CorrelateOperation
-from ._grid import IMAGE_KEYS, LAYOUT, NUMBERS, GridOperation
-from ._windows import PAD_MODES, Windows
+from ._grid import BOUNDARY, IMAGE_KEYS, LAYOUT, GridOperation
+from ._windows import BOUNDARIES, Windows
 
 KEYS = IMAGE_KEYS | {"mode": choice("valid", "same", "full")}
 WINDOW_KEYS = KEYS | {
     "size": any_shape(),
     "kernel": any_shape(),
-    "dtype": NUMBERS,
-    "boundary": choice(*PAD_MODES),
+    **BOUNDARY,
     "stride": Key(
         expected='a positive whole number, or "kernel"',
-        parse=lambda value: value if value == "kernel" else integer().parse(value),
+        parse=lambda value: "kernel" if word(value) == "kernel" else integer().parse(value),
         default=1,
     ),
     "dilation": integer(default=1),
@@ -40,17 +38,12 @@ WINDOW_KEYS = KEYS | {
 class MatrixOperation(GridOperation):
     """An operation with `WINDOW_KEYS`."""
 
-    def keywords(self, case: Case) -> dict[str, Any]:
-        windows, names = self.windows(case), ("boundary", "stride", "dilation")
-        return {n: getattr(windows, n) for n in names if case[n] != self.keys[n].default}
-
     def options(self, case: Case) -> dict[str, Any]:
         """The keywords of fastconv's call."""
         return self.keywords(case) | {"mode": case["mode"], "workers": case.workers}
 
-    def kernel(self, case: Case) -> np.ndarray:
-        whole = np.dtype(case["dtype"]).kind in "iu"
-        return images.weights("integers" if whole else "dense", case["kernel"], case["dtype"])
+    def kernel(self, case: Case, name: str = "dense") -> np.ndarray:
+        return super().kernel(case, "integers" if np.dtype(case["dtype"]).kind in "biu" else name)
 
     def unfold_arguments(self, case: Case) -> tuple:
         """An image's size, then the arguments of PyTorch's `fold` and `unfold`."""
@@ -58,7 +51,7 @@ class MatrixOperation(GridOperation):
         before, after = zip(*windows.padding, strict=True)
         if before != after or windows.boundary != "fill":
             raise Unsupported("it pads both sides of an axis alike, with zeros")
-        if len(before) > 2 or np.dtype(case["dtype"]).kind in "iu":
+        if len(before) > 2 or np.dtype(case["dtype"]).kind in "biu":
             raise Unsupported("it takes images of floats")
         row = (1,) * (2 - len(before))
         padding, stride = (0,) * len(row) + before, row + windows.stride
@@ -75,10 +68,13 @@ class _ColumnsCheck:
         shape = prod(view.shape[: self.x.ndim]), prod(self.windows.taps)
         if np.shape(columns) != shape:
             return Accuracy.faulty(f"the matrix has shape {np.shape(columns)}, not {shape}")
-        pieces = (np.array_split(a, 256) for a in (np.reshape(columns, view.shape), view))
+        pieces, start = (np.array_split(a, 256) for a in (np.reshape(columns, view.shape), view)), 0
         for got, right in zip(*pieces, strict=True):
             if not (np.array_equal(got, right) or np.array_equal(got, right, equal_nan=True)):
-                return Accuracy.faulty("a row of the matrix is not its window")
+                differs = (got != right) & ~(np.isnan(got) & np.isnan(right))
+                at = np.unravel_index(start + differs.argmax(), shape)
+                return Accuracy.faulty("a row of the matrix is not its window, first", at)
+            start += got.size
         return Accuracy(own=0.0, largest=0.0)
 
 
@@ -156,7 +152,8 @@ class ToeplitzBuilder(MatrixOperation):
         """The bytes of the result, with blocks counted as CSR."""
         entries, rows = self.windows(case).entries, prod(self.output_shape(case))
         dtype = np.dtype(case["dtype"])
-        item, index = 8 if dtype.kind in "iu" else dtype.itemsize, 4 if entries < 2**31 else 8
+        item = 8 if dtype.kind in "biu" else max(4, dtype.itemsize)
+        index = 4 if entries < 2**31 else 8
         written = entries * (item + index) + (rows + 1) * index
         if case.params.get("format") == "dense":
             written = rows * prod(case["size"]) * item
@@ -179,7 +176,7 @@ class ToeplitzBuilder(MatrixOperation):
         )
         dilated = np.zeros(windows.extents, kernel.dtype)
         dilated[*[slice(None, None, windows.dilation)] * kernel.ndim] = kernel.conj()
-        pad_mode = PAD_MODES[windows.boundary]
+        pad_mode = BOUNDARIES[windows.boundary].numpy
         product = expect_correlation(
             probe, dilated, windows.padding, pad_mode, stride=windows.stride
         )
@@ -244,41 +241,56 @@ class MatrixProduct(CorrelateOperation):
 
     name = "matrix_product"
     title = "Textbook matrix forms"
-    keys = KEYS
+    keys = KEYS | BOUNDARY
     family = None
 
+    def result_dtype(self, case: Case) -> str:
+        return np.result_type(case["dtype"], np.float32).name  # a product with @ does not round
+
     def peers(self) -> list[Backend]:
+        ways = {
+            self.direct: 'correlate(x, k, method="direct"), which builds nothing.',
+            self.im2col: "im2col(x, k.shape) @ k.ravel()",
+            self.toeplitz: "toeplitz(k, x.shape) @ x.ravel(), which is SciPy's CSR product.",
+            self.blocks: 'toeplitz(k, x.shape, format="blocks") @ x.ravel(). It stores each '
+            "distinct block once, and its product runs as a correlation.",
+        }
         return [
-            Backend("fastconv.im2col", self.im2col, note="im2col(x) @ k.ravel()", method="im2col"),
-            Backend(
-                "fastconv.toeplitz",
-                self.toeplitz,
-                note="toeplitz(k, x.shape) @ x.ravel()",
-                method="toeplitz",
-            ),
+            Backend(f"fastconv.{way.__name__}", way, note=note, method=way.__name__)
+            for way, note in ways.items()
         ]
 
+    def direct(self, case: Case, inputs: Inputs) -> Call:
+        return self._staged(case, Stages(None, self.call(case, inputs, "direct").run), 0)
+
     def im2col(self, case: Case, inputs: Inputs) -> Call:
-        x, kernel, mode = inputs.values()
-        build = partial(fastconv.im2col, x, kernel.shape, mode=mode, workers=case.workers)
-        return self._product(case, Im2colBuilder(), build, kernel.ravel())
+        build = partial(fastconv.im2col, inputs["x"], case["kernel"], **self._options(case))
+        weights = inputs["kernel"].conj().ravel()
+        stages = Stages(build, lambda matrix: matrix @ weights)
+        return self._staged(case, stages, Im2colBuilder().work(case).written)
 
     def toeplitz(self, case: Case, inputs: Inputs) -> Call:
-        x, kernel, mode = inputs.values()
-        build = partial(fastconv.toeplitz, kernel, x.shape, mode=mode, workers=case.workers)
-        return self._product(case, ToeplitzBuilder(), build, x.ravel())
+        stages = self._toeplitz_stages(case, inputs, "csr")
+        return self._staged(case, stages, ToeplitzBuilder().work(case).written)
 
-    def _product(
-        self, case: Case, builder: Operation, build: Callable[[], Any], vector: np.ndarray
-    ) -> Call:
-        size = builder.work(case).written
+    def blocks(self, case: Case, inputs: Inputs) -> Call:
+        stages = self._toeplitz_stages(case, inputs, "blocks")
+        assert stages.build
+        return self._staged(case, stages, stages.build().nbytes)
+
+    def _options(self, case: Case) -> dict[str, Any]:
+        return self.keywords(case) | {"mode": case["mode"], "workers": case.workers}
+
+    def _toeplitz_stages(self, case: Case, inputs: Inputs, format: str) -> Stages:
+        options: dict[str, Any] = self._options(case) | {"format": format}
+        samples = inputs["x"].ravel()
+        build = partial(fastconv.toeplitz, inputs["kernel"], case["size"], **options)
+        return Stages(build, lambda matrix: matrix @ samples)
+
+    def _staged(self, case: Case, stages: Stages, size: int) -> Call:
         require(size, "its matrix")
-        return Call(
-            lambda: build() @ vector,
-            collect=lambda y: y.reshape(self.output_shape(case)),
-            parts={"build": lambda: build, "product": lambda: partial(matmul, build(), vector)},
-            sizes={"matrix": size},
-        )
+        shape = self.output_shape(case)
+        return Call(stages, lambda y: y.reshape(shape), stages=stages, sizes={"matrix": size})
 
 
 OPERATIONS = [Im2colBuilder(), ToeplitzBuilder(), MatrixProduct()]

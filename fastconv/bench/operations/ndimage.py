@@ -11,11 +11,12 @@ import scipy.ndimage
 import fastconv
 
 from .. import images
-from ..accuracy import Check, expect_correlation, widened
+from ..accuracy import Check, expect_correlation, huge, precision, widened
 from ..case import Case, any_shape, choice, integer
 from ..operation import Backend, Call, Inputs, Operation, Unsupported, Work
 from . import _peers
 from ._grid import LAYOUT, NUMBERS
+from ._windows import BOUNDARIES
 
 # For each function, the 1-D passes that define it on two axes; None is a dense square of weights.
 PASSES = {
@@ -35,14 +36,10 @@ PASSES = {
 }
 THREE_TAPS = "laplace", "sobel", "prewitt"
 BATCHED = "gaussian_filter", "uniform_filter", "correlate", "convolve", "laplace"
-BOUNDARIES = {  # SciPy's name, then np.pad's and OpenCV's
-    "reflect": ("symmetric", "BORDER_REFLECT"),
-    "constant": ("constant", "BORDER_CONSTANT"),
-    "nearest": ("edge", "BORDER_REPLICATE"),
-    "mirror": ("reflect", "BORDER_REFLECT_101"),
-    "wrap": ("wrap", None),
-}
-SIGNED = {"uint8": "int16", "uint16": "float32"}  # for a derivative
+MODES = {boundary.ndimage: name for name, boundary in BOUNDARIES.items()}
+WIDER = {"bool": "float32", "float16": "float32"}
+SIGNED = {"uint8": "int16", "int8": "int16", "uint16": "float32"}  # for a derivative
+SIGNED |= {"uint32": "float64", "uint64": "float64"}
 ROUGH = 0.03  # of the largest window sum: what a peer may lose by truncating integers
 TRUNCATE = 4  # SciPy's default: a Gaussian has 2·TRUNCATE·sigma + 1 taps
 
@@ -56,7 +53,7 @@ def _filtered_axes(case: Case) -> tuple[int, ...]:
 
 def _result_dtype(case: Case) -> str:
     derives = case["function"].endswith((*THREE_TAPS, "magnitude"))
-    return SIGNED.get(case["dtype"], case["dtype"]) if derives else case["dtype"]
+    return (WIDER | SIGNED if derives else WIDER).get(case["dtype"], case["dtype"])
 
 
 def _arguments(case: Case) -> tuple:
@@ -72,7 +69,7 @@ def _arguments(case: Case) -> tuple:
 
 
 def _peer_call(case: Case, run: Any) -> Call:
-    eps = float(np.finfo(np.result_type(case["dtype"], np.float32)).eps)
+    eps = float(precision(case["dtype"]).eps)
     return Call(run, tolerance=ROUGH / eps if np.dtype(case["dtype"]).kind in "iu" else None)
 
 
@@ -86,7 +83,7 @@ class Ndimage(Operation):
         "taps": integer(default=3, minimum=3),
         "axis": integer(default=-1, minimum=-1),
         "batch_axis": choice("none", "first", "last"),
-        "boundary": choice(*BOUNDARIES),
+        "boundary": choice("reflect", "constant", "nearest", "mirror", "wrap"),
         **LAYOUT,
     }
     axes = ("size", "function")
@@ -142,23 +139,31 @@ class Ndimage(Operation):
         padding = [(radius * (axis in _filtered_axes(case)),) * 2 for axis in range(x.ndim)]
         impulse = np.pad(np.ones((1,) * x.ndim), padding)
         kernel = np.flip(function(impulse, *arguments, mode="constant"))
-        pad_mode, _ = BOUNDARIES[case["boundary"]]
+        pad_mode = BOUNDARIES[MODES[case["boundary"]]].numpy
         linear = expect_correlation(x, kernel, padding, pad_mode, dtype=_result_dtype(case))
         if name != "gaussian_gradient_magnitude":
             return linear
-        return dataclasses.replace(linear.whole, values=function(widened(x), *arguments))
+        with np.errstate(all="ignore"):  # the squares of no-data values overflow
+            return dataclasses.replace(linear.whole, values=function(widened(x), *arguments))
+
+    def flipped(self, inputs: Inputs) -> Inputs:
+        has_kernel = inputs["function"].startswith(("correlate", "convolve"))
+        return {"arguments": (np.flip(*inputs["arguments"]),)} if has_kernel else {}
 
     def bound(self, module: Any, case: Case, inputs: Inputs, **options: Any) -> partial:
         name, x, arguments = inputs.values()
         return partial(getattr(module, name), x, *arguments, **self.keywords(case), **options)
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:
-        return Call(self.bound(fastconv.ndimage, case, inputs, method=method, workers=case.workers))
+        options: dict[str, Any] = {"clip": True} if np.dtype(case["dtype"]).kind == "i" else {}
+        options |= {"method": method, "workers": case.workers}
+        return Call(self.bound(fastconv.ndimage, case, inputs, **options))
 
     def peers(self) -> list[Backend]:
         note = (
             "One thread, and sums in float64. Its uniform filters keep a running sum, which is "
-            "less work and spreads a NaN. It truncates integers after each pass."
+            "less work and spreads a NaN, or the rounding error of a no-data value. It truncates "
+            "integers after each pass."
         )
         return [
             Backend("scipy.ndimage", self.scipy, note=note),
@@ -166,13 +171,18 @@ class Ndimage(Operation):
         ]
 
     def scipy(self, case: Case, inputs: Inputs) -> Call:
-        return _peer_call(case, self.bound(scipy.ndimage, case, inputs))
+        if case["dtype"] == "float16":
+            raise Unsupported("it has no float16")
+        x, call = inputs["x"], _peer_call(case, self.bound(scipy.ndimage, case, inputs))
+        if case["function"].startswith("uniform") and (abs(x) >= huge(x.dtype)).any():
+            return dataclasses.replace(call, tolerance=math.inf)  # the error column tells
+        return call
 
     def opencv(self, case: Case, inputs: Inputs) -> Call:
         cv2, (name, x, arguments) = _peers.opencv(case.workers), inputs.values()
-        (_, border), size = BOUNDARIES[case["boundary"]], (case["taps"],) * 2
-        if _filtered_axes(case) != (0, 1) or x.dtype.name not in _peers.OPENCV_DTYPES or not border:
-            raise Unsupported("it filters the two axes of a real image, and does not wrap")
+        border, size = _peers.border(cv2, MODES[case["boundary"]]), (case["taps"],) * 2
+        if _filtered_axes(case) != (0, 1) or x.dtype.name not in _peers.OPENCV_DTYPES:
+            raise Unsupported("it filters the two axes of a real image")
         depth = {"int16": cv2.CV_16S, "float32": cv2.CV_32F}.get(_result_dtype(case), -1)
         across = int(case["axis"] != 0)
         match name:
@@ -194,7 +204,7 @@ class Ndimage(Operation):
                 run = partial(cv2.sepFilter2D, x, depth, factors[across], factors[1 - across])
             case _:
                 raise Unsupported(f"it has no {name}")
-        return _peer_call(case, partial(run, borderType=getattr(cv2, border)))
+        return _peer_call(case, partial(run, borderType=border))
 
 
 OPERATIONS = [Ndimage()]

@@ -4,10 +4,16 @@ from collections.abc import Callable
 
 from .. import units
 from ..results import Row
+from .summary import Group
 
 
-def columns(rows: list[Row], costs: bool = False) -> dict[str, Callable[[Row], str]]:
-    """The measured columns that say something of these rows, each as its heading and its cell."""
+def interval(row: Row) -> str:
+    return units.interval(row.time, *row.interval) if row.seconds else ""
+
+
+def columns(group: Group, costs: bool = False) -> dict[str, Callable[[Row], str]]:
+    """The measured columns that say something of a group, each as its heading and its cell."""
+    rows, contests = group.rows, {id(row): c for c in group.contests for row in c.rows}
 
     def cell(get: Callable[[Row], float | None], show: Callable[[float], str]) -> Callable:
         return lambda row: "" if (value := get(row)) is None or not row.seconds else show(value)
@@ -20,6 +26,8 @@ def columns(rows: list[Row], costs: bool = False) -> dict[str, Callable[[Row], s
 
     every = {
         "time": cell(lambda row: row.seconds, units.seconds),
+        "interval": interval,
+        "place": lambda row: contests[id(row)].place(row),
         "GFLOP/s": cell(lambda row: row.gflops, units.figure),
         "GB/s": cell(lambda row: None if row.flops else row.traffic / row.time / 1e9, units.figure),
         "of limit": cell(lambda row: row.share, units.percent),

@@ -2,7 +2,9 @@
 
 import math
 import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -61,7 +63,7 @@ def _cell(axes: Axes, x: int, y: int, contest: Contest | None, letters: int) -> 
         axes.text(x, y, "no result" if contest else "not run", style, color=MUTED)
         return
     rival = contest.rival_of(winner)
-    lead = units.times(rival.time / winner.time) if rival else units.seconds(winner.time)
+    lead = contest.margin or units.seconds(winner.time)
     axes.text(x, y - 0.28, _nickname(winner, letters), style)
     axes.text(x, y + 0.02, lead, style, weight="bold", size=10.5)
     if rival:
@@ -76,7 +78,7 @@ def _lead_bars(group: Group) -> Figure:
     bars = []
     for contest in group.contests:
         if (winner := contest.winner) and contest.lead:
-            words = f"{units.times(contest.lead)} {short(winner.backend, 18)}"
+            words = f"{contest.margin} {short(winner.backend, 18)}"
             bars.append((group.label(contest), winner.backend, contest.lead, words))
         elif winner:
             bars.append((group.label(contest), winner.backend, 1, short(winner.backend, 18)))
@@ -104,19 +106,81 @@ def scaling(group: Group) -> Figures:
 
 
 def _curves(group: Group, subtitle: str, steps: list[str], contests: list[Contest]) -> Figure:
+    def rate(row: Row) -> np.ndarray:
+        return (row.flops or row.traffic) / 1e9 / np.array([row.time, *row.interval])
+
     figure, axes = canvas(group.title, subtitle, 3.1)
-    ends: dict[str, tuple[float, float]] = {}
-    for backend, rows in by_backend([row for c in contests for row in c.ranked]).items():
-        x = [at for at, contest in enumerate(contests) for row in contest.ranked if row in rows]
-        work = np.array([row.flops or row.traffic for row in rows]) / 1e9
-        rate = work / [row.time for row in rows]
-        axes.fill_between(x, *work / _spread(rows), color=colour(backend), alpha=0.16, lw=0)
-        axes.plot(x, rate, **_look(backend), lw=2.2 if backend == "fastconv" else 1.2)
-        ends[backend] = x[-1], rate[-1]
     axes.set(yscale="log", xlabel=group.varying[0], ylabel=_rate_unit(group))
+    _draw_curves(axes, steps, contests, rate, units.figure)
+    return figure
+
+
+def _draw_curves(
+    axes: Axes,
+    steps: list[str],
+    contests: list[Contest],
+    measure: Callable[[Row], np.ndarray],
+    show: Callable[[float], str],
+) -> None:
+    """`measure` gives a row's value and the ends of its band. A value of 0 is left out."""
+    ends: dict[str, tuple[float, float]] = {}
+    drawn = [row for contest in contests for row in contest.ranked if measure(row)[0]]
+    for backend, rows in by_backend(drawn).items():
+        x = [at for at, contest in enumerate(contests) for row in contest.ranked if row in rows]
+        values, *band = np.transpose([*map(measure, rows)])
+        axes.fill_between(x, *band, color=colour(backend), alpha=0.16, lw=0)
+        axes.plot(x, values, **_look(backend), lw=2.2 if backend == "fastconv" else 1.2)
+        ends[backend] = x[-1], values[-1]
     axes.set_xticks(range(len(steps)), _ticks(steps))
-    log_ticks(axes.yaxis, units.figure)
-    _name_in_margin(axes, ends)
+    log_ticks(axes.yaxis, show)
+    if ends:
+        _name_in_margin(axes, ends)
+
+
+def core(group: Group) -> Figures:
+    """Each form's build, product and memory against the size and the kernel, and its threads."""
+
+    def part(name: str, row: Row) -> np.ndarray:
+        return row.parts.get(name, 0) / row.time * np.array([row.time, *row.interval])
+
+    def held(row: Row) -> np.ndarray:
+        return np.full(3, row.sizes["matrix"] + row.bytes_written if row.sizes else 0)
+
+    measures: dict[str, tuple[Callable, Callable]] = {
+        "Build time": (partial(part, "build"), units.seconds),
+        "Product time": (partial(part, "product"), units.seconds),
+        "Memory of matrix and result": (held, units.nbytes),
+    }
+    for heading, (measure, show) in measures.items():
+        for key in "size", "kernel":
+            if (line := _along(group, key)) and any(measure(r)[0] for r in line.rows if r.seconds):
+                yield _against(line, key, heading, measure, show)
+    if line := _along(group, "workers"):
+        first = {row.backend: row.time for row in line.contests[0].ranked}
+
+        def speed_up(row: Row) -> np.ndarray:
+            return first.get(row.backend, 0) / np.array([row.time, *row.interval])
+
+        yield _against(line, "workers", "Speed-up", speed_up, units.times)
+
+
+def _along(group: Group, key: str) -> Group | None:
+    """The most cases that differ in `key` alone, in its order; of several such, the middle."""
+    lines = defaultdict(list)
+    for contest in group.contests:
+        if contest.ranked:
+            lines[group.label(contest, [k for k in group.varying if k != key])].append(contest)
+    most = max(map(len, lines.values()))
+    longest = [line for line in lines.values() if len(line) == most]
+    contests = sorted(longest[len(longest) // 2], key=lambda c: magnitude(c.values[key]))
+    return Group(title=group.title, contests=contests, varying=[key]) if most > 1 else None
+
+
+def _against(line: Group, key: str, heading: str, measure: Callable, show: Callable) -> Figure:
+    name = {"size": "image size", "kernel": "kernel size", "workers": "threads"}[key]
+    figure, axes = canvas(f"{heading} against {name}", line.setting, 2.2)
+    axes.set(yscale="log", xlabel=name)
+    _draw_curves(axes, [c.values[key] for c in line.contests], line.contests, measure, show)
     return figure
 
 
@@ -147,7 +211,7 @@ def _dots(group: Group) -> Figure:
     figure, axes = canvas(group.title, group.setting, height)
     for backend, rows in backends.items():
         y = [at for at, contest in enumerate(contests) for row in contest.ranked if row in rows]
-        fast, slow = _spread(rows)
+        fast, slow = np.transpose([row.interval for row in rows])
         axes.hlines(y, fast, slow, color=colour(backend), alpha=0.4, lw=2)
         axes.plot([row.time for row in rows], y, **_look(backend), ls="", label=short(backend, 20))
     axes.set(xscale="log", xlabel="time (less is better)", ylim=(len(contests) - 0.5, -0.5))
@@ -248,10 +312,6 @@ def _bars(
     axes.set(xticks=[], xlim=(0, max(lengths) or 1), ylim=(len(bars) - 0.5, -0.5), xlabel=meaning)
     axes.spines["bottom"].set_visible(False)
     return figure, axes
-
-
-def _spread(rows: list[Row]) -> np.ndarray:
-    return np.transpose([np.percentile(row.samples or [row.time], [0, 75]) for row in rows])
 
 
 def _look(backend: str) -> dict:

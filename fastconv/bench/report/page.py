@@ -19,12 +19,13 @@ from .. import units
 from ..files import write_atomically
 from ..results import Results, Row
 from . import figures, style, summary
-from .columns import columns
+from .columns import columns, interval
 from .spreadsheet import as_csv
 from .summary import Group
 
 KINDS: dict[str, Callable[[Group], figures.Figures]] = {
     "winners": figures.winners,
+    "core": figures.core,
     "scaling": figures.scaling,
     "roofline": figures.roofline,
     "memory": figures.memory,
@@ -84,7 +85,8 @@ def write_report(runs: dict[str, Results], out: Path) -> Path:
         pictures=_pictures(groups, comparisons, out),
         colour=style.colour,
         units=units,
-        failures=summary.failures,
+        summary=summary,
+        interval=interval,
         columns_of=columns,
     )
     write_atomically(out / "index.html", page.encode(errors="replace"))
@@ -133,6 +135,8 @@ def _pictures(
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's text has the name whole
         for kind, draw in KINDS.items():
             for run, group in drawable:
+                if group.is_core != (kind == "core"):  # whose own figures say it all
+                    continue
                 stem = [group.rows[0].suite, group.rows[0].operation, kind]
                 for number, figure in enumerate(islice(draw(group), MOST_FIGURES), 1):
                     add(kind, run, [*stem, str(number) * (number > 1)], figure)

@@ -44,6 +44,7 @@ LOOKS = {
     "fastconv.direct": ("#56B4E9", "s"),
     "fastconv.im2col": ("#332288", "^"),
     "fastconv.toeplitz": ("#44AA99", "v"),
+    "fastconv.blocks": ("#882255", "P"),
     "fastconv.fft": ("#225555", "D"),
     "fastconv.separable": ("#6699CC", "P"),
     "fastconv.winograd": ("#222255", "X"),
@@ -57,6 +58,7 @@ LOOKS = {
     "scipy.oaconvolve": ("#663333", "P"),
     "numpy": ("#999933", "X"),
     "onnxruntime": ("#117733", "D"),
+    "halide": ("#000000", "*"),
     "textbook": ("#888888", "h"),
 }
 SPARE_COLOURS = "#882255", "#000000", "#CC6677", "#EE3377"

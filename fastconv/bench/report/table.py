@@ -11,9 +11,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from .. import units
-from ..results import Row, Status
-from .columns import columns
-from .summary import DEFAULT, Group, groups, pooled
+from ..results import Results, Row, Status
+from .columns import columns, interval
+from .summary import DEFAULT, Contest, Group, busy_warning, groups, model_totals, pooled
 
 STYLE: dict[str, Any] = {
     "box": box.SIMPLE_HEAD,
@@ -23,10 +23,21 @@ STYLE: dict[str, Any] = {
 }
 WORST_SHOWN = 5
 TINY_BYTES = 32 << 10  # read and written; below this, a call's fixed cost is most of its time
+NARROW = 130  # columns, below which a case's label takes a line of its own
 LEGEND = """
+interval: where the time lies, with 95% confidence
+place:    one more than the number of backends whose intervals lie wholly below
 of limit: the least time that the machine's limits allow, over the time
 vs peer:  the best peer's time over this one's
 error:    the worst output's, in eps of its window's Σ|x||k|"""
+
+
+def print_run(console: Console, results: Results) -> None:
+    if warning := busy_warning(results):
+        console.print(_text(warning, "bold yellow"))
+    for remark in results.remarks:
+        console.print(_text(remark))
+    print_results(console, results.rows)
 
 
 def print_results(console: Console, rows: list[Row]) -> None:
@@ -35,6 +46,20 @@ def print_results(console: Console, rows: list[Row]) -> None:
         _print_cases(console, listed)
     if drawn := [row for group in every if group.is_random for row in group.rows]:
         _print_families(console, drawn)
+    for title, totals in model_totals(rows).items():
+        console.print(_text(f"\n{title}: the total of its convolutions", "bold"))
+        console.print(_totals(totals))
+
+
+def _totals(contest: Contest) -> Table:
+    numbers = (Column(name, justify="right") for name in ("total", "interval", "place"))
+    table = Table("backend", *numbers, **STYLE)
+    for row in contest.rows:
+        cells = [row.status, row.detail]
+        if row.seconds:
+            cells = [units.seconds(row.time), interval(row), contest.place(row)]
+        table.add_row(*map(_text, [row.backend, *cells]))
+    return table
 
 
 def _print_families(console: Console, rows: list[Row]) -> None:
@@ -57,7 +82,8 @@ def _print_families(console: Console, rows: list[Row]) -> None:
         rated = [(row.ratio, row) for row in own if row.backend == DEFAULT and row.ratio]
         for ratio, row in sorted(rated, key=lambda pair: pair[0])[:WORST_SHOWN]:
             line = (
-                f"{units.times(ratio):>6} {units.seconds(row.time):>8}  {row.operation} {row.case}"
+                f"{units.times(ratio):>6} {units.seconds(row.time):>8} ({interval(row)})  "
+                f"{row.operation} {row.case}"
             )
             console.print(_text(line), soft_wrap=True)
         for name, tiny in (suite, False), (f"{suite}, tiny", True):
@@ -74,7 +100,7 @@ def _print_cases(console: Console, every: list[Group]) -> None:
     for group in every:
         console.print(Text.assemble("\n", _text(group.title, "bold"), _text(f": {group.setting}")))
         if len(group.absent()) < len({row.backend for row in group.rows}):
-            console.print(_measurements(group, narrow=console.width < 110))
+            console.print(_measurements(group, width=console.width))
         for cause in _causes(group):
             console.print(_text(cause, "dim"))
     console.print(
@@ -98,14 +124,24 @@ def _standings(every: list[Group]) -> Table | None:
     table = Table("", "backend", *numbers, "worst at", **STYLE)
     for title, standing in lines:
         ratios = map(units.times, (standing.mean, standing.worst))
-        cells = title, standing.backend, str(standing.cases), *ratios, standing.worst_case
+        cases = f"{standing.cases}" + f" ({standing.ties} tie)" * bool(standing.ties)
+        cells = title, standing.backend, cases, *ratios, standing.worst_case
         table.add_row(*map(_text, cells))
     return table if lines else None
 
 
-def _measurements(group: Group, narrow: bool) -> Table:
+def _measurements(group: Group, width: int) -> Table:
     """A case's label has a column of its own, or in a narrow terminal a line of its own."""
-    measured, absent = columns(group.rows), group.absent()
+    measured, absent, narrow = columns(group), group.absent(), width < NARROW
+    for heading in "GFLOP/s", "GB/s", "of limit", "error":  # the page and the CSV have them all
+        if (
+            22
+            + sum(
+                1 + max(len(h), *(len(get(r)) for r in group.rows)) for h, get in measured.items()
+            )
+            > width
+        ):
+            measured.pop(heading, None)
     numbers = (Column(_text(heading), justify="right", no_wrap=True) for heading in measured)
     table = Table(*["case"] * (not narrow), Column("backend", overflow="fold"), *numbers, **STYLE)
     for contest in group.contests:
@@ -147,12 +183,16 @@ def _winners(group: Group) -> Table:
     for label, contests in group.series().items():
         cells = []
         for contest in map(contests.get, steps):
-            winner, lead = (contest.winner, contest.lead) if contest else (None, None)
-            cells.append(f"{winner.backend} {units.times(lead) if lead else ''}" if winner else "")
+            winner = contest and contest.winner
+            cells.append(f"{winner.backend} {contest.margin}" if contest and winner else "")
         table.add_row(*map(_text, [label, *cells]))
     return table
 
 
+def printable(words: str) -> str:
+    """Names and messages come from users' files: no escape code in them may act."""
+    return "".join(c if c.isprintable() or c == "\n" else "?" for c in words)
+
+
 def _text(words: str, style: str = "") -> Text:
-    """Names and messages come from users' files: neither markup nor escape codes may act."""
-    return Text("".join(c if c.isprintable() or c == "\n" else "?" for c in words), style)
+    return Text(printable(words), style)  # and no markup

@@ -1,15 +1,18 @@
-"""Loads a suite's cases: from a TOML file, here or of the user's, or by drawing them at random."""
+"""Loads a suite's cases: from a TOML file, from an ONNX model, or by drawing them at random."""
 
+import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..case import RANDOM, RANDOM_CASES, BenchError, Case
+from ..case import MODEL, RANDOM, RANDOM_CASES, BenchError, Case, any_shape, word
 from ..operations import operations
+from .models import read_model
 from .random_cases import FAMILIES, draw_table
-from .tables import Table, expand, refuse_unknown
+from .tables import Table, expand, lower_keys, parse_values, refuse_unknown
 
 SUITES = Path(__file__).parent
 _UNQUOTED = re.compile(r"[=\[,] *(\d+ *[xX×]|[a-z]\w* *([,\]]|$))")
@@ -31,23 +34,41 @@ def suite_names() -> list[str]:
 def load_suite(
     suite: str | Path,
     overrides: Mapping[str, Sequence[Any]] | None = None,
-    image: Path | None = None,
+    image: Path | Sequence[Path] | None = None,
     *,
     seed: int = 0,
     count: int = RANDOM_CASES,
+    cpus: int = os.cpu_count() or 1,
 ) -> list[Case]:
     """The cases of a built-in suite or a file.
 
-    `overrides` replace the values of its keys, and an `image` also sets the size of 2-D cases.
+    `overrides` replace the values of its keys, and each `image` also sets the size of 2-D cases.
     Each random family has `count` cases, which depend on `seed` alone.
     """
     cases: dict[tuple[str, str], Case] = {}
     impossible = []
-    for name, place, table in _tables(suite, seed, count):
-        for case in expand(table, suite=name, place=place, overrides=overrides, image=image):
+    suite = word(suite) if word(suite) in suite_names() else Path(suite).expanduser()
+    inputs, remark = [image] if isinstance(image, Path) else image or [], ""
+    if word(suite).endswith(MODEL):
+        sizes = list((overrides or {}).get("size", []))
+        if len(sizes) > 1:
+            raise BenchError("--size: a model takes one")
+        size = parse_values("--size", any_shape(), sizes)[0] if sizes else ()
+        layers, remark = read_model(Path(suite), size)
+        tables = [(Path(suite).stem + MODEL, str(suite), table) for table in layers]
+    else:
+        tables = _tables(suite, seed, count)
+    shared: Any = {
+        "overrides": overrides,
+        "inputs": inputs,
+        "folder": Path(suite).parent,
+        "cpus": cpus,
+    }
+    for name, place, table in tables:
+        for case in expand(table, suite=name, place=place, **shared):
             try:
                 operations()[case.operation].validate(case)
-                cases.setdefault((name, case.name), case)
+                cases.setdefault((name, case.name), replace(case, remark=remark or case.remark))
             except ValueError as error:
                 impossible.append(f"{case.name} is impossible: {error}")
     # Overrides reach every table, so they may well make some of the combinations meaningless.
@@ -65,7 +86,7 @@ def _tables(suite: str | Path, seed: int, count: int) -> list[tuple[str, str, Ta
             for n in range(count)
         ]
     path = SUITES / f"{suite}.toml" if suite in suite_names() else Path(suite)
-    document = _read(path)
+    document = lower_keys(str(path), _read(path))
     refuse_unknown(str(path), document, ["description", "cases"])
     tables = document.get("cases")
     if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):

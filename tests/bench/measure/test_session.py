@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from fastconv import bench
+from fastconv.bench.measure import runner
 from fastconv.bench.measure.backends import BackendName, supplied
 from fastconv.bench.report.summary import by_backend
 from fastconv.bench.results import Results
@@ -18,6 +19,14 @@ BODIES = {
     "chatty": "print('noise'); os.write(1, b'noise'); return right(x, k)",
     "wrong": "y = right(x, k); y[7, 9] += 1; return y",
     "vandal": "y = right(x, k); x += 1; return y",
+    "caching": """return kept.setdefault(x.shape, right(x, k))
+kept = {}""",
+    "tiring": """calls.append(x.shape)
+    return right(x, k) if calls.count(x.shape) < 6 else np.empty_like(x)
+calls = []""",
+    "flipping": "return right(x, np.flip(k))",
+    "uploading": """return right(x, k)
+def prepare_correlate2d(x, k, mode): return x.copy(), k.copy(), mode""",
     "rough": "return right(x, k) + 1\nTOLERANCE = 1e6\nNOTE = 'roughly'",
     "missing": "import a_library_that_nobody_has",
     "picky": "if len(x) == 16: raise NotImplementedError('too small')\n    return right(x, k)",
@@ -48,6 +57,13 @@ def correlation_suite(folder):
     return folder / "mine.toml"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _no_long_races():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "USERS_EXTRA_SECONDS", 0)
+        yield
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("run")
@@ -69,8 +85,12 @@ def rows(folder):
         ("chatty", ["ok", "ok"], ""),
         ("rough", ["ok", "ok"], ""),
         ("staged", ["ok", "ok"], ""),
-        ("wrong", ["wrong", "wrong"], "eps of the largest window sum"),
-        ("vandal", ["wrong", "wrong"], "eps of the largest window sum"),
+        ("uploading", ["ok", "ok"], ""),
+        ("wrong", ["wrong", "wrong"], "the output at [7, 9] is off by"),
+        ("flipping", ["wrong", "wrong"], "flipped kernel: "),
+        ("caching", ["wrong", "wrong"], "stale result"),
+        ("tiring", ["wrong", "wrong"], ""),
+        ("vandal", ["wrong", "wrong"], "input changed: it wrote to its argument x"),
         ("missing", ["missing", "missing"], "a_library_that_nobody_has"),
         ("picky", ["unsupported", "ok"], "too small"),
         ("raising", ["crashed", "crashed"], "KeyError: 'oops' (raising.py, line 5)"),
@@ -99,6 +119,8 @@ def test_a_row_holds_what_was_measured_beside_the_time(rows):
     assert (rows["rough"][0].note, rows["rough"][0].error > 1000) == ("roughly", True)
     assert rows["fastconv"][0].flops == 2 * 16 * 16 * 9
     assert rows["fastconv"][0].share > 0
+    assert rows["fastconv"][0].checked_by_scipy
+    assert rows["fastconv"][0].load >= 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a call's peak")
@@ -112,6 +134,26 @@ def test_the_files_hold_the_rows(rows, folder):
     assert stored.complete
     assert [row for row in stored.rows if row.backend == "picky"] == rows["picky"]
     assert {".html", ".csv", ".png"} < {path.suffix for path in (folder / "out").iterdir()}
+
+
+def test_the_parts_of_a_matrix_form_add_up_to_its_time(tmp_path, monkeypatch):
+    (suite := tmp_path / "s.toml").write_text(
+        '[[cases]]\noperation = "matrix_product"\nsize = 24\nkernel = 3'
+    )
+    monkeypatch.setattr(runner.CaseRunner, "_add_limits", lambda *_: None)
+    (row,) = bench.run(suite, only="im2col")
+    assert min(row.parts["build"], row.parts["product"]) > 0
+    assert sum(row.parts.values()) == pytest.approx(row.seconds)
+
+
+def test_only_a_close_race_is_sampled_further(make_results):
+    rows = make_results({8: dict.fromkeys("abcd", 1.0)}).rows
+    for row, time in zip(rows, [1, 1.1, 2, 2.1], strict=True):
+        row.samples = [time * (0.9 + 0.025 * step) for step in range(9)]
+    entries = [(row, None) for row in rows]
+    assert [row.backend for row, _ in runner._undecided(entries)] == ["a", "b"]
+    rows[0].samples, rows[1].samples = [1.0] * 9, [1.01] * 9  # a tie that no sampling would break
+    assert runner._undecided(entries) == []
 
 
 def test_a_backend_that_hangs_is_waited_for_once(tmp_path):

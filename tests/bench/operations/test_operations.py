@@ -23,7 +23,8 @@ TABLES = {
     "graph_conv": f"{GRAPHS}\nfeatures = 8\noutputs = [8, 16]",
     "graph_normalize": GRAPHS,
     "graph_attention": f'{GRAPHS}\nfeatures = 64\nformat = ["csr", "bsr"]',
-    "correlate2d": f'size = "19x30"\nkernel = [3, "4x6", "1x5"]\n{MODES}',
+    "correlate2d": f'size = "19x30"\nkernel = [3, "4x6", "1x5"]\n{MODES}\n'
+    'boundary = ["fill", "symm"]\n[[cases]]\nsize = "40x45"\nkernel = "2x3"\nmode = "full"',
     "im2col": f'size = "9x12"\nkernel = [3, "2x5"]\n{MODES}',
     "toeplitz": f'size = "9x12"\nkernel = [3, "2x5", 1]\n{MODES}',
     "matrix_product": f'size = "9x12"\nkernel = "2x5"\n{MODES}',
@@ -32,7 +33,8 @@ TABLES = {
     "correlate_image": f'size = 20\nkernel = "3x4"\n{PIXELS}\n{MODES}',
     "separable": 'filter = ["gaussian", "box", "sobel"]\nsize = 40\nkernel = [3, 7]\n' + PIXELS,
     "layer": 'layer = ["9x7:6-4:k3s2g2", "5x4:4-6:k2s2t", "9:2-3:k3d2", "3x4x5:2-2:k3s2t"]\n'
-    'batch = 3\nlayout = ["nchw", "nhwc"]',
+    'batch = 3\nlayout = ["nchw", "nhwc"]\n[[cases]]\noperation = "layer"\npadding = "2x0"\n'
+    'layer = ["9x8:2-3:k4x2s1x2d1x2", "5x4:2-3:k3x2s2to1x0"]',
 }
 DECLINED = {("correlate_volume", "opencv"), ("signal", "numpy"), ("operator", "numpy")}
 # The textbook loops start OpenMP, which a later fork would not survive; test_session runs them.
@@ -51,7 +53,8 @@ def cases(tmp_path, name):
 
 @pytest.mark.parametrize(("name", "backend"), BACKENDS)
 def test_backend_is_right(tmp_path, name, backend):
-    modules = {"opencv": "cv2", "torch": "torch", "pyg": "torch_geometric", "onnxruntime": "onnx"}
+    modules = {"opencv": "cv2", "torch": "torch", "pyg": "torch_geometric", "halide": "halide"}
+    modules["onnxruntime"] = "onnxruntime"
     pytest.importorskip(modules.get(backend.name.split(".")[0], "scipy"))
     complaints = {}
     for case in cases(tmp_path, name):
@@ -60,10 +63,44 @@ def test_backend_is_right(tmp_path, name, backend):
             call = backend.prepare(case, laid_out(case, inputs))
         except Unsupported:
             continue
-        accuracy = operations()[name].check(case, inputs)(call.collect(call.run()))
+        result = call.collect(call.run())
+        accuracy = operations()[name].check(case, inputs)(result)
         tolerance = call.tolerance or backend.tolerance
         complaints[case.name] = accuracy.complaint(backend.method is not None, tolerance)
     assert set(complaints.values()) == {""}, complaints
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_fresh_contents_have_another_result(tmp_path, name):
+    operation, case = operations()[name], cases(tmp_path, name)[0]
+    inputs = operation.inputs(case)
+    fresh = inputs | operation.fresh(inputs)
+    call = operation.call(case, fresh, "auto")
+    result = call.collect(call.run())
+    assert not operation.check(case, fresh)(result).complaint()
+    assert operation.check(case, inputs)(result).complaint(ours=False)
+
+
+@pytest.mark.filterwarnings("ignore:overflow:RuntimeWarning:scipy")
+def test_scipy_passes_the_ndimage_suite_on_a_raster_with_no_data(tmp_path):
+    raster = np.random.default_rng(0).uniform(0, 900, (40, 40)).astype(np.float32)
+    raster[5:15, 5:15] = -3.4e38
+    np.save(tmp_path / "x.npy", raster)
+    operation = operations()["ndimage"]
+    for case in load_suite("ndimage", image=tmp_path / "x.npy"):
+        call = operation.scipy(case, inputs := operation.inputs(case))
+        accuracy = operation.check(case, inputs)(call.run())
+        assert not accuracy.complaint(False, call.tolerance or 1000), case.name
+
+
+def test_a_quick_case_is_checked_against_scipys_correlate2d(tmp_path, monkeypatch):
+    monkeypatch.setattr("scipy.signal.correlate2d", lambda *_: 1 / 0)
+    for name in "correlate2d", "matrix_product":
+        operation, case = operations()[name], cases(tmp_path, name)[0]
+        with pytest.raises(ZeroDivisionError):
+            operation.check(case, operation.inputs(case))
+    large = load_suite("large")[0]
+    assert not operations()["correlate2d"].is_checked_by_scipy(large)
 
 
 @pytest.mark.parametrize("name", ["signal", "ndimage", "col2im", "operator", "graph_gcn"])

@@ -61,8 +61,22 @@ def test_runs_are_set_side_by_side(tmp_path, make_results):
         "../new": make_results({64: {"opencv": 2e-5}}),
     }
     (out := tmp_path / "out").mkdir()
-    assert "opencv 60 µs 20 µs 3.00×" in words(write_report(runs, out))
+    assert "opencv 60 µs 58.2–61.8 µs 20 µs 19.4–20.6 µs 3.00×" in words(write_report(runs, out))
     assert list(tmp_path.iterdir()) == [out]
+
+
+def test_the_core_comparison_has_figures_and_no_headline(tmp_path, make_results):
+    forms = {"fastconv": 1e-5, "fastconv.im2col": 1e-4}
+    results = make_results({64: forms, 128: forms})
+    for row in results.rows:
+        row.operation, row.checked_by_scipy, row.busy, row.load = "matrix_product", True, True, 2
+        row.parts, row.sizes = {"build": row.seconds / 2, "product": row.seconds / 2}, {"matrix": 9}
+    page = write_report({"": results}, tmp_path)
+    titles = re.findall(r'alt="core: (.*?) against image size', page.read_text(encoding="utf-8"))
+    assert titles == ["Build time", "Product time", "Memory of matrix and result"]
+    assert "the speed of" not in words(page)
+    assert "checked directly against scipy.signal.correlate2d" in words(page)
+    assert words(page).index("was busy") < words(page).index("What to use")
 
 
 def test_runs_get_distinct_names():

@@ -1,8 +1,8 @@
 import pytest
 from rich.console import Console
 
-from fastconv.bench.report.summary import groups
-from fastconv.bench.report.table import print_results
+from fastconv.bench.report.summary import differences, groups, model_totals
+from fastconv.bench.report.table import print_run
 
 OUTCOMES = {
     64: {"fastconv": 2.0, "fastconv.direct": 1.9, "opencv": 1.0, "cheat": "wrong"},
@@ -18,6 +18,53 @@ def test_a_named_method_wins_only_by_a_clear_lead(make_results):
         ("fastconv", 8),
         ("fastconv.direct", 8),
     ]
+
+
+def test_overlapping_intervals_are_a_tie_in_which_the_default_call_is_recommended(make_results):
+    results = make_results({8: {"fastconv": 1.3, "fastconv.direct": 1.0, "opencv": 1.1, "mine": 3}})
+    results.rows[0].low_seconds = 0.9
+    ((contest,),) = (group.contests for group in groups(results.rows))
+    assert (contest.winner.backend, contest.margin) == ("fastconv", "tie")
+    assert [contest.place(row) for row in contest.rows] == ["1 tie", "2 tie", "1 tie", "4"]
+
+
+def test_the_words_busy_and_tie_appear_only_as_findings(make_results):
+    results = make_results({8: {"a": 1.0, "b": 1.2}})
+    assert not {"busy", "tie"} & set(printed(results).split())
+    assert "0.97–1.03 s" in printed(results)
+    for row in results.rows:
+        row.load, row.busy, row.high_seconds = 1.6, True, 1.5
+    assert printed(results).startswith("The machine was busy during 1 of 1 cases")
+    assert "1 tie" in printed(results)
+
+
+def test_fastconv_has_no_lead_over_itself(make_results):
+    (group,) = groups(make_results({8: {"fastconv": 1.0, "fastconv.im2col": 9.0}}).rows)
+    assert (group.champion(), group.standing("fastconv"), group.contests[0].lead) == (None,) * 3
+
+
+def test_two_runs_are_told_apart_by_more_than_their_times(make_results):
+    old = make_results({8: {"fastconv": 1.0, "opencv": 1.0}})
+    new = make_results({8: {"fastconv": 1.0, "opencv": "missing"}})
+    old.machine["Vectors"], new.machine["Vectors"] = "avx512", "avx2"
+    for row in new.rows:
+        row.workers = 1
+    assert differences(old, old) == []
+    assert differences(old, new) == [
+        "Vectors: avx512 → avx2",
+        "Workers: 2 → 1",
+        "Missing from this run: opencv",
+    ]
+
+
+def test_a_models_total_counts_repeats_and_needs_every_layer(make_results):
+    rows = make_results({8: {"a": 1.0, "b": 0.1}, 9: {"a": 2.0, "b": "unsupported"}}).rows
+    for row, count in zip(rows, "3311", strict=True):
+        row.suite = "net.onnx"
+        row.params |= {"layer": row.params["size"], "count": count}
+    whole, partial = model_totals(rows)["net.onnx, 2 threads"].rows
+    assert (whole.backend, whole.seconds, whole.interval) == ("a", 5, pytest.approx((4.85, 5.15)))
+    assert (partial.seconds, partial.detail) == (None, "1 of 2 layers have no time")
 
 
 def test_the_standing_is_against_each_cases_best_peer(make_results):
@@ -45,7 +92,7 @@ def test_the_table_ends_with_the_mean_and_the_worst_and_keeps_names_as_text(make
 
 def printed(results):
     console = Console(width=120, record=True)
-    print_results(console, results.rows)
+    print_run(console, results)
     return console.export_text()
 
 
@@ -69,6 +116,14 @@ def test_a_random_family_gets_its_worst_calls_and_then_one_line(make_results):
         row.ratio = row.seconds and ratios[int(row.params["size"].split("x")[0])]
     _, counts, worst, *_, ordinary, tiny = printed(results).splitlines()
     assert counts == "random.filters: 5 right, 5 wrong by opencv"
-    assert worst.split()[:5] == ["0.50×", "1", "s", "correlate2d", "size=128x128"]
+    assert worst.split()[:7] == [
+        "0.50×",
+        "1",
+        "s",
+        "(0.97–1.03",
+        "s)",
+        "correlate2d",
+        "size=128x128",
+    ]
     assert ordinary.split() == ["random.filters", "4", "2.00×", "25%", "0.50×"]
     assert tiny.split() == ["random.filters,", "tiny", "1", "3.00×", "0%", "3.00×"]

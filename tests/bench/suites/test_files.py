@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fastconv.bench.case import BenchError
+from fastconv.bench.operations import operations
 from fastconv.bench.suites import load_suite, suite_names
 
 TYPED = '[[cases]]\nsize = [16, "9x20"]\nkernel = 3\n'
@@ -35,7 +36,10 @@ def test_a_file_saved_on_windows_gives_the_same_cases(tmp_path):
     ("text", "message"),
     [
         (TYPED + "kernal = 3", "unknown key 'kernal'; expected one of .*kernel"),
-        (TYPED + 'dtype = "float8"', "key 'dtype': expected one of float32, float64, got 'float8'"),
+        (
+            TYPED + 'dtype = "float8"',
+            "key 'dtype': expected one of float32, float64, .*got 'float8'",
+        ),
         (TYPED + 'operation = "blur"', "key 'operation': expected one of .*correlate2d"),
         (TYPED + "workers = 0", "key 'workers': expected a whole number from 1 up"),
         (TYPED + 'backends = "scipy"', "key 'backends': expected a list of names"),
@@ -67,6 +71,53 @@ def test_overrides_drop_fixed_tables_and_impossible_combinations():
     assert {("correlate2d", 9), ("im2col", 3)} <= kernels
     assert ("im2col", 9) not in kernels
     assert max(case["kernel"] for case in load_suite("default", {"size": [100]})) == (15, 15)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,2,3\n4,-5,0.5\n",
+        "\ufeff1;2;3\r\n4;-5;.5\r\n;;\r\n",
+        "# mine; the first\n 1  2 3\n\n 4 -5 5e-1",
+        '"1"\t"2"\t"3"\n4\t-5\t0.5',
+    ],
+)
+def test_a_kernels_file_gives_its_shape_and_weights(tmp_path, text):
+    (tmp_path / "k.csv").write_bytes(text.encode())
+    (case,) = load(tmp_path, '[[cases]]\nsize = 8\nkernel = "k.csv"\nboundary = "symm"')
+    assert case.label == "size=8x8 kernel=k.csv dtype=float32 boundary=symm"
+    assert operations()["correlate2d"].inputs(case)["kernel"].tolist() == [[1, 2, 3], [4, -5, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,5;2,5", "'1,5'"),
+        ("1,5 2,5", "'5 2'"),
+        ("a,b\n1,2", "no header"),
+        ("1,2\n3", "columns changed"),
+        ("1,nan", "all finite"),
+        ("", "one or more"),
+    ],
+)
+def test_a_kernels_file_that_could_be_misread_is_refused(tmp_path, text, message):
+    (tmp_path / "k.txt").write_text(text)
+    with pytest.raises(BenchError, match=rf"k\.txt.*{message}"):
+        load(tmp_path, '[[cases]]\nsize = 8\nkernel = "k.txt"')
+
+
+def test_each_input_gets_its_own_cases(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((9, 8)))
+    np.save(tmp_path / "b.npy", np.ones((7, 9, 8)))
+    table = '[[cases]]\noperation = "correlate_volume"\nkernel = 3\ninput = "b.npy"\n'
+    cases = load(tmp_path, table + '[[cases]]\nkernel = 3\ninput = ["a.npy", "b.npy"]')
+    assert [(case["size"], case.files["input"]) for case in cases] == [
+        ((7, 9, 8), "b.npy"),
+        ((9, 8), "a.npy"),
+        ((9, 8), "b.npy"),
+    ]
+    images = [tmp_path / "a.npy", tmp_path / "b.npy"]
+    assert [case.image for case in load(tmp_path, TYPED, image=images)] == images
 
 
 def test_an_image_keeps_its_size_unless_one_is_given(tmp_path):

@@ -30,7 +30,8 @@ def test_a_label_in_a_suite_file_gives_the_same_case(tmp_path):
 def test_every_value_of_a_key_is_drawn(name):
     """Of the keys that choose among layouts, formats and conventions."""
     drawn = [case for case in CASES if case.operation == name]
-    for word in operations()[name].keys.keys() & {"layout", "boundary", "mode", "form", "call"}:
+    words = {"layout", "mode", "form", "call"} | ({"boundary"} if name != "signal" else set())
+    for word in operations()[name].keys.keys() & words:
         options = operations()[name].keys[word].expected.removeprefix("one of ").split(", ")
         assert {case[word] for case in drawn} == set(options)
 
