@@ -19,6 +19,11 @@ import os
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+if "SPOIL_SCIPY" in os.environ:
+    import scipy.signal
+    real = scipy.signal.correlate2d
+    scipy.signal.correlate2d = lambda *arguments: 2 * real(*arguments)
+
 def correlate2d(x, kernel, mode, method, workers):
     assert "0123abcd" in os.environ["NUMBA_CACHE_DIR"]
     if method == "later":
@@ -64,9 +69,9 @@ def asv(tmp_path):
 
 @pytest.fixture
 def measure(asv):
-    def run(benchmark, method):
+    def run(benchmark, method, **variables):
         name = f"operations.{benchmark}-{METHODS.index(method)}"
-        return asv("run", name, "{}", "None", FASTCONV_ASV_SUITES="suite.toml")
+        return asv("run", name, "{}", "None", FASTCONV_ASV_SUITES="suite.toml", **variables)
 
     return run
 
@@ -96,6 +101,10 @@ def test_a_right_result_gets_a_time_and_an_error(measure):
 def test_a_wrong_result_or_an_error_fails(measure):
     assert "is wrong: an output is off" in measure("correlate2d.time_call", "wrong")
     assert "no_such_attribute" in measure("correlate2d.time_call", "failing")
+
+
+def test_a_quick_case_is_checked_against_scipys_correlate2d(measure):
+    assert "is wrong" in measure("correlate2d.time_call", "right", SPOIL_SCIPY="1")
 
 
 def test_what_the_commit_lacks_is_skipped(measure):
