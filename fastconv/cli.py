@@ -142,8 +142,7 @@ def gate(
     tell = partial(typer.echo, err=True)
     outcome = compare.compare(base, head, suite or [], only or [], accept or [], threshold, tell)
     render.write_files(outcome, machine.describe(), out)
-    encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows holds few characters
-    typer.echo(render.as_text(outcome).encode(encoding, "replace").decode(encoding))
+    typer.echo(render.as_text(outcome))
     raise typer.Exit(outcome.exit_code)
 
 
