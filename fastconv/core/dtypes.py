@@ -139,3 +139,9 @@ def checked_fill(
         if not (whole and low <= real <= high):
             raise ValueError(f"{refusal}; pass a wider {dtype_argument}= that can")
     return int(real) if exact and whole else float(real)
+
+
+def is_float32(value: complex) -> bool:
+    """Whether float32 holds both its parts exactly."""
+    with np.errstate(all="ignore"):
+        return value != value or complex(np.complex64(value)) == value

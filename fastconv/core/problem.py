@@ -10,6 +10,7 @@ from fastconv.core.geometry import Axis, Geometry
 
 # A run's status has these bits; 0 is success.
 OUT_OF_RANGE, NOT_A_NUMBER = 1, 2  # of an integer result
+WANTS_PRECISION = 1 << 39  # too many nearly flat windows need more than float32
 NOT_COMPILED = 1 << 40  # it stopped for a routine that is compiled on demand
 OVERFLOWED = 1 << 41  # a float may have, on the way
 MAY_HIDE_INF = 1 << 42  # outputs that should be ±Inf may be NaN
@@ -57,6 +58,10 @@ class Problem(NamedTuple):
     uniform: bool = False  # all weights of the kernel, or of each factor, are equal
     derivatives: tuple[Derivative, ...] = ()  # the kernel, or some factors; the first goes first
     rules: Rules | None = None
+    # With these, the arrays may be smaller than the geometry says, and have their own strides: for
+    # each axis, its number in the arrays, or None.
+    array_axes: tuple[int | None, ...] = ()
+    may_merge: bool = True  # False if strides that allow merging here may not in those arrays
     peak_accuracy: bool = False  # errors may follow the largest sample, not only their own window
 
 

@@ -33,6 +33,7 @@ def strided_axes(problem: Problem) -> list[StridedAxis]:
     weight_strides = contiguous_strides(geometry.kernel_shape, 1)
     kernel_strides = contiguous_strides([axis.outputs if axis.bank else 1 for axis in geometry], 1)
     for number, axis in enumerate(geometry):
+        in_arrays = problem.array_axes[number] if problem.array_axes else None
         strided = StridedAxis(
             axis=axis,
             source_stride=problem.source_strides[number],
@@ -42,6 +43,7 @@ def strided_axes(problem: Problem) -> list[StridedAxis]:
             factor_start=start * problem.factored,
             picks_fill=number == problem.fill_axis,
             derivative=next((d for d in problem.derivatives if number in d.axes), None),
+            array_axes=range(0) if in_arrays is None else range(in_arrays, in_arrays + 1),
         )
         start += axis.taps if axis.taps > 1 else 0
         if not (axis.is_batch and axis.size == 1):

@@ -10,7 +10,40 @@ FMA_SECONDS = 0.16e-9  # for a vector: two a cycle at about 3 GHz
 
 # Filters: direct, im2col, Toeplitz and separable
 
-# (end of filters)
+FILTER_CALL_SECONDS = 2e-6
+BOX_SECONDS = 1.5e-6  # one more box, in halo and bookkeeping
+SUM_BYTE_SECONDS = 0.02e-9  # to read or write through the caches
+ROW_COPY_SECONDS = 11e-9  # to start copying a row, or its two ends
+STRIDED_COPY_SECONDS = 0.9e-9  # for a sample whose neighbours in the row lie elsewhere
+PHASE_COPY_SECONDS = 0.3e-6  # for each phase of a tile, once they outgrow the buffer
+RESUM_SECONDS = 0.02e-9  # for one product of a nearly flat window that is summed again
+INT64_SLOWDOWN = 4.0  # few processors multiply int64 vectors
+# For one vector of outputs.
+SHARED_TAP_FMAS = 1.07  # where rows of outputs share their loads
+UNSHARED_TAP_FMAS = 1.8
+PAIRED_SAVING_FMAS = 1.4  # where two taps a vector apart share one load
+TILE_FMAS = 4.25  # to start and store it
+SHEET_FMAS = 9.0  # to keep the sums so far, for each plane of a kernel after the first
+IM2COL_TAP_FMAS = 4.5  # a load and a store to build each entry, a load and an FMA to use it
+TOEPLITZ_TAP_FMAS = 2.5
+PASS_HANDOVER_FMAS = 4.0  # a loop starts twice for every few rows
+PASS_SLOWDOWN = 1.15  # beside the direct loop
+PLANE_PASS_SLOWDOWN = 1.9  # where passes through the planes leave L1
+INTEGER_MOVING_SUM_FMAS = 6.0  # less the widening of the samples that other loops need
+MOVING_SUM_DOWN_FMAS = 12.0
+MOVING_SUM_LOAD_FMAS = 1.6
+MOVING_SUM_STORE_FMAS = 3.0
+MOVING_SUM_SCAN_FMAS = 26.0
+MOVING_SUM_BLOCK_FMAS = 30.0  # each block starts two loops, and ends in part of a vector
+# One dot product for each output.
+DOT_OUTPUT_SECONDS = 0.3e-6
+DOT_ROW_SECONDS = 15e-9
+DOT_BYTE_SECONDS = 0.08e-9  # to copy and multiply
+# To find a kernel's factors.
+FLOAT_FACTORING_SECONDS = 5e-6
+INTEGER_FACTORING_SECONDS = 40e-6
+FACTORING_TAP_SECONDS = 1.5e-9
+GRADIENT_SAMPLE_SECONDS = 0.3e-9
 
 # Filters: FFT
 FFT_CYCLE_SECONDS = 0.33e-9

@@ -10,7 +10,13 @@ import numpy as np
 
 from fastconv import plan
 from fastconv.core import dtypes
-from fastconv.core.arrays import STAGGERED_BYTES, allocate, contiguous_strides, empty_apart_from
+from fastconv.core.arrays import (
+    STAGGERED_BYTES,
+    all_finite,
+    allocate,
+    contiguous_strides,
+    empty_apart_from,
+)
 from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.caching import cached, cached_by_type
 from fastconv.core.factors import is_uniform, join_factors, may_factor, outer
@@ -22,6 +28,7 @@ from fastconv.core.problem import (
     NOT_COMPILED,
     OVERFLOWED,
     REMARKS,
+    WANTS_PRECISION,
     Derivative,
     Problem,
     Rules,
@@ -90,7 +97,9 @@ class Correlation:
         self._exact &= not (self._peak_accuracy and self.dtype.kind == "f")
         self._compute = dtypes.float_compute_dtype(source, self.dtype)
         self._ignores_offset = ignores_offset and self.dtype.char in "fF" and kernel.kind != "c"
-        rounds_samples = self._ignores_offset and not np.can_cast(source, np.complex64)
+        rounds_samples = self._ignores_offset and not (
+            np.can_cast(source, np.complex64) and dtypes.is_float32(self.fill)
+        )
         if rounds_samples or not all(map(dtypes.suits_float32, map(abs, (fill.real, fill.imag)))):
             self._compute = dtypes.FLOAT64
         self._narrows = self._compute == dtypes.FLOAT32 and kernel.char in "dD"
@@ -98,7 +107,7 @@ class Correlation:
         self._complex_kernel = self.dtype.kind == "c" and (kernel.kind == "c" or source.kind != "c")
         self._ignores_offset &= not self._complex_kernel
         self._derivatives = () if self._complex_kernel else derivatives
-        self._kernel, self._is_part = kernel, False
+        self._kernel, self._is_part, self._is_scaled = kernel, False, False
         self._widen_source = isinstance(self.fill, complex) and source.kind != "c"
 
         # Twice the lanes of float32, for the small kernels that 8-bit images mostly meet.
@@ -157,6 +166,8 @@ class Correlation:
             while status & NOT_COMPILED:
                 compile_demanded()
                 status = prepared[0](workers, x, result, *prepared[1])
+            if status & WANTS_PRECISION:
+                return _in_float64(self)(x, kernel, result, workers)
             if status & OVERFLOWED and self._repeat_with_headroom(x, kernel, result, workers):
                 return result
             if status & ~REMARKS:
@@ -169,21 +180,21 @@ class Correlation:
         self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: int | None
     ) -> bool:
         """Compute the result again if a sum can have overflowed, and say whether it did."""
-        if self._exact:
+        if self._exact or self._is_scaled:
             return False
         exponent = headroom.sum_exponent(x, self.fill, self._weights(kernel), self.geometry.taps)
         if exponent <= np.finfo(self._float_compute(kernel)).maxexp:
             return False
-        if (bits := exponent - np.finfo(np.float64).maxexp) <= 0:
-            _in_float64(self)(x, kernel, result, workers)
-            return True
+        bits, is_whole = max(0, exponent - np.finfo(np.float64).maxexp), self.dtype.kind in "iub"
         for slab in slabs(self.geometry):
             part, out = _scaled(self, bits).on(slab.geometry), result[slab.outputs]
+            if not is_whole and all_finite(out):
+                continue
             correlate = functools.partial(part, kernel=slab.weights(kernel), workers=workers)
             values = headroom.scaled_down(correlate, slab.samples(x), bits)
-            if dtypes.is_integer(self.dtype):
+            if is_whole:
                 add_into(out, values[np.newaxis], self.clip, self._dtype_argument, workers)
-            else:  # the others may rest on samples too small to scale
+            else:  # the finite ones keep their bits, whatever lies far away
                 with np.errstate(all="ignore"):
                     np.copyto(out, values, where=~np.isfinite(out))
         return True
@@ -396,6 +407,7 @@ def _in_float64(narrow: Correlation) -> Correlation:
 def _scaled(whole: Correlation, bits: int) -> Correlation:
     """For samples scaled by 2**-bits, with a result as wide as they are."""
     small = copy.copy(_in_float64(whole))
+    small._is_scaled = True
     small.dtype, small.fill = np.promote_types(whole.dtype, np.float64), whole.fill * 2.0**-bits
     return small
 

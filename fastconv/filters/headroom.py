@@ -12,6 +12,7 @@ import numpy as np
 from fastconv.core.slabs import in_pieces
 
 LARGEST = float(np.finfo(np.float64).max)
+LARGEST_STEP = 1000
 ROUNDING = 1 + 1000 * float(np.finfo(np.float64).eps)  # may carry a finite sum this far past it
 
 
@@ -33,16 +34,26 @@ def sum_exponent(x: np.ndarray, fill: complex, weights: np.ndarray, taps: int) -
     return samples + max(1, _largest_exponent(weights)) + taps.bit_length() + 2
 
 
+def _scale(values: np.ndarray, bits: int) -> None:
+    """By 2**bits, in steps that a float can hold: `np.ldexp` takes twenty times as long."""
+    for step in range(0, abs(bits), LARGEST_STEP):
+        values *= 2.0 ** math.copysign(min(abs(bits) - step, LARGEST_STEP), bits)
+
+
 @np.errstate(all="ignore")
 def scaled_down(
     correlate: Callable[[np.ndarray], np.ndarray], samples: np.ndarray, bits: int
 ) -> np.ndarray:
     """`correlate(samples)`, computed at 2**-bits of their size. It must return a new array."""
+    if not bits:
+        return correlate(samples)
     small = np.array(samples, np.result_type(samples.dtype, np.float64), order="C")
     parts = small.reshape(-1).view(np.float64)
-    np.ldexp(parts, -bits, parts)
+    _scale(parts, -bits)
     result = correlate(small)
     parts, limit = result.reshape(-1).view(np.float64), math.ldexp(LARGEST, -bits)
-    np.clip(parts, -limit, limit, parts, where=abs(parts) <= limit * ROUNDING)
-    np.ldexp(parts, bits, parts)
+    beyond = np.flatnonzero(abs(parts) > limit)
+    rounded_past = beyond[abs(parts[beyond]) <= limit * ROUNDING]
+    parts[rounded_past] = np.copysign(limit, parts[rounded_past])
+    _scale(parts, bits)
     return result

@@ -391,3 +391,47 @@ def test_an_average_of_an_infinite_sample_is_infinite():
         assert np.isposinf(ndimage.uniform_filter(x, size)).sum() == size**2
         assert np.isposinf(ndimage.gaussian_filter1d(x, 2, radius=size // 2)).sum() == size
     assert ndimage.laplace(x)[30, 29:32].tolist() == [np.inf, -np.inf, np.inf]
+
+
+@pytest.mark.parametrize("sigma", [3, 20, 30])
+def test_a_float32_blur_of_stars_on_a_bright_sky_has_no_other_peaks(sigma):
+    x = np.full((500, 500), 100, np.float32)
+    x[[130, 370], [150, 360]] += 1e4
+    y = ndimage.gaussian_filter(x, sigma)
+    is_peak = (y == scipy.ndimage.maximum_filter(y, 11)) & (y > y.min())
+    assert scipy.ndimage.label(is_peak, np.ones((3, 3)))[1] == 2
+
+
+@pytest.mark.parametrize("method", ["auto", "fft"])
+def test_an_average_never_exceeds_its_samples(method):
+    below = np.nextafter(np.float32(1), np.float32(0))
+    x = np.where(np.random.default_rng(0).random((200, 200)) < 0.05, below, np.float32(1))
+    assert max(ndimage.gaussian_filter(x, s, method=method).max() for s in (1, 3, 12)) <= 1
+    assert max(ndimage.uniform_filter(x, n, method=method).max() for n in (5, 25)) <= 1
+
+
+def test_a_kernel_of_equal_weights_gives_a_flat_input_one_value():
+    assert len(np.unique(ndimage.correlate(np.full((300, 300), 0.1), np.ones((9, 9))))) == 1
+    assert len(np.unique(fastconv.correlate(np.full(20000, 0.1), np.ones(500), "valid"))) == 1
+
+
+def test_sums_that_truly_overflow_are_infinite():
+    y = fastconv.convolve([1e308, 1e308], [1.0, 1, 1])
+    assert y.tolist() == [1e308, np.inf, np.inf, 1e308]
+    assert np.isposinf(ndimage.correlate([4.0, 4, 4], [1e308, 1.0])).all()
+
+
+def test_a_no_data_value_leaves_the_bits_of_far_outputs_alone():
+    rng = np.random.default_rng(1)
+    x, kernel = rng.random((60, 70), np.float32), rng.random((5, 5), np.float32) * 3 - 1
+    clean = fastconv.correlate(x, kernel, "same")
+    x[:3, :3] = np.finfo(np.float32).min
+    np.testing.assert_array_equal(fastconv.correlate(x, kernel, "same")[6:], clean[6:])
+
+
+def test_cval_keeps_the_digits_that_float32_would_round_away():
+    x = np.full((3, 3), 101325.3, np.float32)
+    x[0, 1] += 0.01
+    options = {"mode": "constant", "cval": 101325.3}
+    expected = scipy.ndimage.laplace(x.astype(float), **options)
+    np.testing.assert_allclose(ndimage.laplace(x, **options), expected, rtol=1e-6, atol=1e-9)

@@ -9,17 +9,19 @@ import numpy as np
 
 from fastconv.core.problem import Problem
 from fastconv.cpu.copying.rectangles import Run, copy_rectangles
-from fastconv.cpu.runtime import Pointer, Scratch, advance, call, inline, routine
+from fastconv.cpu.runtime import Address, Pointer, Scratch, advance, call, inline, routine
 from fastconv.cpu.runtime.indices import stretch
 
 MANY_CHANNELS = 8  # are copied pixel by pixel, and fewer channel by channel
 
 
 class BoxAxis(NamedTuple):
-    """One axis of a `Grid`, with its `Window`."""
+    """One axis of a correlation, how it is cut into boxes, and how those lie in the buffer."""
 
     size: int
     before: int
+    after: int
+    extent: int
     boundary: int
     stride: int
     dilation: int
@@ -33,11 +35,14 @@ class BoxAxis(NamedTuple):
     fill_step: int
     box: int
     boxes: int
+    granule: int  # the fewest outputs that the loop computes
     phases: int
     halo: int
     pitch: int
     phase_pitch: int
     step: int
+    first_array_axis: int
+    array_axes: int  # that make up this one; 0 if it is the same in every call
 
 
 class Interval(NamedTuple):
@@ -53,9 +58,8 @@ class Reading(NamedTuple):
     box: Pointer[Interval]
     runs: Pointer[Run]  # the one in hand along each axis, and room for three more
     buffer_bytes: int  # of a sample
-    read: int  # `read_box` itself
-    copy: int  # `copy_rectangles`, for the source
-    copy_fill: int
+    copy: Address[copy_rectangles]
+    copy_fill: Address[copy_rectangles]
 
 
 @inline
@@ -107,7 +111,7 @@ def read_box(
             value = advance(fill, index * span.fill_step * reading.buffer_bytes)
             place = (i * span.pitch + phase * span.phase_pitch) * reading.buffer_bytes
             if axis + 1 < reading.ndim:
-                call(reading.read, job, axis + 1, samples, value, advance(buffer, place), beyond)
+                read_box(job, axis + 1, samples, value, advance(buffer, place), beyond)
             else:
                 _copy(reading, value if beyond else samples, advance(buffer, place), beyond)
             i += length
@@ -116,14 +120,21 @@ def read_box(
 
 
 def make_reading(
-    problem: Problem, spans: np.ndarray, dtype: np.dtype
+    problem: Problem, axes: Any, ndim: int, dtype: np.dtype
 ) -> tuple[Reading, np.ndarray]:
     """The settings and the fill value for `read_box`, to fill a buffer of `dtype`."""
     # Zero has the same bits in every dtype, which spares compiling a second copy for it.
-    fill, fill_dtype, ndim = np.zeros(2), problem.source, len(spans) - 1
+    fill, fill_dtype = np.zeros(2), problem.source
     if any(problem.fill):
         with np.errstate(all="ignore"):
             fill, fill_dtype = np.array(problem.fill, dtype), dtype
-    copies = [copy_rectangles.compile(Source=s, Real=dtype) for s in (problem.source, fill_dtype)]
-    box, runs = Scratch(16 * ndim), Scratch(24 * (ndim + 3))
-    return Reading(spans, ndim, box, runs, dtype.itemsize, read_box.compile(), *copies), fill
+    reading = Reading(
+        spans=axes,
+        ndim=ndim,
+        box=Scratch(Interval, ndim),
+        runs=Scratch(Run, ndim + 3),
+        buffer_bytes=dtype.itemsize,
+        copy=copy_rectangles.compile(Source=problem.source, Real=dtype),
+        copy_fill=copy_rectangles.compile(Source=fill_dtype, Real=dtype),
+    )
+    return reading, fill

@@ -5,15 +5,21 @@ from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from fastconv.core.problem import NOT_A_NUMBER, OUT_OF_RANGE
 from fastconv.cpu.copying.reader import BoxAxis, Interval
-from fastconv.cpu.copying.rounding import round_line
-from fastconv.cpu.runtime import Pointer, Real, Routine, advance, element, inline, itemsize, routine
-from fastconv.cpu.runtime.pointer import Intrinsic, emit_call
+from fastconv.cpu.runtime import (
+    Pointer,
+    Real,
+    Routine,
+    advance,
+    element,
+    inline,
+    itemsize,
+    routine,
+    view,
+)
+from fastconv.cpu.simd.rounding import nearest_whole, round_line
 
 Result = Annotated[Any, "Result"]
 
@@ -25,18 +31,8 @@ class Writing(NamedTuple):
     row_pitch: int
     contiguous: int  # along a row of the result
     limits: Pointer[Real]  # the least and the greatest sum that fits
-    greatest: Pointer[Result]  # may lie between two floats
+    greatest: Pointer[Any]  # may lie between two floats
     clip: int
-
-
-@intrinsic
-def _nearest(_: Any, value: types.Number) -> Intrinsic:
-    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        if isinstance(value, types.Integer):
-            return args[0]
-        return emit_call(builder, f"llvm.rint.{args[0].type.intrinsic_name}", args[0].type, *args)
-
-    return value(value), emit
 
 
 @inline
@@ -57,10 +53,10 @@ def _write_bools(sums: Pointer, pitch: int, result: Pointer, step: int, count: i
 def _write_integers(
     sums: Pointer, pitch: int, result: Pointer, step: int, count: int, writing: Writing
 ) -> int:
-    low, high, greatest = writing.limits[0], writing.limits[1], writing.greatest[0]
+    low, high, greatest = writing.limits[0], writing.limits[1], view(writing.greatest, result)[0]
     misfit, not_a_number = False, False
     for i in range(count):
-        value = _nearest(sums[i * pitch])
+        value = nearest_whole(sums[i * pitch])
         raised = value if value > low else low
         fitted = raised if raised < high else high
         advance(result, i * step)[0] = greatest if value > high else element(result, fitted)
@@ -79,10 +75,15 @@ def _write_small_integers(
     return _write_integers(sums, pitch, result, step, count, writing)
 
 
+def write_box(job: Pointer[Writing], box: Pointer[Interval], corner: Pointer[Result]) -> int:
+    """The arguments of every writer, which returns a status."""
+    raise NotImplementedError
+
+
 @functools.cache
 def _writer(write_line: Callable[..., int]) -> Routine:
     @routine
-    def write_box(job: Pointer[Writing], box: Pointer[Interval], corner: Pointer[Result]) -> int:
+    def write(job: Pointer[Writing], box: Pointer[Interval], corner: Pointer[Result]) -> int:
         writing, width, status = job[0], box[2].length, 0
         spans, depth = writing.spans, writing.spans[3]
         for p in range(box[0].length):
@@ -97,11 +98,11 @@ def _writer(write_line: Callable[..., int]) -> Routine:
                     status |= write_line(sums + d, depth.size, channel, step, width, writing)
         return status
 
-    return write_box
+    return write
 
 
 def writer(compute: np.dtype, result: np.dtype) -> int:
-    """The address of `write_box` for these dtypes."""
+    """The address of the writer for these dtypes."""
     small = compute.kind == "f" and (compute.itemsize == 8 or result.itemsize <= 2)
     integers = _write_small_integers if small and result.isnative else _write_integers
     write_line = {"f": _write_floats, "b": _write_bools}.get(result.kind, integers)

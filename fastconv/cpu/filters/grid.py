@@ -15,13 +15,13 @@ from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached
 from fastconv.core.problem import Problem
 from fastconv.core.strided_axes import UNIT, StridedAxis, merged, strided_axes
+from fastconv.cpu import tuning
 from fastconv.cpu.runtime.aligned import round_up, row_pitch
 from fastconv.cpu.simd import lanes_of
 
 MAX_DEPTH = 64  # a longer last axis fills vectors well enough as the columns
 BUFFER_BYTES = 256 << 10  # a box's samples and results stay in L2 together
 LINE_SAMPLES = 192  # starting a row costs as much as copying this many samples
-BOX_SECONDS = 1.5e-6  # about what one more box costs, in halo and bookkeeping
 LONGEST_TASK_SECONDS = 0.02
 
 
@@ -80,11 +80,11 @@ def axes_of(problem: Problem) -> list[StridedAxis]:
 
 
 class Grid:
-    """`dimensions` ends with planes, rows and columns; `depth` is the axis inside a column."""
+    """`strided_axes` ends with planes, rows and columns; `depth` is the axis inside a column."""
 
     def __init__(self, problem: Problem, fold_depth: bool = True) -> None:
         self.problem = problem
-        free = merged(axes_of(problem))
+        free = merged(axes_of(problem)) if problem.may_merge else axes_of(problem)
         self.depth = UNIT
         if fold_depth and len(free) > 1:
             last = free[-1].axis
@@ -112,7 +112,7 @@ class Grid:
         return self.problem.compute
 
     def layouts(self, box: tuple[int, ...]) -> list[AxisLayout]:
-        """How a box's samples lie once the reader has copied them, for each dimension."""
+        """How a box's samples lie once the reader has copied them, for each axis."""
         boxes = (1,) * (len(self.strided_axes) - 3) + box
         layouts: list[AxisLayout] = []
         pitch = self.depth.axis.size
@@ -149,7 +149,8 @@ class Grid:
         """Grow a box from `granule`, each time along the axis that saves most copying."""
         shape, depth = self.shape, self.depth.axis.size
         # Threads wait for the last task, and every task has a cost: this balances the two.
-        wanted = min(max(math.sqrt(seconds * BOX_SECONDS), 4 * BOX_SECONDS), LONGEST_TASK_SECONDS)
+        least = tuning.BOX_SECONDS
+        wanted = min(max(math.sqrt(seconds * least), 4 * least), LONGEST_TASK_SECONDS)
         most_outputs = self.outputs / depth * wanted / seconds
         outer = math.prod(d.axis.taps for d in self.strided_axes[:-3])
         sideways = abs(self.strided_axes[-2].source_stride) < abs(

@@ -11,20 +11,21 @@ import sys
 from typing import Any, NamedTuple
 
 from fastconv.core.problem import Problem, Runner
+from fastconv.cpu import tuning
 from fastconv.cpu.filters import register_tiles
-from fastconv.cpu.filters.boxes import Loop, loop_job
+from fastconv.cpu.filters.box import Box, Loop, offset_in, part_of
+from fastconv.cpu.filters.boxes import box_job
 from fastconv.cpu.filters.grid import AxisLayout, grid_of
 from fastconv.cpu.filters.register_tiles import Stencil
 from fastconv.cpu.products.sparse import VECTORS_A_PASS, Pattern, Sizes, row_product
 from fastconv.cpu.runtime import Pointer, Real, Scratch, call, element, inline, routine
-from fastconv.cpu.runtime.indices import clamp
+from fastconv.cpu.runtime.indices import at_least, clamp
 from fastconv.cpu.simd import lanes, lanes_of
 
 MATRIX_ENTRIES = 512  # later block rows repeat the first ones, further along the diagonal
-OPERATIONS_PER_TAP = 2.5
 
 
-class _Matrix(NamedTuple):
+class _BoxMatrix(NamedTuple):
     stencil: Stencil
     multiply: int
     block_rows: int
@@ -35,14 +36,14 @@ class _Matrix(NamedTuple):
 
 
 @inline
-def _build(matrix: _Matrix, weights: Pointer, rows: int) -> None:
+def _build(matrix: _BoxMatrix, box: Box, weights: Pointer, rows: int) -> None:
     stencil, entries = matrix.stencil, 0
     matrix.indptr[0] = 0
     for row in range(rows):
         for number in range(stencil.block_count):
             block = stencil.blocks[number]
             for r in range(block.height):
-                start = block.source + row * stencil.row_pitch + r * stencil.tap_row
+                start = offset_in(box, block.first) + (row + r * stencil.row_jump) * box.sample_row
                 taps = weights + (block.weights + r * stencil.weight_row)
                 for c in range(block.width):
                     weight = taps[c * stencil.weight_column]
@@ -54,37 +55,25 @@ def _build(matrix: _Matrix, weights: Pointer, rows: int) -> None:
 
 
 @routine
-def apply_matrix(
-    settings: Pointer[_Matrix],
-    source: Pointer[Real],
-    weights: Pointer[Real],
-    sums: Pointer[Real],
-    plane_pitch: int,
-    row_pitch: int,
-    planes: int,
-    rows: int,
-    columns: int,
-) -> int:
-    matrix = settings[0]
-    stencil, narrowest = matrix.stencil, VECTORS_A_PASS * lanes(source)
-    _build(matrix, weights, clamp(rows, 1, matrix.block_rows))
-    for plane in range(planes):
-        for row in range(0, rows, matrix.block_rows):
-            samples = source + (plane * stencil.plane_pitch + row * stencil.row_pitch)
-            results = sums + (plane * plane_pitch + row * row_pitch)
-            count = clamp(rows - row, 1, matrix.block_rows)
+def apply_matrix(settings: Pointer[_BoxMatrix], box: Box, weights: Pointer[Real]) -> int:
+    matrix, narrowest = settings[0], VECTORS_A_PASS * lanes(weights)
+    _build(matrix, box, weights, clamp(box.rows, 1, matrix.block_rows))
+    for plane in range(box.planes):
+        for row in range(0, box.rows, matrix.block_rows):
+            size = clamp(box.rows - row, 1, matrix.block_rows), at_least(box.columns, narrowest)
+            part = part_of(box, plane, row, 0, size)
             call(
                 matrix.multiply,
                 matrix.pattern,
                 matrix.values,
                 1,
-                samples,
+                part.samples,
                 1,
-                results,
-                row_pitch,
+                part.sums,
+                part.sums_row,
                 0,
-                count,
-                columns if columns > narrowest else narrowest,
+                part.rows,
+                part.columns,
             )
     return 0
 
@@ -94,23 +83,25 @@ def supports(problem: Problem) -> bool:
 
 
 def cost(problem: Problem) -> float:
-    return register_tiles.seconds(grid_of(problem), OPERATIONS_PER_TAP * problem.geometry.taps + 10)
+    return register_tiles.seconds(
+        grid_of(problem), tuning.TOEPLITZ_TAP_FMAS * problem.geometry.taps + tuning.TILE_FMAS
+    )
 
 
 def prepare(problem: Problem) -> Runner:
     compute, taps = problem.compute, problem.geometry.taps
     block_rows, samples = max(1, MATRIX_ENTRIES // taps), VECTORS_A_PASS * lanes_of(compute)
 
-    def settings(layouts: list[AxisLayout]) -> _Matrix:
-        indptr, indices = Scratch(8 * (block_rows + 1)), Scratch(8 * block_rows * taps)
-        return _Matrix(
-            register_tiles.make_stencil(layouts, False, problem.skip_zeros),
+    def settings(layouts: list[AxisLayout]) -> _BoxMatrix:
+        indptr, indices = Scratch(int, block_rows + 1), Scratch(int, block_rows * taps)
+        return _BoxMatrix(
+            register_tiles.make_stencil(problem, layouts, False),
             row_product(samples, compute, "int64"),
             block_rows,
             Pattern(Sizes(block_rows, sys.maxsize, block_rows * taps), indptr, indices),
             indptr,
             indices,
-            Scratch(compute.itemsize * block_rows * taps),
+            Scratch(compute, block_rows * taps),
         )
 
     grid, seconds = grid_of(problem), cost(problem)
@@ -122,4 +113,4 @@ def prepare(problem: Problem) -> Runner:
         register_tiles.roundings(problem),
         in_place,
     )
-    return Runner(loop_job(grid, loop, seconds))
+    return Runner(box_job(grid, loop, seconds))

@@ -16,3 +16,8 @@ def clamp(value: int, low: int, high: int) -> int:
 def pulled_in(start: int, length: int, stop: int) -> int:
     """Where a vector or tile starts. The last overlaps the one before, so no tail is scalar."""
     return start if start < stop - length else stop - length
+
+
+@inline
+def at_least(value: int, low: int) -> int:
+    return low if value < low else value

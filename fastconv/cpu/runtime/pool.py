@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from fastconv.core.problem import WANTS_PRECISION
 from fastconv.cpu.runtime import advance, inline, routine
 from fastconv.cpu.runtime.atomics import atomic_load, fetch_add, pause, replace_if
 from fastconv.cpu.runtime.float_state import read_mode, write_mode
@@ -103,6 +104,8 @@ def _work(post_address: int) -> int:
             if index >= owner[STOP]:
                 break
             status |= call_unchecked(job[TASK], record, index)
+            if status & WANTS_PRECISION:
+                return status
     return status
 
 

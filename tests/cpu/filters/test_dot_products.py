@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 
 import fastconv
-from fastconv.cpu.filters import boxes, direct
-from fastconv.cpu.filters.direct import dot_products
+from fastconv.cpu.filters import box_axes
+from fastconv.cpu.filters.direct import dot_products, tiled
 from tests.checks import assert_correlation, random_array
 from tests.filters.test_methods import LAYOUTS, layouts, problems, seeds
 
@@ -19,7 +19,7 @@ def always_dots(monkeypatch):
 
     monkeypatch.setattr(dot_products, "LEAST_TAPS", 2)
     monkeypatch.setattr(dot_products, "LEAST_TERMS", 1)
-    monkeypatch.setattr(direct, "_seconds", lambda _: 1e3)
+    monkeypatch.setattr(tiled, "cost", lambda _: 1e3)
     forget()
     yield
     forget()
@@ -66,7 +66,7 @@ def test_a_few_lags_of_a_long_dilated_kernel_take_little_memory():
 
 
 def test_a_buffer_too_large_for_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(boxes, "memory_bytes", lambda: 10**7)
+    monkeypatch.setattr(box_axes, "memory_bytes", lambda: 10**7)
     x = np.ones((512, 512), "f4")
     with pytest.raises(MemoryError, match=r"buffer.*MB.*method='direct'"):
         fastconv.correlate(x, x[:256, :256], "valid", "im2col", stride=256)

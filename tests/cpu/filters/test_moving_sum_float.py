@@ -3,6 +3,7 @@ import pytest
 
 from fastconv import correlate, ndimage
 from fastconv.core import caching
+from fastconv.cpu import tuning
 from fastconv.cpu.filters.separable import moving_sum_float, moving_sum_row
 from tests.checks import assert_correlation
 
@@ -14,11 +15,11 @@ def box_runs(request, monkeypatch):
     monkeypatch.setattr(
         moving_sum_float, "prepare", lambda problem: prepared.append(1) or prepare(problem)
     )
-    monkeypatch.setattr(moving_sum_float, "DOWN_OPERATIONS", -3)
-    monkeypatch.setattr(moving_sum_row, "LOAD_OPERATIONS", 0.01)
-    monkeypatch.setattr(moving_sum_row, "STORE_OPERATIONS", 0.02)
-    monkeypatch.setattr(moving_sum_row, "SCAN_OPERATIONS", 0 if request.param == "blocks" else 99)
-    monkeypatch.setattr(moving_sum_row, "BLOCK_OPERATIONS", 0)
+    monkeypatch.setattr(tuning, "MOVING_SUM_DOWN_FMAS", -3)
+    monkeypatch.setattr(tuning, "MOVING_SUM_LOAD_FMAS", 0.01)
+    monkeypatch.setattr(tuning, "MOVING_SUM_STORE_FMAS", 0.02)
+    monkeypatch.setattr(tuning, "MOVING_SUM_SCAN_FMAS", 0 if request.param == "blocks" else 99)
+    monkeypatch.setattr(tuning, "MOVING_SUM_BLOCK_FMAS", 0)
     monkeypatch.setattr(moving_sum_row, "_best_way", moving_sum_row._best_way.__wrapped__)
     caching.clear()
     yield

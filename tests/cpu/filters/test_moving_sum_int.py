@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fastconv import correlate, ndimage
+from fastconv.cpu import tuning
 from fastconv.cpu.filters.separable import moving_sum_int
 from tests.checks import assert_correlation
 
@@ -11,7 +12,7 @@ def runs(monkeypatch):
     """Takes the running sums wherever they can serve, and lists the problems that they did."""
     served, prepare = [], moving_sum_int.prepare
     monkeypatch.setattr(moving_sum_int, "prepare", lambda p: served.append(p) or prepare(p))
-    monkeypatch.setattr(moving_sum_int, "OPERATIONS", -3)
+    monkeypatch.setattr(tuning, "INTEGER_MOVING_SUM_FMAS", -3)
     return served
 
 

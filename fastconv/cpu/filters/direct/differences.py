@@ -6,26 +6,28 @@
 An offset then cancels exactly, whatever its size, and a flat window needs no correcting.
 """
 
+import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.problem import Derivative
-from fastconv.cpu.filters.boxes import Loop
-from fastconv.cpu.filters.grid import AxisLayout
+from fastconv.core.problem import Derivative, Problem, Runner
+from fastconv.cpu.filters import register_tiles
+from fastconv.cpu.filters.box import Box, Loop, TapPlace, offset_in, part_of, place_of
+from fastconv.cpu.filters.boxes import box_job
+from fastconv.cpu.filters.direct import tiled
+from fastconv.cpu.filters.grid import AxisLayout, grid_of
 from fastconv.cpu.filters.register_tiles import STRIP
 from fastconv.cpu.runtime import Pointer, Real, inline, routine
-from fastconv.cpu.runtime.indices import pulled_in
+from fastconv.cpu.runtime.indices import at_least, pulled_in
 from fastconv.cpu.runtime.pointer import settled
 from fastconv.cpu.simd import (
-    add,
     lanes,
     lanes_of,
-    load,
     load_rows,
     load_strip,
     muladd,
-    multiply,
     store_rows,
     subtract,
     zero_strip,
@@ -36,38 +38,36 @@ from fastconv.cpu.simd.compare import finite_part
 ROWS = 2  # half of a plain tile, since each sum keeps its middle sample in a register too
 
 
-class _Tap(NamedTuple):
-    sample: int  # from the middle of the window
+class _DifferenceTap(NamedTuple):
+    place: TapPlace  # from the middle of the window
     weight: int
 
 
 class _Differences(NamedTuple):
-    taps: Pointer[_Tap]
+    taps: Pointer[_DifferenceTap]
     tap_count: int
-    middle: int
+    middle: TapPlace
     is_odd: int
     total: float
-    plane_pitch: int
-    row_pitch: int
     in_one_row: int  # a tile's strips lie end to end
     runs_down: int  # and its rows are the only axis with taps
 
 
 @inline
-def _sum_tile(d: _Differences, middle: Pointer, pitch: int, weights: Pointer) -> Any:
+def _sum_tile(d: _Differences, box: Box, middle: Pointer, pitch: int, weights: Pointer) -> Any:
     tile = zero_tile(middle, ROWS, STRIP)
     centres = load_rows(middle, pitch, tile)
     if d.is_odd:
         tile = muladd(centres, 0, tile)  # as under any zero weight, a NaN gets through
         for t in range(d.tap_count):
-            sample, weight = d.taps[t]
+            sample, weight = offset_in(box, d.taps[t].place), d.taps[t].weight
             ahead = load_rows(settled(middle + sample), pitch, tile)
             behind = load_rows(settled(middle - sample), pitch, tile)
             tile = muladd(subtract(ahead, behind), weights[weight], tile)
         return tile
     centres = finite_part(centres)  # Inf − Inf would turn an infinite sum into NaN
     for t in range(d.tap_count):
-        sample, weight = d.taps[t]
+        sample, weight = offset_in(box, d.taps[t].place), d.taps[t].weight
         samples = load_rows(settled(middle + sample), pitch, tile)
         tile = muladd(subtract(centres, samples), -weights[weight], tile)
     return muladd(centres, d.total, tile)
@@ -98,55 +98,44 @@ def _sum_tile_down(d: _Differences, middle: Pointer, pitch: int, weights: Pointe
 
 
 @routine
-def sum_differences(
-    settings: Pointer[_Differences],
-    source: Pointer[Real],
-    weights: Pointer[Real],
-    sums: Pointer[Real],
-    plane_pitch: int,
-    row_pitch: int,
-    planes: int,
-    rows: int,
-    columns: int,
-) -> int:
-    d, strip = settings[0], STRIP * lanes(source)
+def sum_differences(settings: Pointer[_Differences], box: Box, weights: Pointer[Real]) -> int:
+    d, strip = settings[0], STRIP * lanes(weights)
     height, width = (1, ROWS * strip) if d.in_one_row else (ROWS, strip)
-    pitch, sums_pitch = (strip, strip) if d.in_one_row else (d.row_pitch, row_pitch)
-    rows, columns = rows if rows > height else height, columns if columns > width else width
-    for plane in range(planes):
+    pitch, sums_pitch = (strip, strip) if d.in_one_row else (box.sample_row, box.sums_row)
+    rows, columns = at_least(box.rows, height), at_least(box.columns, width)
+    for plane in range(box.planes):
         for top in range(0, rows, height):
             row, left = pulled_in(top, height, rows), 0
-            middle = source + (plane * d.plane_pitch + row * d.row_pitch + d.middle)
-            results = sums + (plane * plane_pitch + row * row_pitch)
+            part = part_of(box, plane, row, 0, (height, columns))
+            middle, results = part.samples + offset_in(box, d.middle), part.sums
             while left < columns:
                 at, left = pulled_in(left, width, columns), left + width
                 if d.runs_down:
                     tile = _sum_tile_down(d, middle + at, pitch, weights)
                 else:
-                    tile = _sum_tile(d, middle + at, pitch, weights)
+                    tile = _sum_tile(d, box, middle + at, pitch, weights)
                 store_rows(results + at, sums_pitch, tile)
     return 0
 
 
 def _settings(derivative: Derivative, layouts: list[AxisLayout], in_one_row: bool) -> _Differences:
-    """For taps along each of the windows that has several, crossing at their middles."""
-    filtered = [(w, w.strided.axis.taps // 2) for w in layouts if w.strided.axis.taps > 1]
-    centre = sum(radius * w.strided.weight_stride for w, radius in filtered)
-    taps = {
-        _Tap(tap * w.pitch, centre + tap * w.strided.weight_stride): None
-        for w, radius in filtered
-        for tap in range(1 if derivative.is_odd else -radius, radius + 1)
-    }
+    """For taps along each of the axes that has several, crossing at their middles."""
+    radii = [layout.strided.axis.taps // 2 for layout in layouts]
+    middle, taps = place_of(layouts, radii), {}
+    centre = sum(r * w.strided.weight_stride for r, w in zip(radii, layouts, strict=True))
+    for number, radius in enumerate(radii):
+        for step in range(1 if derivative.is_odd else -radius, radius + 1) if radius else ():
+            place = place_of(layouts, [r + step * (n == number) for n, r in enumerate(radii)])
+            weight = centre + step * layouts[number].strided.weight_stride
+            taps[weight] = *map(operator.sub, place, middle), weight
     return _Differences(
-        taps=np.array(list(taps), np.int64),
+        taps=np.array(list(taps.values()), np.int64),
         tap_count=len(taps),
-        middle=sum(w.offset(radius) for w, radius in filtered),
+        middle=middle,
         is_odd=derivative.is_odd,
         total=derivative.total,
-        plane_pitch=layouts[-3].pitch,
-        row_pitch=layouts[-2].pitch,
         in_one_row=in_one_row,
-        runs_down=not in_one_row and len(filtered) == 1 and filtered[0][0] is layouts[-2],
+        runs_down=not in_one_row and radii[-2] == sum(radii),
     )
 
 
@@ -160,85 +149,11 @@ def loop_for(derivative: Derivative, dtype: np.dtype, in_one_row: bool) -> Loop:
     )
 
 
-class _Edges(NamedTuple):
-    plane_pitch: int
-    row_pitch: int
-    tap_column: int
-    is_across: int  # the derivative runs along the rows
-    derivative: int  # where each factor's weights start
-    smoothing: int
+def cost(problem: Problem) -> float:
+    return tiled.seconds(grid_of(problem)) if problem.derivatives else math.inf
 
 
-@inline
-def _difference(first: Pointer, step: int) -> Any:
-    return muladd(load(first + step), 0, load(first + 2 * step) - load(first))
-
-
-@inline
-def _smooth(a: Any, b: Any, c: Any, weights: Any) -> Any:
-    return muladd(c, weights[2], muladd(b, weights[1], add(multiply(a, weights[0]), 0)))
-
-
-@inline
-def _edges_down(corner: Pointer, pitch: int, step: int, weights: Any) -> Any:
-    left, middle = _difference(corner, pitch), _difference(corner + step, pitch)
-    return _smooth(left, middle, _difference(corner + 2 * step, pitch), weights)
-
-
-@routine
-def find_edges(
-    settings: Pointer[_Edges],
-    source: Pointer[Real],
-    weights: Pointer[Real],
-    sums: Pointer[Real],
-    plane_pitch: int,
-    row_pitch: int,
-    planes: int,
-    rows: int,
-    columns: int,
-) -> int:
-    """Both passes of a 3×3 filter such as Sobel's, in registers, four rows at a time."""
-    e, width = settings[0], lanes(source)
-    pitch, step, slope = e.row_pitch, e.tap_column, weights[e.derivative + 2]
-    factor = weights + e.smoothing
-    scaled = factor[0] * slope, factor[1] * slope, factor[2] * slope
-    rows, columns = rows if rows > 4 else 4, columns if columns > width else width
-    for plane in range(planes):
-        for top in range(0, rows, 4):
-            row, left = pulled_in(top, 4, rows), 0
-            samples = source + (plane * e.plane_pitch + row * pitch)
-            results = sums + (plane * plane_pitch + row * row_pitch)
-            while left < columns:
-                at, left = pulled_in(left, width, columns), left + width
-                x = settled(samples + at)
-                if e.is_across:
-                    a, b = _difference(x, step), _difference(x + pitch, step)
-                    c, d = _difference(x + 2 * pitch, step), _difference(x + 3 * pitch, step)
-                    f, g = _difference(x + 4 * pitch, step), _difference(x + 5 * pitch, step)
-                    first, second = _smooth(a, b, c, scaled), _smooth(b, c, d, scaled)
-                    third, fourth = _smooth(c, d, f, scaled), _smooth(d, f, g, scaled)
-                else:
-                    first = _edges_down(x, pitch, step, scaled)
-                    second = _edges_down(x + pitch, pitch, step, scaled)
-                    third = _edges_down(x + 2 * pitch, pitch, step, scaled)
-                    fourth = _edges_down(x + 3 * pitch, pitch, step, scaled)
-                store_rows(settled(results + at), row_pitch, (first, second, third, fourth))
-    return 0
-
-
-def edges_loop(dtype: np.dtype) -> Loop:
-    def settings(layouts: list[AxisLayout]) -> _Edges:
-        planes, rows, columns = layouts[-3:]
-        is_across = columns.strided.derivative is not None
-        derivative, smoothing = (columns, rows) if is_across else (rows, columns)
-        return _Edges(
-            plane_pitch=planes.pitch,
-            row_pitch=rows.pitch,
-            tap_column=columns.pitch,
-            is_across=is_across,
-            derivative=derivative.strided.factor_start,
-            smoothing=smoothing.strided.factor_start,
-        )
-
-    granule = 4, STRIP * lanes_of(dtype)
-    return Loop(find_edges.compile(Real=dtype), settings, granule, roundings=0)
+def prepare(problem: Problem) -> Runner:
+    grid = grid_of(problem)
+    loop = loop_for(problem.derivatives[0], problem.compute, register_tiles.tiles_in_one_row(grid))
+    return Runner(box_job(grid, loop, cost(problem)))

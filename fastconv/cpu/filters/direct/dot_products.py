@@ -9,7 +9,9 @@ import math
 from typing import NamedTuple
 
 from fastconv.core.problem import Problem, Runner
-from fastconv.cpu.filters.boxes import Loop, box_job
+from fastconv.cpu import tuning
+from fastconv.cpu.filters.box import Box, Loop
+from fastconv.cpu.filters.boxes import box_job
 from fastconv.cpu.filters.grid import AxisLayout, Grid
 from fastconv.cpu.runtime import Pointer, Real, routine
 from fastconv.cpu.runtime.indices import clamp
@@ -17,28 +19,16 @@ from fastconv.cpu.simd import add, lanes, load_strip, muladd, total, zero_strip
 
 LEAST_TAPS = 1024  # in shorter windows the bookkeeping of a box outweighs what tiles waste
 LEAST_TERMS = 64  # of a partial sum
-OUTPUT_SECONDS, ROW_SECONDS = 0.3e-6, 15e-9
-BYTE_SECONDS, STRIDED_SECONDS = 0.08e-9, 1e-9  # to copy and multiply; more for a lone sample
 
 
-class _Dot(NamedTuple):
+class _DotProduct(NamedTuple):
     taps: int
     terms: int  # that each of the three levels of partial sums adds
 
 
 @routine
-def _dot(
-    settings: Pointer[_Dot],
-    source: Pointer[Real],
-    weights: Pointer[Real],
-    sums: Pointer[Real],
-    _plane_pitch: int,
-    _row_pitch: int,
-    _planes: int,
-    _rows: int,
-    _columns: int,
-) -> int:
-    taps, terms = settings[0]
+def _dot(settings: Pointer[_DotProduct], box: Box, weights: Pointer[Real]) -> int:
+    (taps, terms), source = settings[0], box.samples
     zero, width = zero_strip(source, 4), 4 * lanes(source)
     whole, strip, run = taps - taps % width, zero, terms * width
     for first in range(0, whole, terms * run):
@@ -52,7 +42,7 @@ def _dot(
     result = total((strip[0] + strip[1]) + (strip[2] + strip[3]))
     for i in range(whole, taps):
         result += source[i] * weights[i]
-    sums[0] = result
+    box.sums[0] = result
     return 0
 
 
@@ -76,7 +66,7 @@ class _LoneOutputs(Grid):
 
 def cost(problem: Problem) -> float:
     taps = problem.geometry.taps
-    if taps < LEAST_TAPS or problem.skip_zeros:
+    if taps < LEAST_TAPS or problem.skip_zeros or problem.array_axes:
         return math.inf
     grid = _LoneOutputs(problem)
     filtered = [w for w in grid.layouts(()) if w.strided.axis.taps > 1]
@@ -84,13 +74,20 @@ def cost(problem: Problem) -> float:
         return math.inf  # the kernels of a bank are interleaved
     columns = grid.strided_axes[-1]
     strided = columns.axis.dilation * columns.source_stride != problem.source.itemsize
-    tap = problem.compute.itemsize * BYTE_SECONDS + strided * STRIDED_SECONDS
-    return grid.outputs * (OUTPUT_SECONDS + taps * (tap + ROW_SECONDS / columns.axis.taps))
+    tap = problem.compute.itemsize * tuning.DOT_BYTE_SECONDS + strided * tuning.STRIDED_COPY_SECONDS
+    tap += tuning.DOT_ROW_SECONDS / columns.axis.taps
+    return grid.outputs * (tuning.DOT_OUTPUT_SECONDS + taps * tap)
 
 
 def prepare(problem: Problem) -> Runner:
     taps = problem.geometry.taps
-    settings = _Dot(taps, max(LEAST_TERMS, math.ceil(math.cbrt(taps / 8))))
+    settings = _DotProduct(taps, max(LEAST_TERMS, math.ceil(math.cbrt(taps / 8))))
     address, roundings = _dot.compile(Real=problem.compute), 3 * settings.terms + 70
-    loop = Loop(address, lambda _: settings, (1, 1), roundings, in_place=False)
-    return Runner(box_job(_LoneOutputs(problem), (1, 1, 1), loop, cost(problem)))
+    loop = Loop(
+        address=address,
+        settings=lambda _: settings,
+        granule=(1, 1),
+        roundings=roundings,
+        in_place=False,
+    )
+    return Runner(box_job(_LoneOutputs(problem), loop, cost(problem), (1, 1, 1)))

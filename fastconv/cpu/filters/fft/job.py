@@ -13,17 +13,10 @@ from fastconv.core.arrays import contiguous_strides
 from fastconv.core.dtypes import FLOAT32
 from fastconv.core.problem import MAY_HIDE_INF, NOT_COMPILED, OVERFLOWED
 from fastconv.cpu.copying.reader import BoxAxis, Interval, Reading, make_reading, read_box
-from fastconv.cpu.copying.writer import writer
+from fastconv.cpu.copying.writer import Writing, write_box, writer
 from fastconv.cpu.filters import flat_windows
-from fastconv.cpu.filters.boxes import (
-    RESULT,
-    SOURCE,
-    WEIGHTS,
-    box_count,
-    make_buffer,
-    make_writing,
-    span_table,
-)
+from fastconv.cpu.filters.box import GIVEN, RESULT, SOURCE, WEIGHTS, Box
+from fastconv.cpu.filters.box_axes import axis_table, box_count, make_buffer, make_writing
 from fastconv.cpu.filters.fft.tile import TileCorrelation, correlate_tile
 from fastconv.cpu.filters.fft.tile_state import (
     DONE,
@@ -39,8 +32,8 @@ from fastconv.cpu.filters.fft.tile_state import (
 from fastconv.cpu.filters.fft.tiling import FftTiling
 from fastconv.cpu.filters.fft.work_sharing import STOP, TEAM_WORDS, attend
 from fastconv.cpu.filters.fft.workspace import TileBuffers
-from fastconv.cpu.filters.flat_windows import GIVEN
-from fastconv.cpu.filters.flat_windows.records import FlatWindows, Outputs
+from fastconv.cpu.filters.flat_windows.probes import search
+from fastconv.cpu.filters.flat_windows.records import FlatWindows
 from fastconv.cpu.filters.grid import AxisLayout
 from fastconv.cpu.runtime import (
     UNUSED,
@@ -70,10 +63,6 @@ def _inside(samples: TileExtent, sums: TileExtent, taps: TileExtent) -> int:
     return clamp(sums.size - samples.first, 0, count)
 
 
-def _write_box(writing: Pointer[Any], box: Pointer[Interval], corner: Pointer[Any]) -> int:
-    raise NotImplementedError
-
-
 class _FftBoxes(NamedTuple):
     convolution: Pointer[TileCorrelation]
     boxes: int
@@ -95,9 +84,9 @@ class _FftBoxes(NamedTuple):
     read: Address[read_box]  # 0 if the samples are read in place
     result: Pointer[Any]
     part_bytes: int
-    write: Address[_write_box]
-    writing: Pointer[Any]
-    search: Address[flat_windows.search]  # for flat windows; 0 if no rule asks for that
+    write: Address[write_box]
+    writing: Pointer[Writing]
+    search: Address[search]  # for flat windows; 0 if no rule asks for that
     flat: Pointer[FlatWindows]
     banks: int
 
@@ -113,17 +102,19 @@ def _correct_flat_windows(b: _FftBoxes, tile: FftTile, bank: int) -> int:
     )
     c, status = b.convolution[0], 0
     for part in range(tile.sums.layer_count * (planes * rows * columns > 0)):
-        outputs = Outputs(
+        box = Box(
             samples=tile.samples.start,
+            sample_plane=x[0].pitch,
+            sample_row=x[1].pitch,
             sums=row_of(tile.sums, part, x[0].first, x[1].first) + x[2].first,
-            plane_pitch=y[0].pitch,
-            row_pitch=y[1].pitch,
+            sums_plane=y[0].pitch,
+            sums_row=y[1].pitch,
             planes=planes,
             rows=rows,
             columns=columns,
-            error=c.error[0],
         )
-        status |= call(b.search, b.flat, bank + part * b.banks, outputs, c.last)
+        budget = 1e30 if c.last else 0.0  # a later round is quicker than summing again
+        status |= call(b.search, b.flat, bank + part * b.banks, box, c.error[0], budget)
     return status
 
 
@@ -217,19 +208,19 @@ def round_job(
     """The job, and its number of boxes."""
     problem, dtype, unused = tiling.problem, tiling.problem.compute, UNUSED
     layouts = tiling.layouts(tiling.box)
-    spans, box = span_table(tiling, layouts), Scratch(Interval, 2 * len(layouts))
+    spans, box = axis_table(tiling, layouts), Scratch(Interval, 2 * len(layouts))
     count = box_count(layouts)
 
     start, reading, fill, in_place = Operand(SOURCE), unused, unused, _in_place(tiling, layouts)
     if not in_place:
         start = workspace.reserve(make_buffer(tiling, layouts).nbytes)
-        reading, fill = make_reading(problem, spans, dtype)
+        reading, fill = make_reading(problem, spans, len(layouts), dtype)
         reading = reading._replace(box=box)
     layouts = in_place or layouts
     layers = [sum(map(AxisLayout.offset, layouts, firsts)) for firsts in tiling.layers]
     samples = _region(start, layers, (1, 1, 1), (w.pitch for w in layouts[-3:]))
 
-    writing, write = make_writing(tiling, spans, tiling.box), 0
+    writing, write = make_writing(tiling, spans[-4:], tiling.box), 0
     pitches = [d.result_stride / dtype.itemsize for d in tiling.strided_axes[-3:]]
     if problem.result == dtype and writing.contiguous and all(map(float.is_integer, pitches)):
         sums, writing = _region(Operand(RESULT), [0], (1, 1, 1), map(int, pitches)), unused
@@ -246,16 +237,14 @@ def round_job(
         for part in range(tiling.parts)
     ]
     taps = _region(Operand(WEIGHTS), layers, tiling.spans, contiguous_strides(tiling.spans, 1))
-    search, flat = 0, unused
+    flat = unused
     if problem.rules:
-        search = flat_windows.search.compile(Real=dtype)
         narrow = problem._replace(compute=FLOAT32) if tiling.narrow else problem
-        kernels = flat_windows.describe_kernels(narrow, dtype, roundings=0, always=True)
         inside = [  # the outputs whose windows lie within the stored samples
             w._replace(box=clamp(stored - w.halo, 1, w.box))
             for w, stored in zip(layouts[-3:], tiling.tile_samples, strict=True)
         ]
-        (flat,) = flat_windows.describe(problem, kernels, [layouts[:-3] + inside], dtype)
+        flat = flat_windows.describe(narrow, layouts[:-3] + inside, dtype, 0, always=True)
     helpers = (tiling.portions - 1) * (count <= HELPED_BOXES)
     record = _FftBoxes(
         convolution=convolution,
@@ -282,7 +271,7 @@ def round_job(
         part_bytes=problem.result.itemsize,
         write=write,
         writing=writing,
-        search=search,
+        search=search.compile(Real=dtype) if problem.rules else 0,
         flat=flat,
         banks=tiling.banks,
     )

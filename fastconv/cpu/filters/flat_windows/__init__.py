@@ -5,6 +5,7 @@ A window of one value c must give exactly c under a blur and exactly 0 under a d
 window's samples are equal or nearly so, which two of them usually rule out. So a few samples of
 each window are probed, for a whole cell of outputs at once, and only the cells that remain go on.
 
+probes          the search for cells that may hold such windows
 gain            what the kernel should make of a flat window, and whether that needs any care
 extremes        each window's least and greatest sample, and the corrections that follow from them
 offsets         nearly flat windows, summed again
@@ -12,174 +13,50 @@ three_by_three  a loop for the smallest common kernel, which needs none of that 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.problem import Problem
-from fastconv.core.strided_axes import UNIT
+from fastconv.cpu.filters.box import GIVEN, place_of
 from fastconv.cpu.filters.flat_windows import gain
-from fastconv.cpu.filters.flat_windows.extremes import correct
 from fastconv.cpu.filters.flat_windows.gain import FLOAT32_EPS
 from fastconv.cpu.filters.flat_windows.offsets import STRIP
-from fastconv.cpu.filters.flat_windows.records import (
-    MOST_SPREAD,
-    FlatWindows,
-    Gain,
-    Kernels,
-    Outputs,
-    TapAxis,
-)
+from fastconv.cpu.filters.flat_windows.probes import FLOAT64_EPS
+from fastconv.cpu.filters.flat_windows.records import FlatWindows, Gain, Kernels, TapAxis
 from fastconv.cpu.filters.grid import AxisLayout
-from fastconv.cpu.runtime import Operand, Pointer, Scratch, call, inline, routine
+from fastconv.cpu.runtime import Operand, Scratch
 from fastconv.cpu.runtime.aligned import round_up
-from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.indices import clamp
-from fastconv.cpu.simd import (
-    add,
-    lanes,
-    lanes_of,
-    load_strip,
-    muladd,
-    multiply,
-    subtract,
-    zero_strip,
-)
-from fastconv.cpu.simd.compare import larger, less, load_strip_within, magnitude, smaller
+from fastconv.cpu.simd import lanes_of
 
-GIVEN = 3  # the operand that holds the caller's weights
 MOST_PROBES = 12
 SNAP_EPS = 4  # of Σ|k|: how near 0 or 1 a kernel's sum must be to count as that
-FLOAT64_EPS = float(np.finfo(np.float64).eps)
-
-
-@inline
-def _survives(corner: Pointer, count: int, probes: Pointer, stop: int, limits: Any) -> bool:
-    """Whether the probed samples leave any of a strip's windows possibly flat, or nearly."""
-    inverse_nearness, allowed, floor = limits
-    low = add(zero_strip(corner, STRIP), np.inf)
-    high = multiply(low, -1)
-    for pair in range(0, stop, 2):
-        a = load_strip_within(corner + probes[pair], count)
-        b = load_strip_within(corner + probes[pair + 1], count)
-        low, high = smaller(a, smaller(b, low)), larger(a, larger(b, high))
-        spread = subtract(high, low)
-        excess = multiply(spread, inverse_nearness)
-        if allowed:
-            excess = multiply(subtract(spread, allowed), inverse_nearness)
-            excess = larger(excess, muladd(spread, 1 / MOST_SPREAD, -floor))
-        if not less(excess, magnitude(low)):
-            return False
-    return True
-
-
-@inline
-def gain_of(w: FlatWindows, kernel: int) -> Gain:
-    if w.gain[0].kernel != kernel:
-        call(w.measure, w.kernels, w.kernels[0].weights, kernel, w.sliding)
-    return w.gain[0]
-
-
-@inline
-def _skip_unequal(a: Pointer, b: Pointer, left: int, stop: int, inverse_nearness: float) -> int:
-    """`_survives` for the first two probes alone, which is enough for most whole strips."""
-    strip = STRIP * lanes(a)
-    while left + strip <= stop:
-        first = load_strip(a + left, STRIP)
-        apart = magnitude(subtract(first, load_strip(b + left, STRIP)))
-        e = muladd(apart, -inverse_nearness, magnitude(first))
-        if less(0, larger(e[0], larger(e[1], larger(e[2], larger(e[3], 0))))):
-            break
-        left += strip
-    return left
-
-
-@routine
-def search(settings: Pointer[FlatWindows], kernel: int, box: Outputs, may_sum_again: int) -> int:
-    """Probe a box's windows, and correct the cells that need it. Returns a status."""
-    w, strip, status = settings[0], STRIP * lanes(box.sums), 0
-    # A large kernel takes long to add up, so that waits where the probes do not depend on it.
-    found = w.gain[0] if w.kernels[0].always > w.kernels[0].ignores_offset else gain_of(w, kernel)
-    if not (found.matters or w.kernels[0].always):
-        return 0
-    floor = 1e-30 if w.imaginary_offset else 0.0  # a real part of zero rules nothing out
-    inverse_nearness = 1 / (found.nearness if found.nearness else FLOAT64_EPS)
-    limits = inverse_nearness, box.error * found.error_spread + floor, floor
-    is_plain = limits[1] == 0 and not w.skip_zeros
-    for plane in range(box.planes):
-        for top in range(0, box.rows, w.cell_rows):
-            samples = box.samples + (plane * w.plane_pitch + top * w.rows.pitch)
-            rows, left = clamp(box.rows - top, 0, w.cell_rows), 0
-            while left < box.columns:
-                if is_plain:
-                    a, b = samples + w.shared_probes[0], samples + w.shared_probes[1]
-                    left = _skip_unequal(a, b, left, box.columns, inverse_nearness)
-                    if left == box.columns:
-                        break
-                corner, count, first = samples + left, box.columns - left, 0
-                if not _survives(corner, count, w.shared_probes, w.shared_count, limits):
-                    left += strip
-                    continue
-                while first < rows and not _survives(
-                    corner + first * w.rows.pitch, count, w.probes, w.probe_count, limits
-                ):
-                    first += 1
-                if first == rows:
-                    left += strip
-                    continue
-                first *= w.cell_columns == strip  # a wider cell has strips that were not probed
-                if not gain_of(w, kernel).matters:
-                    return 0
-                sums = box.sums + (plane * box.plane_pitch + (top + first) * box.row_pitch + left)
-                cell = Outputs(
-                    samples=corner + first * w.rows.pitch,
-                    sums=sums,
-                    plane_pitch=0,
-                    row_pitch=box.row_pitch,
-                    planes=1,
-                    rows=rows - first,
-                    columns=clamp(count, 0, w.cell_columns),
-                    error=box.error,
-                )
-                status |= correct(settings, cell, may_sum_again)
-                if status:
-                    return status
-                left += w.cell_columns
-    return 0
-
-
-def _tap_axis(layout: AxisLayout) -> TapAxis:
-    return TapAxis(
-        taps=layout.strided.axis.taps,
-        phases=layout.phases,
-        phase_pitch=layout.phase_pitch,
-        jump=layout.jump,
-        pitch=layout.pitch,
-        weight_stride=layout.strided.weight_stride,
-    )
+# A float32 average this near one of its window's extremes is summed again: beside a flat
+# background, its rounding errors would look like peaks.
+AVERAGE_NEARNESS = 32 * FLOAT32_EPS
+LEAST_BUDGET = 200_000  # products for summing again, which even the smallest box may take
 
 
 def _probed_taps(layout: AxisLayout, is_last: bool) -> range:
     """Not those at the edges, whose weights may be so faint that an average still overshoots."""
-    taps = layout.strided.axis.taps
+    taps = 1 if layout.strided.picks_fill else layout.strided.axis.taps  # of the real part
     edge = (taps - 1) // 4 if is_last and taps > 5 else (taps - 1) // 8 * (taps > 17)
     return range(edge, taps - edge)
 
 
 def _probes(layouts: list[AxisLayout], cell_rows: int) -> np.ndarray:
-    """The offsets of a few taps, far apart, that serve this many rows of windows at once."""
+    """The places of a few taps, far apart, that serve this many rows of windows at once."""
     taps = [_probed_taps(layout, layout is layouts[-1]) for layout in layouts]
     taps[-2] = taps[-2][cell_rows - 1 :]
-    firsts, counts = [along.start for along in taps], list(map(len, taps))
-    size, picked = math.prod(counts), []
+    size, picked = math.prod(map(len, taps)), []
     step = next(s for s in range(size * 3 // 8 + 1, size + 2) if math.gcd(s, size) == 1)
-    for tap in dict.fromkeys([0, size - 1, *(i * step % size for i in range(MOST_PROBES))]):
-        offset = 0
-        for layout, first, count in zip(layouts[::-1], firsts[::-1], counts[::-1], strict=True):
-            tap, index = divmod(tap, count)
-            offset += layout.offset(first + index)
-        picked.append(offset)
+    for number in dict.fromkeys([0, size - 1, *(i * step % size for i in range(MOST_PROBES))]):
+        chosen = []
+        for along in reversed(taps):
+            number, index = divmod(number, len(along))
+            chosen.append(along[index])
+        picked.append(place_of(layouts, reversed(chosen)))
     return np.array((picked * 2)[: min(round_up(len(picked), 2), MOST_PROBES)], np.int64)
 
 
@@ -192,8 +69,7 @@ def _cell_rows(rows: AxisLayout, sheet_taps: int) -> int:
     return clamp(height - shared + 1, 1, rows.box)
 
 
-def describe_kernels(problem: Problem, dtype: np.dtype, roundings: int, always: bool) -> Kernels:
-    """For a method that sums in `dtype`, where a product meets at most these roundings."""
+def _kernels(problem: Problem, dtype: np.dtype, roundings: int, always: bool) -> Kernels:
     rules, geometry = problem.rules, problem.geometry
     assert rules is not None
     banks = math.prod(axis.outputs for axis in geometry if axis.bank)
@@ -202,6 +78,8 @@ def describe_kernels(problem: Problem, dtype: np.dtype, roundings: int, always: 
     if problem.result.kind in "iu" and dtypes.is_integer(problem.source):
         largest = max(*map(abs, dtypes.integer_range(problem.source)), *map(abs, problem.fill))
         harmless = 0.5 / (largest * (roundings + 10) * float(np.finfo(problem.compute).eps))
+    is_last_digit_seen = dtype == dtypes.FLOAT32 and problem.result.kind == "f"
+    nearness = AVERAGE_NEARNESS * is_last_digit_seen * (not rules.omits_nan)
     return Kernels(
         weights=Operand(GIVEN),
         is_wide=rules.weights == dtypes.FLOAT64,
@@ -216,62 +94,66 @@ def describe_kernels(problem: Problem, dtype: np.dtype, roundings: int, always: 
         roundings=roundings,
         precision=float(np.finfo(dtype).eps) / FLOAT32_EPS,
         harmless=harmless,
-        gain=Gain(kernel=-1),
+        gain=Gain(kernel=-1, nearness=nearness, error_spread=float(nearness > 0)),
+        average_nearness=nearness,
+    )
+
+
+def _tap_axis(layouts: list[AxisLayout], number: int) -> TapAxis:
+    layout = layouts[number]
+    taps = [layout.phases * (other is layout) for other in layouts]
+    return TapAxis(
+        taps=layout.strided.axis.taps,
+        phases=layout.phases,
+        phase_pitch=layout.phase_pitch,
+        jump=layout.jump,
+        step=place_of(layouts, taps),
+        weight_stride=layout.strided.weight_stride,
     )
 
 
 def describe(
-    problem: Problem, kernels: Kernels, ways: list[list[AxisLayout]], dtype: np.dtype
-) -> list[FlatWindows]:
-    """The settings of `search`, for each way in which one box's samples of `dtype` may lie."""
+    problem: Problem, layouts: list[AxisLayout], dtype: np.dtype, roundings: int, always: bool
+) -> FlatWindows:
+    """The settings of `search`, for sums of `dtype` in which a product meets so many roundings.
+
+    With `always`, flat windows need correcting under any kernel.
+    """
     assert problem.rules is not None
-    plane_pitches = [layouts[-3].pitch for layouts in ways]
-    if ways[0][-2].box == 1:  # no two outputs share rows, which then need no room of their own
-        ways = [[*w[:-1], AxisLayout(UNIT, 1, 1, 1), w[-1]] for w in ways]
-    *others, rows, columns = ways[0]
-    filtered = [n for n, layout in enumerate(others) if layout.strided.axis.taps > 1]
-    leading = [n for n in filtered if not others[n].strided.picks_fill]
-    sheets = math.prod(others[n].strided.axis.taps for n in leading)
+    rows, columns = layouts[-2:]
+    # Where no two outputs share rows, those count as sheets, which need no room of their own.
+    has_rows = rows.box > 1
+    filtered = [n for n, w in enumerate(layouts[: -1 - has_rows]) if w.strided.axis.taps > 1]
+    leading = [_tap_axis(layouts, n) for n in filtered if not layouts[n].strided.picks_fill]
+    sheets, parts = math.prod(axis.taps for axis in leading), 1 + len(filtered) - len(leading)
     cell_rows = _cell_rows(rows, sheets * columns.strided.axis.taps)
     strip, beyond = STRIP * lanes_of(dtype), columns.halo * columns.pitch
     cell_columns = round_up(min(max(1, 2 * beyond), columns.box * columns.pitch), strip)
-    pitch, parts = (
-        round_up(cell_columns + beyond, lanes_of(dtype)),
-        1 + len(filtered) - len(leading),
+    pitch = round_up(cell_columns + beyond, lanes_of(dtype))
+    shared_probes, probes = _probes(layouts, cell_rows), _probes(layouts, 1)
+    kernels = _kernels(problem, dtype, roundings, always)
+    return FlatWindows(
+        kernels=kernels,
+        gain=kernels.gain,
+        measure=gain.measure.compile(Given=problem.rules.weights),
+        leading=leading,
+        leading_count=len(leading),
+        sheets=sheets,
+        rows=_tap_axis(layouts, -2) if has_rows else TapAxis(),
+        columns=_tap_axis(layouts, -1),
+        imaginary_offset=sum(
+            layouts[n].offset(1) for n in filtered if layouts[n].strided.picks_fill
+        ),
+        skip_zeros=problem.skip_zeros or problem.rules.omits_nan,
+        cell_rows=cell_rows,
+        cell_columns=cell_columns,
+        shared_probes=shared_probes,
+        shared_count=len(shared_probes),
+        probes=probes,
+        probe_count=len(probes),
+        budget=Scratch(float),
+        sliding_pitch=pitch,
+        sliding=Scratch(dtype, (cell_rows + rows.halo * has_rows) * pitch + lanes_of(dtype)),
+        pitch=cell_columns,
+        extremes=Scratch(dtype, 2 * parts * cell_rows * cell_columns),
     )
-    sliding = Scratch((cell_rows + rows.halo) * pitch * dtype.itemsize + VECTORS.bytes)
-    found, given = (
-        Scratch(2 * parts * cell_rows * cell_columns * dtype.itemsize),
-        problem.rules.weights,
-    )
-    skip_zeros = problem.skip_zeros or problem.rules.omits_nan
-
-    def settings(layouts: list[AxisLayout], plane_pitch: int) -> FlatWindows:
-        with_taps = [*(layouts[n] for n in leading), *layouts[-2:]]
-        *outer, down, across = map(_tap_axis, with_taps)
-        shared_probes, probes = _probes(with_taps, cell_rows), _probes(with_taps, 1)
-        return FlatWindows(
-            kernels=kernels,
-            gain=kernels.gain,
-            measure=gain.measure.compile(Given=given),
-            leading=outer,
-            leading_count=len(outer),
-            sheets=sheets,
-            rows=down,
-            columns=across,
-            plane_pitch=plane_pitch,
-            imaginary_offset=sum(layouts[n].offset(1) for n in filtered if n not in leading),
-            skip_zeros=skip_zeros,
-            cell_rows=cell_rows,
-            cell_columns=cell_columns,
-            shared_probes=shared_probes,
-            shared_count=len(shared_probes),
-            probes=probes,
-            probe_count=len(probes),
-            sliding_pitch=pitch,
-            pitch=cell_columns,
-            sliding=sliding,
-            extremes=found,
-        )
-
-    return list(map(settings, ways, plane_pitches))

@@ -9,18 +9,19 @@ The extremes of 3 neighbours, then of 3 such groups and so on, take a few passes
 
 import numpy as np
 
+from fastconv.core.problem import WANTS_PRECISION
+from fastconv.cpu.filters.box import Box
 from fastconv.cpu.filters.flat_windows.offsets import sum_again
 from fastconv.cpu.filters.flat_windows.records import (
     MOST_SPREAD,
-    WANTS_PRECISION,
     FlatWindows,
-    Outputs,
     sheet_offsets,
     taps_in_phase,
 )
 from fastconv.cpu.runtime import Pointer, inline, on_demand, view
 from fastconv.cpu.simd import lanes, load, muladd, multiply, splat, store
 from fastconv.cpu.simd.compare import (
+    finite_part,
     larger,
     largest,
     less,
@@ -42,13 +43,13 @@ def _fill(array: Pointer, count: int, value: float) -> None:
 
 
 @inline
-def _gather(w: FlatWindows, corner: Pointer, rows: int, columns: int, sign: int) -> bool:
+def _gather(w: FlatWindows, cell: Box, corner: Pointer, rows: int, columns: int, sign: int) -> bool:
     """Put the least of ± each sheet's samples in `sliding`. Returns whether any two differ."""
     least, most = splat(corner, np.inf), splat(corner, -np.inf)
     for sheet in range(w.sheets):
-        samples = corner + sheet_offsets(w, sheet)[0]
+        samples = corner + sheet_offsets(w, cell, sheet)[0]
         for r in range(rows):
-            row, line = samples + r * w.rows.pitch, w.sliding + r * w.sliding_pitch
+            row, line = samples + r * cell.sample_row, w.sliding + r * w.sliding_pitch
             for j in range(0, columns, lanes(row)):
                 values = multiply(load_over(row + j, columns - j, splat(row, np.nan)), sign)
                 store(line + j, smaller(values, load(line + j) if sheet else splat(row, np.inf)))
@@ -70,16 +71,18 @@ def _slide(array: Pointer, length: int, taps: int, step: int) -> None:
 
 
 @inline
-def _find_extremes(w: FlatWindows, corner: Pointer, cell: Outputs, extremes: Pointer) -> None:
+def _find_extremes(w: FlatWindows, corner: Pointer, cell: Box, extremes: Pointer) -> None:
     size, pitch = cell.rows * w.pitch, w.sliding_pitch
     _fill(extremes, 2 * size, np.inf)
     for turn in range(2 * w.rows.phases * w.columns.phases):
         phase, is_negated = turn >> 1, turn & 1
         down, across = phase // w.columns.phases, phase % w.columns.phases
         height, length = taps_in_phase(w.rows, down), taps_in_phase(w.columns, across)
-        rows, step = cell.rows + (height - 1) * w.rows.jump, w.columns.jump * w.columns.pitch
+        rows, step = cell.rows + (height - 1) * w.rows.jump, w.columns.step.offset
         first = corner + (down * w.rows.phase_pitch + across * w.columns.phase_pitch)
-        differ = _gather(w, first, rows, cell.columns + (length - 1) * step, 1 - 2 * is_negated)
+        differ = _gather(
+            w, cell, first, rows, cell.columns + (length - 1) * step, 1 - 2 * is_negated
+        )
         if differ or w.skip_zeros:
             _slide(w.sliding, rows * pitch, height, w.rows.jump * pitch)
             _slide(w.sliding, cell.rows * pitch, length, step)
@@ -90,16 +93,16 @@ def _find_extremes(w: FlatWindows, corner: Pointer, cell: Outputs, extremes: Poi
 
 
 @on_demand
-def correct(settings: Pointer[FlatWindows], cell: Outputs, may_sum_again: int) -> int:
+def correct(settings: Pointer[FlatWindows], cell: Box, error: float) -> int:
     """One cell of outputs, in one plane."""
     w, width = settings[0], lanes(cell.sums)
-    gain, size, nearly_flat = w.gain[0], cell.rows * w.pitch, 0
+    gain, size, again = w.gain[0], cell.rows * w.pitch, 0
     for part in range(1 + (w.imaginary_offset != 0)):
         extremes = w.extremes + 2 * part * size
         _find_extremes(w, cell.samples + part * w.imaginary_offset, cell, extremes)
-    allowed = splat(cell.sums, cell.error * gain.error_spread)
+    allowed = splat(cell.sums, error * gain.error_spread)
     for r in range(cell.rows):
-        lows, sums = w.extremes + r * w.pitch, cell.sums + r * cell.row_pitch
+        lows, sums = w.extremes + r * w.pitch, cell.sums + r * cell.sums_row
         for j in range(0, cell.columns, width):
             low, high = load(lows + j), multiply(load(lows + (size + j)), -1)
             old, spread = load_between(sums + j, 0, cell.columns - j), high - low
@@ -115,13 +118,19 @@ def correct(settings: Pointer[FlatWindows], cell: Outputs, may_sum_again: int) -
             new = where_at_most(old, np.inf, where_zero(spread, flat, new), old)  # NaN stays
             store_first(sums + j, cell.columns - j, new)
             if gain.nearness:
-                limit = muladd(magnitude(low), gain.nearness, allowed)
-                limit = smaller(limit, multiply(magnitude(low), MOST_SPREAD))
-                store(lows + (size + j), where_at_most(spread, limit, spread, 0))
-                nearly_flat |= less(0, load_between(lows + (size + j), 0, cell.columns - j))
-    if not nearly_flat:
+                offset, distance = low, spread
+                if gain.averages:
+                    offset = where_at_most(new - low, high - new, low, high)
+                    distance = magnitude(new - offset)
+                limit = muladd(magnitude(offset), gain.nearness, allowed)
+                limit = smaller(limit, multiply(magnitude(offset), MOST_SPREAD))
+                store(lows + j, offset)
+                store(lows + (size + j), where_at_most(distance, limit, finite_part(spread), 0))
+                again += less(0, load_between(lows + (size + j), 0, cell.columns - j)) != 0
+    if not again:
         return 0
-    if not may_sum_again:
+    w.budget[0] -= again * width * w.kernels[0].size
+    if w.budget[0] < 0:
         return WANTS_PRECISION
     if w.kernels[0].is_wide:
         return sum_again(settings, view(w.kernels[0].weights, np.float64), cell)

@@ -66,15 +66,22 @@ def measure(
     has_offset = (k.ignores_offset != 0) & (largest(highest) > 0) & (largest(deepest) > 0)
     is_exact = k.size == 1 and snapped == real  # a copy
     matters = k.always != 0 or ((snaps | has_offset) and size > k.harmless and not is_exact)
+    averages = snapped == 1 and largest(deepest) == 0 and k.has_sums > k.is_complex
+    nearness = error_spread = 0.0
+    if averages and k.average_nearness:
+        real, nearness, error_spread = snapped, k.average_nearness, 1.0
+    elif has_offset:
+        nearness = error / (ALLOWED_EPS - error)
+        error_spread = 1 / ((ALLOWED_EPS - error) * FLOAT32_EPS * size)
     k.gain[0] = Gain(
         kernel=number,
         matters=int(matters and size < np.inf),
-        averages=int(snapped == 1 and largest(deepest) == 0 and k.has_sums > k.is_complex),
+        averages=int(averages),
         total=_as_summed(real, k),
         snapped=_as_summed(snapped, k),
         imaginary=_as_summed(-turned, k),
         exact_limit=exact_limit,
-        nearness=error / (ALLOWED_EPS - error) if has_offset else 0.0,
-        error_spread=1 / ((ALLOWED_EPS - error) * FLOAT32_EPS * size) if has_offset else 0.0,
+        nearness=nearness,
+        error_spread=error_spread,
     )
     return 0

@@ -2,37 +2,24 @@
 
 from typing import Annotated, Any, NamedTuple
 
+from fastconv.cpu.filters.box import Box, TapPlace, offset_in
 from fastconv.cpu.runtime import Address, Pointer, Real, inline
 
 Given = Annotated[Any, "Given"]  # the dtype of the caller's own weights
 # A window counts as nearly flat only if its spread is under this many times its least sample.
 # Beyond that, the bound on Σ|x||k| is the tighter one. This also leaves out zeros, which are right.
 MOST_SPREAD = 99
-WANTS_PRECISION = 1 << 32  # the status of an FFT tile that a more precise transform should redo
 
 
 class TapAxis(NamedTuple):
-    """Where one axis's taps find their samples, as in `grid.Window`, and their weights."""
+    """Where one axis's taps find their samples, as in `AxisLayout`, and their weights."""
 
-    taps: int
-    phases: int
-    phase_pitch: int
-    jump: int
-    pitch: int
-    weight_stride: int
-
-
-class Outputs(NamedTuple):
-    """A box of sums, and the first sample of its first window."""
-
-    samples: Pointer[Real]
-    sums: Pointer[Real]
-    plane_pitch: int  # of the sums
-    row_pitch: int
-    planes: int
-    rows: int
-    columns: int
-    error: float  # of the sums, beyond the part that follows each window's own samples
+    taps: int = 1
+    phases: int = 1
+    phase_pitch: int = 0
+    jump: int = 1
+    step: TapPlace = TapPlace()  # from a tap to the next of its phase
+    weight_stride: int = 0
 
 
 class Gain(NamedTuple):
@@ -46,7 +33,7 @@ class Gain(NamedTuple):
     imaginary: float = 0  # the factor for the imaginary part of complex samples
     exact_limit: float = 0  # whole samples up to this have exact sums, which no snapping may change
     nearness: float = 0  # samples within this share of each other need their offset taken off
-    error_spread: float = 0  # the same as an amount, for each unit of `Outputs.error`
+    error_spread: float = 0  # the same as an amount, for each unit of the sums' error
 
 
 class Kernels(NamedTuple):
@@ -66,6 +53,7 @@ class Kernels(NamedTuple):
     precision: float  # their eps, in float32's
     harmless: float  # a smaller Σ|k| has no error that outlasts rounding to an integer
     gain: Pointer[Gain]
+    average_nearness: float
 
 
 def measure_prototype(
@@ -84,15 +72,17 @@ class FlatWindows(NamedTuple):
     sheets: int  # the taps of those
     rows: TapAxis
     columns: TapAxis
-    plane_pitch: int  # of the samples
     imaginary_offset: int  # from a sample's real part, under a complex kernel; otherwise 0
     skip_zeros: int  # so a NaN sample need not spoil its windows
     cell_rows: int
     cell_columns: int
-    shared_probes: Pointer[int]  # pairs of samples that are in the windows of all rows of a cell
+    shared_probes: Pointer[
+        TapPlace
+    ]  # pairs of samples that are in the windows of all rows of a cell
     shared_count: int
-    probes: Pointer[int]  # and pairs from all over one window
+    probes: Pointer[TapPlace]  # and pairs from all over one window
     probe_count: int
+    budget: Pointer[float]  # the products left for summing windows again
     sliding_pitch: int
     sliding: Pointer[Real]  # rows of a cell's samples, on their way to being extremes
     pitch: int
@@ -100,14 +90,14 @@ class FlatWindows(NamedTuple):
 
 
 @inline
-def sheet_offsets(windows: FlatWindows, sheet: int) -> tuple[int, int]:
+def sheet_offsets(windows: FlatWindows, box: Box, sheet: int) -> tuple[int, int]:
     """Of the samples and of the weights, for one tap of the axes before the rows."""
     samples = weights = 0
     for number in range(windows.leading_count):
         axis = windows.leading[number]
         tap, sheet = sheet % axis.taps, sheet // axis.taps
         samples += tap % axis.phases * axis.phase_pitch
-        samples += tap // axis.phases * axis.jump * axis.pitch
+        samples += tap // axis.phases * offset_in(box, axis.step)
         weights += tap * axis.weight_stride
     return samples, weights
 

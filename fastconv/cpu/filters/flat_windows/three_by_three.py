@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastconv.cpu.filters.flat_windows.records import FlatWindows, Outputs
+from fastconv.cpu.filters.box import Box
+from fastconv.cpu.filters.flat_windows.records import FlatWindows
 from fastconv.cpu.filters.whole_numbers import FINEST_GRAIN
 from fastconv.cpu.runtime import Pointer, Real, inline, on_demand
-from fastconv.cpu.runtime.indices import pulled_in
+from fastconv.cpu.runtime.indices import at_least, pulled_in
 from fastconv.cpu.runtime.pointer import settled
 from fastconv.cpu.simd import lanes, load_rows, muladd, store_rows, subtract, zero_strip
 from fastconv.cpu.simd.compare import finite_part, less, one_unless_less
@@ -21,7 +22,7 @@ NEGLIGIBLE = 2.0**-40  # of Σ|k|; times a sample, far less than one float32 ste
 
 
 @inline
-def _heaviest(w: FlatWindows, kernel: Pointer) -> tuple[int, bool]:
+def _heaviest(w: FlatWindows, box: Box, kernel: Pointer) -> tuple[int, bool]:
     """The offset of its sample, and whether this form keeps every rule for the kernel."""
     offset, peak, size, is_whole = 0, 0.0, 0.0, True
     for tap in range(9):
@@ -32,7 +33,7 @@ def _heaviest(w: FlatWindows, kernel: Pointer) -> tuple[int, bool]:
             is_whole & (weight / FINEST_GRAIN == np.rint(weight / FINEST_GRAIN)),
         )
         if weight > peak:
-            offset, peak = row * w.rows.pitch + column * w.columns.jump * w.columns.pitch, weight
+            offset, peak = row * box.sample_row + column * w.columns.step.offset, weight
     gain = w.gain[0]
     # Differences from a large c could outgrow exact sums, and one Σk must serve all windows.
     stays_whole = 2 * peak >= size or not is_whole
@@ -50,21 +51,21 @@ def _add_column(y: Any, samples: Pointer, pitch: int, c: Any, weights: Pointer, 
 
 
 @on_demand
-def sum_with_care(settings: Pointer[FlatWindows], box: Outputs, kernel: Pointer[Real]) -> int:
+def sum_with_care(settings: Pointer[FlatWindows], box: Box, kernel: Pointer[Real]) -> int:
     """At least ROWS rows of a vector each. Returns 0 if the plain loop has to sum them instead."""
     w, width, zeros = settings[0], lanes(kernel), zero_strip(kernel, ROWS)
-    heaviest, is_able = _heaviest(w, kernel)
+    heaviest, is_able = _heaviest(w, box, kernel)
     if not is_able:
         return 0
-    pitch, step, gain = w.rows.pitch, w.columns.jump * w.columns.pitch, w.gain[0].snapped
+    pitch, step, gain = box.sample_row, w.columns.step.offset, w.gain[0].snapped
     down, across = w.rows.weight_stride, w.columns.weight_stride
-    rows, spoiled = box.rows if box.rows > ROWS else ROWS, zeros
-    columns = box.columns if box.columns > width else width
+    rows, spoiled = at_least(box.rows, ROWS), zeros
+    columns = at_least(box.columns, width)
     for plane in range(box.planes):
         for top in range(0, rows, ROWS):
             row, left = pulled_in(top, ROWS, rows), 0
-            samples = box.samples + (plane * w.plane_pitch + row * pitch)
-            results = box.sums + (plane * box.plane_pitch + row * box.row_pitch)
+            samples = box.samples + (plane * box.sample_plane + row * pitch)
+            results = box.sums + (plane * box.sums_plane + row * box.sums_row)
             while left < columns:
                 at, left = pulled_in(left, width, columns), left + width
                 x = samples + at
@@ -73,7 +74,7 @@ def sum_with_care(settings: Pointer[FlatWindows], box: Outputs, kernel: Pointer[
                 y = _add_column(y, x + step, pitch, c, kernel + across, down)
                 y = _add_column(y, x + 2 * step, pitch, c, kernel + 2 * across, down)
                 y = muladd(c, gain, y)
-                store_rows(settled(results + at), box.row_pitch, y)
+                store_rows(settled(results + at), box.sums_row, y)
                 if w.skip_zeros:
                     spoiled = muladd(y, 0, spoiled)
     # A NaN may have met a weight of zero that takes no part.

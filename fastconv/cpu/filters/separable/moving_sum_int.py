@@ -10,26 +10,20 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from fastconv.core import dtypes
 from fastconv.core.problem import Problem, Runner
+from fastconv.cpu import tuning
 from fastconv.cpu.copying.rectangles import Source
 from fastconv.cpu.filters import register_tiles
-from fastconv.cpu.filters.boxes import Loop, box_job
+from fastconv.cpu.filters.box import Box, Loop
+from fastconv.cpu.filters.boxes import box_job
 from fastconv.cpu.filters.grid import AxisLayout, Grid, grid_of
 from fastconv.cpu.filters.separable import moving_sum_float
-from fastconv.cpu.runtime import Pointer, Routine, Scratch, inline, routine
-from fastconv.cpu.runtime.indices import pulled_in
-from fastconv.cpu.runtime.numba_internals import pack_array
-from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_advance
+from fastconv.cpu.runtime import Pointer, Real, Routine, Scratch, inline, routine, view
+from fastconv.cpu.runtime.indices import at_least, pulled_in
 from fastconv.cpu.simd import (
-    VectorType,
     add,
-    emit_convert,
-    emit_load_bits,
     lanes,
     lanes_of,
     load,
@@ -37,15 +31,16 @@ from fastconv.cpu.simd import (
     muladd,
     splat,
     store,
+    subtract,
     zero_strip,
 )
 from fastconv.cpu.simd.compare import nearest
+from fastconv.cpu.simd.conversions import converted, load_strip_as
 from fastconv.cpu.simd.scans import neighbour_sums, no_neighbours
 
 MAX_DEPTH = 4  # each is compiled apart
 LINE_SAMPLES, LEAST_ROWS = 1024, 32  # of a box: two lines of sums stay in L1
 MEAN_TOLERANCE = 6 * 2.0**-23  # weights this near 1 / taps make a mean
-OPERATIONS = 6  # in FMAs' worth of time, less the widening of the samples that other loops need
 
 
 class _Unwidened(Grid):
@@ -62,9 +57,7 @@ class _Unwidened(Grid):
         return [*others, columns._replace(box=box[2])]
 
 
-class _Sums(NamedTuple):
-    plane_pitch: int
-    row_pitch: int
+class _IntegerSums(NamedTuple):
     height: int
     span: int  # the samples in one row of a window, depth included
     second_factor: int
@@ -74,46 +67,13 @@ class _Sums(NamedTuple):
     zeros: Pointer[Source]
 
 
-@intrinsic
-def _changes(_: Any, entering: PointerType, leaving: PointerType, like: Any) -> Intrinsic:
-    """One row's samples less another's, as a strip like `like`."""
-    width = like.dtype.lanes
-
-    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        nbytes, vectors = entering.itemsize(context), []
-        for offset in range(0, like.count * width * nbytes, width * nbytes):
-            rows = (emit_advance(builder, row, WORD(offset)) for row in args[:2])
-            bits = (emit_load_bits(builder, row, nbytes, width) for row in rows)
-            vectors.append(
-                builder.sub(
-                    *(emit_convert(context, builder, b, entering, like.dtype) for b in bits)
-                )
-            )
-        return pack_array(builder, vectors)
-
-    return like(entering, leaving, like), emit
-
-
-@intrinsic
-def _as_floats(_: Any, integers: VectorType) -> Intrinsic:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return builder.sitofp(args[0], context.get_value_type(signature.return_type))
-
-    return VectorType(types.float32)(integers), emit
-
-
-@intrinsic
-def _as_integers(_: Any, floats: VectorType) -> Intrinsic:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return builder.fptosi(args[0], context.get_value_type(signature.return_type))
-
-    return VectorType(types.int32)(floats), emit
-
-
 @inline
 def _slide(down: Pointer, entering: Pointer, leaving: Pointer, like: Any) -> Any:
     """Move a strip of the columns' sums one row on."""
-    sums = add(load_rows(down, lanes(down), like), _changes(entering, leaving, like))
+    sums = add(
+        load_rows(down, lanes(down), like),
+        subtract(load_strip_as(entering, like), load_strip_as(leaving, like)),
+    )
     store(down, sums)
     return sums
 
@@ -121,29 +81,19 @@ def _slide(down: Pointer, entering: Pointer, leaving: Pointer, like: Any) -> Any
 @cache
 def _loop(depth: int) -> Routine:
     @routine
-    def run_sums(
-        settings: Pointer[_Sums],
-        source: Pointer[Source],
-        weights: Pointer[np.float32],
-        sums: Pointer[np.float32],
-        plane_pitch: int,
-        row_pitch: int,
-        planes: int,
-        rows: int,
-        columns: int,
-    ) -> int:
-        s, width = settings[0], lanes(sums)
+    def run_sums(settings: Pointer[_IntegerSums], box: Box, weights: Pointer[Real]) -> int:
+        s, width = settings[0], lanes(weights)
         scale, prefixes = moving_sum_float.weight(weights, s.second_factor), s.prefixes + width
         is_mean = abs(scale * s.divisor - 1) < MEAN_TOLERANCE
-        columns = columns if columns > width else width
+        source, columns = view(box.samples, s.zeros), at_least(box.columns, width)
         wide, starts, ends = columns + s.span - depth, prefixes - depth, prefixes + (s.span - depth)
         store(s.prefixes, splat(s.down, 0))
-        for plane in range(planes):
+        for plane in range(box.planes):
             for j in range(0, wide + depth * width, width):
                 store(s.down + j, splat(s.down, 0))
-            entering, result = source + plane * s.plane_pitch, sums + plane * plane_pitch
-            for i in range(rows + s.height - 1):
-                leaving = entering - s.height * s.row_pitch if i >= s.height else s.zeros
+            entering, result = source + plane * box.sample_plane, box.sums + plane * box.sums_plane
+            for i in range(box.rows + s.height - 1):
+                leaving = entering - s.height * box.sample_row if i >= s.height else s.zeros
                 j, prefix = 0, zero_strip(s.down, depth)
                 recent = no_neighbours(prefix)
                 while j < wide:
@@ -153,39 +103,37 @@ def _loop(depth: int) -> Routine:
                         prefix = add(prefix, recent[-1])
                         store(prefixes + j, prefix)
                     j += depth * width
-                entering += s.row_pitch
+                entering += box.sample_row
                 if i < s.height - 1:
                     continue
                 j = 0
                 while j < columns:
                     at, j = pulled_in(j, width, columns), j + width
                     windows = load(ends + at) - load(starts + at)
-                    scaled = muladd(_as_floats(windows), scale, 0)
+                    scaled = muladd(converted(windows, weights), scale, 0)
                     if is_mean:  # the whole part apart, so that a flat window's mean is exact
                         whole = nearest(scaled)
-                        rest = muladd(_as_integers(whole), -s.divisor, windows)
-                        scaled = muladd(_as_floats(rest), scale, whole)
+                        rest = muladd(converted(whole, s.down), -s.divisor, windows)
+                        scaled = muladd(converted(rest, weights), scale, whole)
                     store(result + at, scaled)
-                result += row_pitch
+                result += box.sums_row
         return 0
 
     return run_sums
 
 
-def _settings(grid: Grid, layouts: list[AxisLayout]) -> _Sums:
-    planes, rows, columns = layouts[-3:]
+def _settings(grid: Grid, layouts: list[AxisLayout]) -> _IntegerSums:
+    rows, columns = layouts[-2:]
     depth, span = columns.pitch, columns.strided.axis.taps * columns.pitch
     room = columns.box * depth + span + 5 * lanes_of(np.int32)
-    return _Sums(
-        planes.pitch,
-        rows.pitch,
-        rows.strided.axis.taps,
-        span,
-        moving_sum_float.second_factor(grid),
-        grid.problem.geometry.taps * (grid.problem.result.kind == "f"),
-        Scratch(4 * room),
-        Scratch(4 * room),
-        np.zeros(room, grid.buffer_dtype),
+    return _IntegerSums(
+        height=rows.strided.axis.taps,
+        span=span,
+        second_factor=moving_sum_float.second_factor(grid),
+        divisor=grid.problem.geometry.taps * (grid.problem.result.kind == "f"),
+        down=Scratch(np.int32, room),
+        prefixes=Scratch(np.int32, room),
+        zeros=np.zeros(room, grid.buffer_dtype),
     )
 
 
@@ -202,14 +150,20 @@ def cost(problem: Problem) -> float:
         or not moving_sum_float.is_plain(grid)
     ):
         return math.inf
-    return register_tiles.seconds(grid, OPERATIONS)
+    return register_tiles.seconds(grid, tuning.INTEGER_MOVING_SUM_FMAS)
 
 
 def prepare(problem: Problem) -> Runner:
     grid, samples = _Unwidened(problem), lanes_of(np.int32)
-    address = _loop(grid.depth.axis.size).compile(Source=grid.buffer_dtype)
-    loop = Loop(address, partial(_settings, grid), (1, samples), roundings=0, in_place=False)
+    address = _loop(grid.depth.axis.size).compile(Source=grid.buffer_dtype, Real=problem.compute)
+    loop = Loop(
+        address=address,
+        settings=partial(_settings, grid),
+        granule=(1, samples),
+        roundings=0,
+        in_place=False,
+    )
     box = moving_sum_float.choose_box(
         grid, samples, LINE_SAMPLES, max(LEAST_ROWS, grid.strided_axes[-2].axis.taps)
     )
-    return Runner(box_job(grid, box, loop, cost(problem)))
+    return Runner(box_job(grid, loop, cost(problem), box))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
+from fastconv.cpu import tuning
 from fastconv.cpu.filters.grid import AxisLayout
 from fastconv.cpu.runtime import Pointer, Real, Scratch, inline
 from fastconv.cpu.runtime.aligned import row_pitch
@@ -20,11 +21,9 @@ from fastconv.cpu.simd.scans import neighbour_sums, no_neighbours
 
 STRIP = 4  # vectors
 RUN = 512  # a sum of n terms can lose n/2 eps, of the 1000 allowed, so longer ones go in runs
-# In FMAs' worth of time. Each block also starts two loops, and ends in part of a vector.
-LOAD_OPERATIONS, STORE_OPERATIONS, SCAN_OPERATIONS, BLOCK_OPERATIONS = 1.6, 3, 26, 30
 
 
-class _Sum(NamedTuple):
+class _RowPass(NamedTuple):
     """One pass: each output adds the entries of `lines` at these offsets from it."""
 
     first: int  # in `offsets`
@@ -33,17 +32,17 @@ class _Sum(NamedTuple):
     beyond: int  # how many more outputs than the row has columns
 
 
-class Across(NamedTuple):
+class RowSums(NamedTuple):
     lines: Pointer[Real]  # a vector's room, the row, then the sums on the way
     pitch: int
     block: int  # the width, if it takes suffix and prefix sums
-    sums: Pointer[_Sum]
+    sums: Pointer[_RowPass]
     sum_count: int
     offsets: Pointer[int]
 
 
 @inline
-def row_for(across: Across) -> Pointer:
+def row_for(across: RowSums) -> Pointer:
     """Where `sum_across` expects its samples."""
     return across.lines + lanes(across.lines)
 
@@ -86,7 +85,7 @@ def _scan_blocks(row: Pointer, pitch: int, block: int, columns: int) -> None:
 
 
 @inline
-def sum_across(across: Across, result: Pointer, next_row: Pointer, columns: int) -> None:
+def sum_across(across: RowSums, result: Pointer, next_row: Pointer, columns: int) -> None:
     """Fetches `next_row` and `result` meanwhile, since these passes leave the memory idle."""
     strip, row, offsets = STRIP * lanes(result), row_for(across), across.offsets
     if across.block:
@@ -109,23 +108,27 @@ def _digits(width: int, radix: int) -> list[int]:
     return [width] if width < 2 * radix + 2 else [width % radix, *_digits(width // radix, radix)]
 
 
-def _radix_operations(width: int, radix: int) -> float:
+def _radix_fmas(width: int, radix: int) -> float:
     digits = _digits(width, radix)
     loads = sum(digits) + radix * (len(digits) - 1)
-    return LOAD_OPERATIONS * loads + STORE_OPERATIONS * len(digits) if width > 1 else 0
+    return (
+        tuning.MOVING_SUM_LOAD_FMAS * loads + tuning.MOVING_SUM_STORE_FMAS * len(digits)
+        if width > 1
+        else 0
+    )
 
 
 @cached
 def _best_way(width: int, depth: int, dtype: np.dtype) -> tuple[float, int]:
-    """Its operations, and the radix or 0 for blocks."""
-    ways = [(_radix_operations(width, radix), radix) for radix in range(3, 9)]
+    """Its time in FMAs, and the radix or 0 for blocks."""
+    ways = [(_radix_fmas(width, radix), radix) for radix in range(3, 9)]
     vectors = width / lanes_of(dtype)
     if depth == 1 and 1 < vectors <= RUN**2:
-        ways.append((SCAN_OPERATIONS + BLOCK_OPERATIONS / vectors, 0))
+        ways.append((tuning.MOVING_SUM_SCAN_FMAS + tuning.MOVING_SUM_BLOCK_FMAS / vectors, 0))
     return min(ways)
 
 
-def operations(width: int, depth: int, dtype: np.dtype) -> float:
+def fmas(width: int, depth: int, dtype: np.dtype) -> float:
     return _best_way(width, depth, dtype)[0]
 
 
@@ -140,22 +143,22 @@ def _passes(width: int, depth: int, radix: int, pitch: int) -> list[list[int]]:
     return [*passes[:-1], layout]
 
 
-def make_across(columns: AxisLayout, dtype: np.dtype) -> Across:
+def make_across(columns: AxisLayout, dtype: np.dtype) -> RowSums:
     width, depth = columns.strided.axis.taps, columns.pitch
     pitch = row_pitch((columns.box + width) * depth + 2 * lanes_of(dtype), dtype.itemsize)
     radix = _best_way(width, depth, dtype)[1]
     passes = _passes(width, depth, radix, pitch) if radix else [[pitch, 2 * pitch]]
-    sums: list[_Sum] = []
+    sums: list[_RowPass] = []
     offsets: list[int] = []
     for level, terms in enumerate(passes, 1):
         beyond = 0 if level == len(passes) else (width - radix**level) * depth
-        sums.append(_Sum(len(offsets), len(offsets) + len(terms), level * pitch, beyond))
+        sums.append(_RowPass(len(offsets), len(offsets) + len(terms), level * pitch, beyond))
         offsets += terms
-    return Across(
-        Scratch((len(passes) if radix else 3) * pitch * dtype.itemsize),
-        pitch,
-        0 if radix else width,
-        np.array(sums, np.int64),
-        len(sums) if width > 1 else 0,
-        np.array(offsets, np.int64),
+    return RowSums(
+        lines=Scratch(dtype, (len(passes) if radix else 3) * pitch),
+        pitch=pitch,
+        block=0 if radix else width,
+        sums=np.array(sums, np.int64),
+        sum_count=len(sums) if width > 1 else 0,
+        offsets=np.array(offsets, np.int64),
     )

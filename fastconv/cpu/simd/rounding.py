@@ -86,3 +86,15 @@ def round_line(
         return builder.icmp_unsigned("==", builder.lshr(builder.load(all_seen), bits), word(0))
 
     return types.boolean(sums, types.int64, result, types.int64, types.int64, types.boolean), emit
+
+
+@intrinsic
+def nearest_whole(_: Any, value: types.Number) -> Intrinsic:
+    """Of one number, in its own dtype."""
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        if isinstance(value, types.Integer):
+            return args[0]
+        return emit_call(builder, f"llvm.rint.{args[0].type.intrinsic_name}", args[0].type, *args)
+
+    return value(value), emit
