@@ -4,18 +4,19 @@ A is the Kronecker product of its axes' patterns. The functions here are plain i
 so that every device compiles this one definition.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastconv.core.boundary import FILL, NEAREST, WRAP, source_index
-from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.dtypes import INT64
+from fastconv.core.geometry import Axis
 
 CURSOR_WORDS = 4
+INT32 = np.dtype(np.int32)
 
 
-class Sweep(NamedTuple):
+class AxisPattern(NamedTuple):
     """An `Axis` and what follows from it, as integers that compiled code can read."""
 
     size: int
@@ -29,16 +30,17 @@ class Sweep(NamedTuple):
     interior_stop: int
 
 
-def sweep_of(axis: Axis) -> Sweep:
+def pattern_of(axis: Axis) -> AxisPattern:
     interior = axis.interior()
     steps = axis.stride, axis.dilation
-    return Sweep(*axis[:3], axis.boundary, *steps, axis.outputs, interior.start, interior.stop)
+    return AxisPattern(
+        *axis[:3], axis.boundary, *steps, axis.outputs, interior.start, interior.stop
+    )
 
 
-def index_dtype(geometry: Geometry, entries: int) -> np.dtype:
+def index_dtype(entries: int, rows: int, columns: int) -> np.dtype:
     """Of a CSR matrix's indices and row starts."""
-    largest = max(entries, geometry.outputs, math.prod(geometry.input_shape))
-    return np.dtype(np.int32 if largest < 2**31 else np.int64)
+    return INT32 if entries | rows | columns < 2**31 else INT64
 
 
 def exchanged(axis: Axis) -> Axis:
@@ -85,14 +87,14 @@ def stretch(position: int, step: int, count: int, size: int, boundary: int) -> t
     return sample, direction * step, steps_below(room, step, count)
 
 
-def taps_inside(axis: Sweep, output: int) -> tuple[int, int]:
+def taps_inside(axis: AxisPattern, output: int) -> tuple[int, int]:
     """The first tap of one window that reads inside the input, and how many do."""
     start = output * axis.stride - axis.before
     first = steps_below(-start, axis.dilation, axis.taps)
     return first, steps_below(axis.size - start, axis.dilation, axis.taps) - first
 
 
-def row_pattern(axis: Sweep, output: int, samples: Any, slots: Any, cursors: Any) -> int:
+def row_pattern(axis: AxisPattern, output: int, samples: Any, slots: Any, cursors: Any) -> int:
     """Count the distinct samples of one window, and write them to `samples` in rising order.
 
     The boundary is any but "fill". Tap t adds to entry slots[t]. `cursors` is room for
@@ -130,12 +132,12 @@ def row_pattern(axis: Sweep, output: int, samples: Any, slots: Any, cursors: Any
     return count
 
 
-def border_outputs(axis: Sweep) -> int:
+def border_outputs(axis: AxisPattern) -> int:
     """The outputs whose windows cross an end. Each has a pattern of its own."""
     return axis.outputs - (axis.interior_stop - axis.interior_first)
 
 
-def entries_before(axis: Sweep, border_starts: Any, output: int) -> int:
+def entries_before(axis: AxisPattern, border_starts: Any, output: int) -> int:
     """The entries in the rows before `output`, given that running sum for the border's alone."""
     inner = (output if output < axis.interior_stop else axis.interior_stop) - axis.interior_first
     if inner < 0:

@@ -118,6 +118,13 @@ WINOGRAD_SUMS_LOSS = 1.5  # its sums are also written, and read back from the L2
 # (end of layers)
 
 # Matrices and graphs
+MATRIX_BYTE_SECONDS = 0.06e-9  # to write im2col's matrix or a Toeplitz one
+MATRIX_TASK_SECONDS = 200e-6  # the longest task
+BORDER_TAP_SECONDS = 4e-9  # to count the entries of a Toeplitz row that a boundary folds
+COL2IM_ENTRY_SECONDS = 0.5e-9
+ADJOINT_PHASE_SECONDS = 3e-6  # in each pass of Aᵀ y over the extended input: for a correlation,
+ADJOINT_POSITION_SECONDS = 0.8e-9  # and for a position
+ADJOINT_TAP_SECONDS = 0.04e-9
 GRAPH_CLAIM_SECONDS = 0.2e-6  # to take a task and find its rows
 GRAPH_ROW_SECONDS = 6e-9  # of CSR: the branch that ends a row is mispredicted
 GRAPH_ENTRY_SECONDS = 1e-9  # in any pass over the entries that stays in the caches

@@ -13,10 +13,11 @@ from fastconv.core.arrays import as_array
 from fastconv.core.devices import involves_gpu
 from fastconv.core.first_use import load
 from fastconv.core.geometry import Mode, PerAxis
+from fastconv.core.matrix_shapes import find_shape
 from fastconv.core.workers import checked_workers
 from fastconv.filters.calls import load_gpu, result_dtype_for
-from fastconv.matrices.arguments import find_kernel_form
-from fastconv.matrices.columns import find_col2im, find_im2col
+from fastconv.matrices.arguments import checked_input_shape, find_kernel_form
+from fastconv.matrices.calls import find_col2im, find_im2col
 from fastconv.matrices.stored import build_csr, build_dense
 
 OPERATORS = "fastconv.matrices.operators"  # imported on first use, since it loads SciPy's solvers
@@ -67,7 +68,7 @@ def im2col(
     if out is not None:
         dtype = result_dtype_for(out, dtype)
     options = kernel_shape, mode, boundary, fillvalue, stride, dilation, order, dtype, clip
-    found = find_im2col((x.shape, x.dtype), options)
+    found = find_im2col((x.ndim, x.dtype), options)
     workers = workers if workers is None else checked_workers(workers)
     return gpu.im2col(found, x, out, workers, device) if gpu else found(x, out, workers)
 
@@ -102,12 +103,20 @@ def col2im(
     gpu, columns, out = _take("columns", columns, out, device)
     if out is not None:
         dtype = result_dtype_for(out, dtype)
-    options = mode, boundary, fillvalue, stride, dilation, order, dtype, clip
-    found = find_col2im(
-        (columns.shape, columns.dtype), (input_shape, kernel_shape, average, *options)
-    )
-    workers = checked_workers(workers)
-    return gpu.col2im(found, columns, out, workers, device) if gpu else found(columns, out, workers)
+    options = kernel_shape, average, mode, boundary, fillvalue, stride, dilation, order, dtype, clip
+    input_shape = checked_input_shape(input_shape)
+    windows, found = find_col2im((len(input_shape), columns.dtype), options)
+    shape = find_shape(windows, input_shape)
+    if columns.shape != shape.im2col:
+        raise ValueError(
+            f"columns has shape {columns.shape}, but with these options im2col gives "
+            f"{shape.im2col}: a row for each of {shape.output_shape} windows, and a column for "
+            f"each of {windows.axes.kernel_shape} taps"
+        )
+    workers = workers if workers is None else checked_workers(workers)
+    if gpu:
+        return gpu.col2im(found, shape, columns, out, workers, device)
+    return found(shape, columns, out, workers)
 
 
 def toeplitz(
@@ -146,15 +155,18 @@ def toeplitz(
     """
     if not isinstance(format, str) or format not in FORMATS:
         raise ValueError(f"format must be 'csr', 'dense' or 'blocks', not {format!r}")
-    (gpu, kernel, _), workers = _take("kernel", kernel, None, device), checked_workers(workers)
-    options = input_shape, mode, boundary, fillvalue, stride, dilation, flip
-    form = find_kernel_form((kernel.shape, kernel.dtype), options)
+    gpu, kernel, _ = _take("kernel", kernel, None, device)
+    workers = workers if workers is None else checked_workers(workers)
+    options = mode, boundary, fillvalue, stride, dilation, flip
+    input_shape = checked_input_shape(input_shape)
+    form = find_kernel_form((kernel.shape, kernel.dtype, len(input_shape)), options)
     if gpu:
-        return gpu.toeplitz(form, kernel, format, workers, device)
+        return gpu.toeplitz(form, input_shape, kernel, format, workers, device)
     if format == "blocks":
-        return load(OPERATORS).BlockToeplitz(form.geometry, form.weights(kernel), workers)
+        shape = find_shape(form.windows, input_shape)
+        return load(OPERATORS).BlockToeplitz(shape, form.weights(kernel), workers)
     build = build_csr if format == "csr" else build_dense
-    return build(form.geometry, form.weights(kernel), workers)
+    return build(form.windows, input_shape, form.weights(kernel), workers)
 
 
 def linear_operator(
@@ -179,6 +191,8 @@ def linear_operator(
     if involves_gpu(device, kernel):
         raise ValueError("a LinearOperator runs on the CPU; on a GPU, use toeplitz or correlate")
     kernel, workers = as_array("kernel", kernel), checked_workers(workers)
-    options = input_shape, mode, boundary, fillvalue, stride, dilation, flip
-    form = find_kernel_form((kernel.shape, kernel.dtype), options)
-    return load(OPERATORS).CorrelationOperator(form.geometry, form.weights(kernel), workers)
+    options = mode, boundary, fillvalue, stride, dilation, flip
+    input_shape = checked_input_shape(input_shape)
+    form = find_kernel_form((kernel.shape, kernel.dtype, len(input_shape)), options)
+    shape = find_shape(form.windows, input_shape)
+    return load(OPERATORS).CorrelationOperator(shape, form.weights(kernel), workers)

@@ -14,20 +14,22 @@ from collections.abc import Callable
 import numpy as np
 
 from fastconv.core import dtypes
-from fastconv.core.arrays import allocate, contiguous_strides
+from fastconv.core.arrays import allocate
 from fastconv.core.axis_pattern import folds, most_readers
 from fastconv.core.big_integers import sum_in_limbs
+from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.layer import Phase, as_slice, transposed_phases
+from fastconv.core.matrix_shapes import MatrixClass, shape_of
 from fastconv.core.results import store_exact
+from fastconv.cpu import tuning
 from fastconv.cpu.matrices.col2im import folding
+from fastconv.cpu.runtime.job import Job
 from fastconv.filters.correlation import Correlation
-from fastconv.matrices.columns import Col2im
+from fastconv.matrices.calls import Col2im
 
 TOO_LARGE = "multiply by fewer vectors at a time"
-PHASE_SECONDS, POSITION_SECONDS = 3e-6, 0.8e-9  # for each pass over the extended input
-TAP_SECONDS, FFT_TAPS = 0.04e-9, 200  # a longer kernel costs no more
-ENTRY_SECONDS = 0.5e-9
+FFT_TAPS = 200  # a longer kernel costs no more
 Product = Callable[[np.ndarray, int | None], np.ndarray]  # of the vectors and the workers
 
 
@@ -66,21 +68,30 @@ def _by_phases(
 
     if not any(map(folds, geometry)):
         return extend
-    fold = Col2im(extension, "C", dtype, dtype)
-    return lambda y, workers: fold(extend(y, workers).reshape(-1, 1), None, workers)
+    fold, folded = Col2im.find("C", dtype, dtype), shape_of(extension)
+    return lambda y, workers: fold(folded, extend(y, workers).reshape(-1, 1), None, workers)
+
+
+@cached
+def _outer_folding(size_class: MatrixClass, real: np.dtype) -> Job:
+    return folding(size_class, "C", real, 2, real, len(size_class.geometry), outer=True)
 
 
 def _by_entries(geometry: Geometry, weights: np.ndarray, dtype: np.dtype) -> Product:
-    shape, real, taps = geometry.input_shape, dtypes.real_part(dtype), np.array(weights, dtype)
+    shape, real, taps = (
+        geometry.input_shape,
+        dtypes.real_part(dtype),
+        np.array(weights, dtype, order="C"),
+    )
     if dtype.kind == "c":  # multiplying by a weight is a correlation along the two parts
         geometry = Geometry((*geometry, Axis(2, taps=3, before=1, after=1)))
-        taps = np.stack([-taps.imag, taps.real, taps.imag], axis=-1)
-    taps, strides = taps.ravel(), contiguous_strides(geometry.input_shape, real.itemsize)
-    job = folding(geometry, "C", False, False, real, taps.strides * 2, real, strides, outer=True)
+        taps = np.stack([-taps.imag, taps.real, taps.imag], axis=-1).ravel()
+    job = _outer_folding(shape_of(geometry).size_class, real)
 
     def product(y: np.ndarray, workers: int | None) -> np.ndarray:
         image = allocate(shape, dtype, TOO_LARGE)
-        job(workers, image, np.ascontiguousarray(y, dtype), taps)
+        parts = image[..., None].view(real) if dtype.kind == "c" else image
+        job(workers, parts, np.ascontiguousarray(y, dtype), taps)
         return image
 
     return product
@@ -90,10 +101,11 @@ def _is_quicker_by_entries(geometry: Geometry, dtype: np.dtype) -> bool:
     extension = Geometry(map(_extension, geometry))
     phases = math.prod(map(len, map(_phases, geometry, extension)))
     passes = any(axis.stride > 1 for axis in geometry) + any(map(folds, geometry))
-    by_phases = passes * (phases * PHASE_SECONDS + extension.outputs * POSITION_SECONDS)
-    by_phases += extension.outputs * min(geometry.taps / (phases or 1), FFT_TAPS) * TAP_SECONDS
-    by_entries = geometry.outputs * geometry.taps * ENTRY_SECONDS * (2 if dtype.kind == "c" else 1)
-    return by_entries < by_phases
+    position = min(geometry.taps / (phases or 1), FFT_TAPS) * tuning.ADJOINT_TAP_SECONDS
+    position += passes * tuning.ADJOINT_POSITION_SECONDS
+    by_phases = passes * phases * tuning.ADJOINT_PHASE_SECONDS + extension.outputs * position
+    entries = geometry.outputs * geometry.taps * (2 if dtype.kind == "c" else 1)
+    return entries * tuning.COL2IM_ENTRY_SECONDS < by_phases
 
 
 def transposed(geometry: Geometry, weights: np.ndarray, source: np.dtype) -> Product:

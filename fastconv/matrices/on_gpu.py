@@ -9,6 +9,7 @@ from fastconv.core import dtypes
 from fastconv.core.arrays import memory_bytes
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.matrix_shapes import MatrixShape, find_shape
 from fastconv.core.results import store_exact
 from fastconv.cuda.matrices.col2im import folding
 from fastconv.cuda.matrices.im2col import gathering
@@ -20,14 +21,13 @@ from fastconv.cuda.runtime.interop import backend, empty_beside, find_queue
 from fastconv.cuda.runtime.results import on_device, produce, produce_on_host
 from fastconv.filters.on_gpu import CudaCorrelation
 from fastconv.matrices.arguments import KernelForm
-from fastconv.matrices.columns import MATRIX_TOO_LARGE, Col2im, Im2col
+from fastconv.matrices.calls import MATRIX_TOO_LARGE, Col2im, Im2col
 from fastconv.matrices.stored import (
     CSR_TOO_LARGE,
     DENSE_TOO_LARGE,
     CsrMaker,
     build_dense,
     find_csr,
-    matrix_shape,
 )
 
 
@@ -46,9 +46,10 @@ def _contiguously(write: Any, queue: Queue, target: DeviceArray) -> None:
 
 
 def im2col(found: Im2col, x: Any, out: Any, workers: int | None, device: str | None) -> Any:
+    shape = find_shape(found.windows, x.shape)
     if device == "cpu":
         compute = functools.partial(found, out=None, workers=workers)
-        return produce_on_host(compute, found.shape, found.dtype, out, x)
+        return produce_on_host(compute, shape.im2col, found.dtype, out, x)
 
     def write(queue: Queue, matrix: DeviceArray) -> None:
         if not matrix.size:
@@ -61,31 +62,30 @@ def im2col(found: Im2col, x: Any, out: Any, workers: int | None, device: str | N
             except OverflowError:  # perhaps only in samples that no window holds
                 source = queue.upload(found.converted(to_host(x), workers))
         fill = found.fill.astype(matrix.dtype).tobytes()
-        launch = gathering(found.geometry, found.order, source.dtype, source.strides, fill)
+        launch = gathering(shape.geometry, found.order, source.dtype, source.strides, fill)
         _contiguously(functools.partial(queue.launch, launch, source), queue, matrix)
 
-    return produce(write, found.shape, found.dtype, out, x, alternative=MATRIX_TOO_LARGE)
+    return produce(write, shape.im2col, found.dtype, out, x, alternative=MATRIX_TOO_LARGE)
 
 
 class CudaCol2im(Col2im):
-    def __call__(self, columns: Any, out: Any, workers: int | None) -> Any:
-        return produce(
-            functools.partial(self._write, columns), self.shape, self.dtype, out, columns
-        )
+    def __call__(self, shape: MatrixShape, columns: Any, out: Any, workers: int | None) -> Any:
+        write = functools.partial(self._write, shape, columns)
+        return produce(write, shape.input_shape, self.dtype, out, columns)
 
-    def _write(self, columns: Any, queue: Queue, image: DeviceArray) -> None:
+    def _write(self, shape: MatrixShape, columns: Any, queue: Queue, image: DeviceArray) -> None:
         if not (image.size and columns.size):
             return elements.clear(queue, image)
         matrix = on_device(queue, columns)
-        if self._may_round and self._rounds(elements.largest_magnitude(queue, matrix)):
+        if self._rounds(shape, functools.partial(elements.largest_magnitude, queue, matrix)):
             exact = np.empty(image.shape, image.dtype)
-            store_exact(self._in_limbs(to_host(columns), None), exact, self.clip)
+            store_exact(self._in_limbs(shape, to_host(columns), None), exact, self.clip)
             return elements.copy(queue, queue.upload(exact), image)
 
         compute = dtypes.float_compute_dtype(matrix.dtype, image.dtype)
         compute = dtypes.FLOAT64 if dtypes.is_integer(matrix.dtype) else compute
         layout = matrix.dtype, matrix.strides, compute
-        launch = folding(self.geometry, self.order, *layout, self.average)
+        launch = folding(shape.geometry, self.order, *layout, self.average)
         wide = np.promote_types(compute, np.complex64) if matrix.dtype.kind == "c" else compute
         sums = image if image.dtype == wide else queue.empty(image.shape, wide)
         _contiguously(functools.partial(queue.launch, launch, matrix), queue, sums)
@@ -93,16 +93,19 @@ class CudaCol2im(Col2im):
             _convert(queue, sums, image, self.clip)
 
 
-@cached
-def _on_cuda(found: Col2im, source: np.dtype) -> CudaCol2im:
-    return CudaCol2im(found.geometry, found.order, source, found.dtype, found.average, found.clip)
-
-
-def col2im(found: Col2im, columns: Any, out: Any, workers: int | None, device: str | None) -> Any:
+def col2im(
+    found: Col2im,
+    shape: MatrixShape,
+    columns: Any,
+    out: Any,
+    workers: int | None,
+    device: str | None,
+) -> Any:
     if device == "cpu":
-        compute = functools.partial(found, out=None, workers=workers)
-        return produce_on_host(compute, found.shape, found.dtype, out, columns)
-    return _on_cuda(found, columns.dtype)(columns, out, workers)
+        compute = functools.partial(found, shape, out=None, workers=workers)
+        return produce_on_host(compute, shape.input_shape, found.dtype, out, columns)
+    on_cuda = CudaCol2im.find(found.order, columns.dtype, found.dtype, found.average, found.clip)
+    return on_cuda(shape, columns, out, workers)
 
 
 class DeviceCsr(NamedTuple):
@@ -142,6 +145,9 @@ class CudaCsrMaker(CsrMaker):
         return tuple(map(queue.download, arrays))
 
 
+_find_cuda_csr = cached(CudaCsrMaker)
+
+
 def _weights(form: KernelForm, csr: CsrMaker, kernel: Any, queue: Queue) -> Any:
     as_it_is = kernel.dtype == form.dtype and form.dtype.kind == "f"
     if as_it_is and type(kernel) is DeviceArray and kernel.is_ordered:
@@ -153,19 +159,24 @@ def _weights(form: KernelForm, csr: CsrMaker, kernel: Any, queue: Queue) -> Any:
 
 
 def toeplitz(
-    form: KernelForm, kernel: Any, format: str, workers: int | None, device: str | None
+    form: KernelForm,
+    input_shape: tuple,
+    kernel: Any,
+    format: str,
+    workers: int | None,
+    device: str | None,
 ) -> Any:
-    geometry, shape = form.geometry, matrix_shape(form.geometry)
+    windows, shape = form.windows, find_shape(form.windows, input_shape).toeplitz
     if format == "blocks":
         raise ValueError("format='blocks' is for the CPU and NumPy kernels; use 'csr' or 'dense'")
     if format == "dense" and device == "cpu":
 
         def compute(weights: np.ndarray) -> np.ndarray:
-            return build_dense(geometry, form.weights(weights), workers)
+            return build_dense(windows, input_shape, form.weights(weights), workers)
 
         return produce_on_host(compute, shape, form.dtype, None, kernel)
 
-    csr: Any = find_csr(geometry, form.dtype, workers, CudaCsrMaker)
+    csr: Any = _find_cuda_csr(windows, input_shape, form.dtype)
     if format == "dense":
 
         def write(queue: Queue, dense: DeviceArray) -> None:
@@ -178,7 +189,7 @@ def toeplitz(
     queue = kernel.queue
     arrays = [empty_beside(kernel, size, dtype, CSR_TOO_LARGE) for size, dtype in csr.layouts()]
     if device == "cpu":
-        built = find_csr(geometry, form.dtype, workers).arrays(
+        built = find_csr(windows, input_shape, form.dtype).arrays(
             form.weights(to_host(kernel)), workers
         )
         for part, array in zip(built, arrays, strict=True):

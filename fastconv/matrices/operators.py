@@ -11,22 +11,23 @@ from scipy.sparse.linalg import LinearOperator
 from fastconv.core.arrays import as_array, checked_dtype, memory_bytes, too_large
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.matrix_shapes import MatrixShape, Windows, find_windows
 from fastconv.filters.correlation import Correlation
 from fastconv.matrices.adjoint import Product, transposed
-from fastconv.matrices.columns import Im2col
-from fastconv.matrices.stored import NO_MATRIX, build_csr, build_dense, find_csr, matrix_shape
+from fastconv.matrices.calls import Im2col
+from fastconv.matrices.stored import NO_MATRIX, build_csr, build_dense, find_csr
 
 KEPT_PRODUCTS = 8
 
 
-class _Prepared(NamedTuple):
+class _PreparedProduct(NamedTuple):
     product: Product
     shape: tuple[int, ...]  # in which it takes the vectors
     result_shape: tuple[int, ...]
 
 
 def _forward(geometry: Geometry, weights: np.ndarray, source: np.dtype) -> Product:
-    correlation, memo = Correlation(geometry, source, weights.dtype), dict[tuple, tuple]()
+    correlation, memo = Correlation.find(geometry, source, weights.dtype), dict[tuple, tuple]()
     return lambda x, workers: correlation(x, weights, None, workers, memo)
 
 
@@ -44,13 +45,13 @@ class CorrelationOperator(LinearOperator):
         The shapes of the arrays that it takes and gives, flattened, as vectors.
     """
 
-    def __init__(self, geometry: Geometry, weights: np.ndarray, workers: int | None) -> None:
-        self._geometry, self._weights, self._workers = geometry, weights, workers
-        self.input_shape, self.output_shape = geometry.input_shape, geometry.output_shape
+    def __init__(self, shape: MatrixShape, weights: np.ndarray, workers: int | None) -> None:
+        self._matrix, self._weights, self._workers = shape, weights, workers
+        self.input_shape, self.output_shape = shape.input_shape, shape.output_shape
         self._transposed = False
-        self._products: dict[tuple, _Prepared] = {}
+        self._products: dict[tuple, _PreparedProduct] = {}
         self._turns: dict[bool, CorrelationOperator] = {}
-        super().__init__(weights.dtype, matrix_shape(geometry))
+        super().__init__(weights.dtype, shape.toeplitz)
 
     def _multiply(self, vectors: Any, adjoint: bool) -> np.ndarray:
         """`vectors` is one vector, or a matrix whose columns become a batch axis."""
@@ -60,15 +61,18 @@ class CorrelationOperator(LinearOperator):
         product, shape, flat = self._products.get(key) or self._prepare(*key)
         return product(vectors.reshape(shape), self._workers).reshape(flat)
 
-    def _prepare(self, source: np.dtype, batch: tuple, adjoint: bool) -> _Prepared:
+    def _prepare(self, source: np.dtype, batch: tuple, adjoint: bool) -> _PreparedProduct:
         count = math.prod(batch)
-        geometry, weights = Geometry((*self._geometry, Axis(count))), self._weights[..., None]
+        geometry, weights = (
+            Geometry((*self._matrix.geometry, Axis(count))),
+            self._weights[..., None],
+        )
         build = _forward if adjoint == self._transposed else transposed
         product = build(
             geometry, weights.conj() if adjoint else weights, checked_dtype("x", source)
         )
         shape = self.output_shape if adjoint else self.input_shape
-        prepared = _Prepared(product, (*shape, count), (self.shape[adjoint], *batch))
+        prepared = _PreparedProduct(product, (*shape, count), (self.shape[adjoint], *batch))
         if len(self._products) >= KEPT_PRODUCTS:
             self._products.clear()
         self._products[source, batch, adjoint] = prepared
@@ -114,18 +118,24 @@ class CorrelationOperator(LinearOperator):
 
     def tocsr(self) -> Any:
         """The whole matrix as a `scipy.sparse.csr_array`."""
-        matrix = build_csr(self._geometry, self._weights, self._workers)
+        matrix = build_csr(
+            self._matrix.windows, self._matrix.input_shape, self._weights, self._workers
+        )
         return matrix.T.tocsr() if self._transposed else matrix
 
     def toarray(self) -> np.ndarray:
         """The whole matrix, dense."""
-        matrix = build_dense(self._geometry, self._weights, self._workers)
+        matrix = build_dense(
+            self._matrix.windows, self._matrix.input_shape, self._weights, self._workers
+        )
         return matrix.T if self._transposed else matrix
 
 
 @cached
-def _placing(outer: Geometry) -> Im2col:
-    return Im2col(outer, "C", np.array([-1]), False)
+def _by_blocks(windows: Windows) -> tuple[Im2col, Windows]:
+    """What places the blocks, and the windows within one."""
+    outer, last = (find_windows(Geometry(a), False) for a in (windows.axes[:-1], windows.axes[-1:]))
+    return Im2col(outer, "C", np.array([-1]), False), last
 
 
 class BlockToeplitz(CorrelationOperator):
@@ -143,22 +153,24 @@ class BlockToeplitz(CorrelationOperator):
         and `placement` has block columns down its side and block rows as its values.
     """
 
-    def __init__(self, geometry: Geometry, weights: np.ndarray, workers: int | None) -> None:
-        super().__init__(geometry, weights, workers)
-        outer, rows = Geometry(geometry[:-1]), weights.reshape(-1, *weights.shape[-1:])
+    def __init__(self, shape: MatrixShape, weights: np.ndarray, workers: int | None) -> None:
+        super().__init__(shape, weights, workers)
+        (place, last), rows = _by_blocks(shape.windows), weights.reshape(-1, *weights.shape[-1:])
         try:
-            along_row = find_csr(Geometry(geometry[-1:]), weights.dtype, workers)
+            along_row = find_csr(last, shape.input_shape[-1:], weights.dtype)
         except MemoryError:  # whose advice is this very format
             raise MemoryError(
                 f"one block of {self.shape} needs more than is free; {NO_MATRIX}"
             ) from None
-        block_columns = math.prod(outer.input_shape)
-        nbytes = len(rows) * (along_row.nbytes + 8 * outer.outputs) + 8 * block_columns
+        block_rows, block_columns = map(
+            math.prod, (shape.output_shape[:-1], shape.input_shape[:-1])
+        )
+        nbytes = len(rows) * (along_row.nbytes + 8 * block_rows) + 8 * block_columns
         if nbytes >= memory_bytes():
             raise too_large(f"the blocks of a matrix of shape {self.shape}", nbytes, NO_MATRIX)
         self.blocks = tuple(along_row.matrix(row, workers) for row in rows)
-        numbers = np.arange(block_columns).reshape(outer.input_shape)
-        self.placement = _placing(outer)(numbers, None, workers)
+        numbers = np.arange(block_columns).reshape(shape.input_shape[:-1])
+        self.placement = place(numbers, None, workers)
         for array in self._arrays():
             array.flags.writeable = False
 

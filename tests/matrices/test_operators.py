@@ -19,7 +19,8 @@ def test_both_directions_of_any_geometry(kernel_dtype, dtype, monkeypatch):
     for rng, shape, taps, options in problems(6, 120 if kernel_dtype == "f4" else 25, 100):
         kernel = random_array(rng, taps, kernel_dtype)
         options["flip"] = bool(rng.integers(2))
-        monkeypatch.setattr(adjoint, "ENTRY_SECONDS", rng.choice([-1, 1]))  # forces either way
+        by_entries = rng.integers(2)
+        monkeypatch.setattr(adjoint, "_is_quicker_by_entries", lambda *_, answer=by_entries: answer)
         operator = linear_operator(kernel, shape, **options)
         exact, sizes = (reference.toeplitz(k, shape, **options) for k in (kernel, np.abs(kernel)))
         for multiply, matrix, magnitudes in [

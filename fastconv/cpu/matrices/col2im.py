@@ -10,22 +10,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.axis_pattern import exchanged, folds, most_readers, sweep_of
+from fastconv.core.axis_pattern import folds
 from fastconv.core.dtypes import FLOAT64, range_limits, real_part
-from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.geometry import Axis
+from fastconv.core.matrix_shapes import MatrixClass
+from fastconv.cpu import tuning
 from fastconv.cpu.copying.reader import BoxAxis, Interval
 from fastconv.cpu.copying.writer import Writing, writer
-from fastconv.cpu.matrices.axes import (
-    UNIT,
-    Strand,
-    choose_line,
-    even_share,
-    joined,
-    strands,
-    units_per_task,
+from fastconv.cpu.matrices.axes import MatrixAxis, choose_line, joined, matrix_axes, matrix_strides
+from fastconv.cpu.matrices.col2im_sums import (
+    BLOCK_TERMS,
+    AxisRoles,
+    BoxSums,
+    FoundRows,
+    box_samples,
+    descend,
+    sum_box,
 )
-from fastconv.cpu.matrices.col2im_sums import RUN_TERMS, Level, Rows, Summing, descend, sum_box
-from fastconv.cpu.runtime import Operand, Pointer, Scratch, advance, call, routine
+from fastconv.cpu.matrices.nest import Nest, boxes_of, make_nest, nest_job
+from fastconv.cpu.runtime import (
+    Address,
+    Operand,
+    Pointer,
+    Scratch,
+    ShapeOf,
+    advance,
+    call,
+    inline,
+    routine,
+    view,
+)
 from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
@@ -34,53 +48,68 @@ LONG_WINDOW = 16  # taps + 3·stride, from which a loop along each window beat o
 CACHED_BYTES = 16 << 10  # of the matrix under a box, which each tap passes over
 BOX_SAMPLES = range(256, 2048)
 FEWEST_BOXES = 8
-SECONDS_PER_ENTRY = 6e-10
+RESULT_STRIDE = BoxAxis._fields.index("result_stride")
 
 
-class _Side(NamedTuple):
-    """How the boxes divide one axis of the image."""
-
-    size: int
-    box: int
-    boxes: int
-    stride: int
+def write_box(job: Pointer[Writing], box: Pointer[Interval], corner: Pointer[Any]) -> int:
+    """The arguments of every writer."""
+    raise NotImplementedError
 
 
 class _Folding(NamedTuple):
-    summing: Pointer[Summing]
-    counting: Pointer[Summing]  # the same for a matrix of ones, if the result is an average
+    nest: Nest  # its last two axes are a box's rows and its line
+    descend: Address[descend]
+    summing: Pointer[BoxSums]
+    counting: Pointer[BoxSums]  # the same for a matrix of ones, if the result is an average
     average: int
     one: Pointer[Any]
     matrix: Pointer[Any]
     factors: Pointer[Any]
     image: Pointer[Any]
-    sides: Pointer[_Side]
-    boxes: int
-    boxes_per_task: int
-    write: int
+    itemsize: int
+    write: Address[write_box]
     writing: Pointer[Writing]
     written: Pointer[Interval]
+
+
+@inline
+def _fit_writing(job: _Folding) -> None:
+    nest, planned = job.nest, job.writing[0]
+    rows, line = nest.axes[nest.depth - 2], nest.axes[nest.depth - 1]
+    view(planned.spans + 1, np.int64)[RESULT_STRIDE] = rows.sample_stride
+    view(planned.spans + 2, np.int64)[RESULT_STRIDE] = line.sample_stride
+    job.writing[0] = Writing(
+        spans=planned.spans,
+        sums=planned.sums,
+        plane_pitch=planned.plane_pitch,
+        row_pitch=nest.cuts[nest.depth - 1].box,
+        contiguous=int(line.sample_stride == job.itemsize),
+        limits=planned.limits,
+        greatest=planned.greatest,
+        clip=planned.clip,
+    )
 
 
 @routine
 def _fold(settings: Pointer[_Folding], task: int) -> int:
     job, status = settings[0], 0
-    summing, first_box = job.summing[0], task * job.boxes_per_task
-    for number in range(first_box, clamp(first_box + job.boxes_per_task, 0, job.boxes)):
+    nest, summing = job.nest, job.summing[0]
+    first_box, stop_box = boxes_of(nest, task)
+    _fit_writing(job)
+    for number in range(first_box, stop_box):
         rest, corner = number, job.image
-        for level in range(summing.depth - 1, -1, -1):
-            size, box, boxes, stride = job.sides[level]
+        for a in range(nest.depth - 1, -1, -1):
+            box, boxes, _ = nest.cuts[a]
             first, rest = rest % boxes * box, rest // boxes
-            summing.box[level] = Interval(first, clamp(size - first, 0, box))
-            corner = advance(corner, first * stride)
-        rows, line = summing.box[summing.depth - 2], summing.box[summing.depth - 1]
-        sum_box(job.summing, job.matrix, job.factors)
+            summing.box[a] = Interval(first, clamp(nest.axes[a].axis.size - first, 0, box))
+            corner = advance(corner, first * nest.axes[a].sample_stride)
+        sum_box(job.descend, job.summing, job.matrix, job.factors)
         if job.average:
-            sum_box(job.counting, job.one, job.one)
+            sum_box(job.descend, job.counting, job.one, job.one)
             counts = job.counting[0].sums
-            for i in range(rows.length * summing.pitch):
+            for i in range(box_samples(summing)):
                 summing.sums[i] /= counts[i] if counts[i] > 1 else 1.0
-        job.written[1], job.written[2] = rows, line
+        job.written[1], job.written[2] = summing.box[nest.depth - 2], summing.box[nest.depth - 1]
         status |= call(job.write, job.writing, job.written, corner)
     return status
 
@@ -91,7 +120,7 @@ def _by_windows(line: Axis) -> bool:
     return is_long or line.taps > line.outputs
 
 
-def _with_parts(others: list[Strand], parts: Strand) -> list[Strand]:
+def _with_parts(others: list[MatrixAxis], parts: MatrixAxis) -> list[MatrixAxis]:
     """The parts of complex numbers lengthen the windows of a strided line, or else go first."""
     both = joined(others[-1], parts)
     if both and both.axis.stride > 2 and _by_windows(both.axis):
@@ -99,105 +128,123 @@ def _with_parts(others: list[Strand], parts: Strand) -> list[Strand]:
     return [parts, *others]
 
 
-def _level(strand: Strand, turned: bool, factor: str | None) -> Level:
-    """`factor` says which of the two strides belongs to the factors, if one does."""
-    axis, _, row_stride, tap_stride = strand
-    reach = max(axis.before, axis.after) + 1 if folds(axis) else 0
-    factors = row_stride * (factor == "rows"), tap_stride * (factor == "taps")
-    entries = row_stride - factors[0], tap_stride - factors[1]
-    if turned:
-        axis, entries, factors = exchanged(axis), entries[::-1], factors[::-1]
-    return Level(sweep_of(axis), reach, *entries, *factors)
+def _roles(axis: Axis, is_exchanged: bool, factor: str | None) -> AxisRoles:
+    """`factor` says whether the rows or the taps pick the factor, if either does."""
+    rows, taps = ("taps", "rows") if is_exchanged else ("rows", "taps")
+    return AxisRoles(
+        reach=max(axis.before, axis.after) + 1 if folds(axis) else 0,
+        entry_rows=factor != rows,
+        entry_taps=factor != taps,
+        factor_rows=factor == rows,
+        factor_taps=factor == taps,
+    )
 
 
-def _sides(ordered: list[Strand], window_bytes: int) -> list[_Side]:
+def _largest_boxes(axes: list[Axis], window_bytes: int) -> list[int]:
     """`window_bytes` is what each tap brings into the cache, for one window."""
-    *outer, rows, line = (strand.axis for strand in ordered)
-    samples = math.prod(strand.axis.size for strand in ordered)
+    *outer, rows, line = axes
+    samples = math.prod(axis.size for axis in axes)
     most = min(CACHED_BYTES // window_bytes * line.stride, samples // FEWEST_BOXES)
     most = min(max(most, BOX_SAMPLES.start), BOX_SAMPLES.stop)
-    width = even_share(line.size, most)
-    height = even_share(rows.size, min(most * rows.stride, BOX_SAMPLES.stop) // width)
-    return [
-        _Side(strand.axis.size, box, -(-strand.axis.size // box), strand.sample_stride)
-        for strand, box in zip(ordered, [*[1] * len(outer), height, width], strict=True)
-    ]
+    return [*[1] * len(outer), min(most * rows.stride, BOX_SAMPLES.stop), most]
 
 
-def _writing(rows: _Side, line: _Side, sums: Pointer, result: np.dtype, clip: bool) -> Writing:
-    unit = BoxAxis(*[0] * len(BoxAxis._fields))._replace(size=1)
-    spans = [unit, *(unit._replace(result_stride=side.stride) for side in (rows, line)), unit]
-    contiguous = int(line.stride == result.itemsize)
-    return Writing(spans, sums, 0, line.box, contiguous, *range_limits(FLOAT64, result), int(clip))
+def _writing(sums: Pointer, result: np.dtype, clip: bool) -> Writing:
+    limits, greatest = range_limits(FLOAT64, result)
+    return Writing(
+        spans=[BoxAxis(*[0] * len(BoxAxis._fields))._replace(size=1)] * 4,
+        sums=sums,
+        plane_pitch=0,
+        row_pitch=0,
+        contiguous=False,
+        limits=limits,
+        greatest=greatest,
+        clip=clip,
+    )
 
 
 def folding(
-    geometry: Geometry,
+    size_class: MatrixClass,
     order: str,
-    average: bool,
-    clip: bool,
     source: np.dtype,
-    source_strides: tuple[int, ...],
+    source_packed: int,
     result: np.dtype,
-    result_strides: tuple[int, ...],
+    result_packed: int,
+    *,
+    average: bool = False,
+    clip: bool = False,
     outer: bool = False,
 ) -> Job:
-    """The job (workers, image, matrix) -> status. Both are real, or both complex.
+    """The job (workers, image, matrix) -> status, for arrays with these `packed_axes`.
 
-    With `outer` it is (workers, image, y, weights), for real vectors with the `source_strides`.
+    Both are real, or both complex. With `outer` it is (workers, image, y, weights), for contiguous
+    real vectors.
     """
-    others = strands(geometry, order, result_strides, source_strides)
+    geometry = size_class.geometry
+    strides = matrix_strides(geometry, source_packed, source.itemsize)
+    others = matrix_axes(geometry, order, result_packed, result.itemsize, strides)
     if source.kind == "c":
         source, result = real_part(source), real_part(result)
-        others = _with_parts(others, Strand(Axis(2, taps=2), result.itemsize, 0, source.itemsize))
-    line = others.pop(choose_line(others, [s.axis.size for s in others]))
-    rows = others.pop(choose_line(others, [s.axis.size for s in others])) if others else UNIT
+        others = _with_parts(
+            others, MatrixAxis(Axis(2, taps=2), result.itemsize, 0, source.itemsize)
+        )
+    line = others.pop(choose_line(others, [a.axis.size for a in others]))
+    others = others or [MatrixAxis(Axis(1))]
+    rows = others.pop(choose_line(others, [a.axis.size for a in others]))
     ordered, by_windows, one = [*others, rows, line], _by_windows(line.axis), np.ones(1, source)
+    axes = [a.axis for a in ordered]
+    exchanged = [*(axis.taps > axis.outputs for axis in axes[:-1]), by_windows]
     matrix, factors, factor = Operand(1), one, None
     if outer and by_windows:
         matrix, factors, factor = Operand(2), Operand(1), "rows"
     elif outer:
         factors, factor = Operand(2), "taps"
-    levels = [_level(s, s.axis.taps > s.axis.outputs, factor) for s in ordered[:-1]]
-    levels.append(_level(line, by_windows, factor))
 
     window_bytes = 1 if by_windows or outer else min(geometry.taps * source.itemsize, CACHE_LINE)
-    sides = _sides(ordered, window_bytes)
-    boxes, samples = math.prod(side.boxes for side in sides), sides[-2].box * sides[-1].box
-    seconds = (geometry.outputs * geometry.taps + boxes * samples) * SECONDS_PER_ENTRY
-    share, is_short = (
-        units_per_task(boxes, seconds),
-        math.prod(map(most_readers, geometry)) <= RUN_TERMS,
-    )
-    sums, totals, counts = (Scratch(8 * samples) for _ in range(3))
-    summing = Summing(
-        levels,
-        len(levels),
-        descend.compile(Source=source),
-        sys.maxsize if is_short else RUN_TERMS,
-        sides[-1].box,
-        [Interval(0, 0)] * len(levels),
-        Rows(0, 0, 0, 0),
-        Scratch(8),
-        Scratch(8),
-        sums,
-        totals,
-    )
-    ones = [Level(level.axis, level.reach) for level in levels]
-    record = _Folding(
-        summing,
-        summing._replace(levels=ones, run_terms=sys.maxsize, sums=counts) if average else summing,
-        int(average),
-        one,
-        matrix,
-        factors,
-        Operand(0),
-        sides,
+    work = geometry.outputs * geometry.taps + math.prod(axis.size for axis in axes)
+    seconds, boxes = work * tuning.COL2IM_ENTRY_SECONDS, _largest_boxes(axes, window_bytes)
+    nest = make_nest(
+        ordered,
         boxes,
-        share,
-        writer(FLOAT64, result),
-        _writing(sides[-2], sides[-1], sums, result, clip),
-        [Interval(0, 1)] * 3,
+        seconds,
+        shape=ShapeOf(0),
+        ndim=len(geometry),
+        matrix_shape=np.array([0, 0, *one.strides * 2], np.int64) if outer else ShapeOf(1),
+        column_stride=0 if source_packed else strides[1],
+        exchanged=exchanged,
+        cuts_samples=True,
     )
-    task = _fold.compile(Real=FLOAT64, Result=np.dtype(np.uint8))
-    return Job(task, record, -(-boxes // share), seconds)
+    sums, totals, counts = (Scratch(FLOAT64, max(boxes)) for _ in range(3))
+    roles = [_roles(*pair, factor) for pair in zip(axes, exchanged, strict=True)]
+    summing = BoxSums(
+        axes=nest.axes,
+        cuts=nest.cuts,
+        roles=roles,
+        depth=nest.depth,
+        block_terms=sys.maxsize if size_class.most_readers <= BLOCK_TERMS else BLOCK_TERMS,
+        box=Scratch(Interval, nest.depth),
+        rows=Scratch(FoundRows),
+        terms=Scratch(int),
+        has_totals=Scratch(int),
+        sums=sums,
+        totals=totals,
+    )
+    ones = [AxisRoles(role.reach) for role in roles]
+    record = _Folding(
+        nest=nest,
+        descend=descend.compile(Source=source),
+        summing=summing,
+        counting=summing._replace(roles=ones, block_terms=sys.maxsize, sums=counts)
+        if average
+        else summing,
+        average=average,
+        one=one,
+        matrix=matrix,
+        factors=factors,
+        image=Operand(0),
+        itemsize=result.itemsize,
+        write=writer(FLOAT64, result),
+        writing=_writing(sums, result, clip),
+        written=[Interval(0, 1)] * 3,
+    )
+    return nest_job(_fold.compile(Real=FLOAT64, Result=np.dtype(np.uint8)), record, seconds)

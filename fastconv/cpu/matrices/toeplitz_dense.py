@@ -6,44 +6,46 @@ import numpy as np
 
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import real_part
-from fastconv.cpu.matrices.axes import units_per_task
+from fastconv.cpu import tuning
+from fastconv.cpu.matrices.nest import task_count
 from fastconv.cpu.products.sparse import Index
-from fastconv.cpu.runtime import Operand, Pointer, Real, routine
+from fastconv.cpu.runtime import Operand, Pointer, Real, ShapeOf, routine
 from fastconv.cpu.runtime.job import Job
 
-SECONDS_PER_BYTE = 5e-11  # for the system to clear the pages
 
-
-class _Scattering(NamedTuple):
+class _DenseWriting(NamedTuple):
     data: Pointer[Real]
     indices: Pointer[Index]
     indptr: Pointer[Index]
     dense: Pointer[Real]
     parts: int
-    rows: int
-    columns: int
-    share: int
+    shape: Pointer[int]
+    tasks: int
 
 
 @routine
-def _scatter(settings: Pointer[_Scattering], task: int) -> int:
+def _scatter(settings: Pointer[_DenseWriting], task: int) -> int:
     job = settings[0]
-    stop = (task + 1) * job.share
-    for row in range(task * job.share, stop if stop < job.rows else job.rows):
+    rows, columns = job.shape[0], job.shape[1]
+    for row in range(rows * task // job.tasks, rows * (task + 1) // job.tasks):
         for part in range(job.parts):
             for entry in range(job.indptr[row], job.indptr[row + 1]):
-                at = row * job.columns + job.indices[entry]
+                at = row * columns + job.indices[entry]
                 job.dense[at * job.parts + part] = job.data[entry * job.parts + part]
     return 0
 
 
 @cached
-def scattering(shape: tuple[int, int], dtype: np.dtype, index: np.dtype) -> Job:
-    """The job (workers, data, indices, indptr, zeros)."""
-    rows, columns = shape
-    seconds = rows * columns * dtype.itemsize * SECONDS_PER_BYTE
-    share, parts = units_per_task(rows, seconds), 2 if dtype.kind == "c" else 1
-    operands = Operand(0), Operand(1), Operand(2), Operand(3)
-    record = _Scattering(*operands, parts, rows, columns, share)
-    task = _scatter.compile(Real=real_part(dtype), Index=index)
-    return Job(task, record, -(-rows // share), seconds)
+def scattering(size_bits: int, dtype: np.dtype, index: np.dtype) -> Job:
+    """The job (workers, data, indices, indptr, zeros), for bytes of this `bit_length`."""
+    seconds = 2 ** (size_bits - 0.5) * tuning.MATRIX_BYTE_SECONDS  # the system clears the pages
+    record = _DenseWriting(
+        data=Operand(0),
+        indices=Operand(1),
+        indptr=Operand(2),
+        dense=Operand(3),
+        parts=2 if dtype.kind == "c" else 1,
+        shape=ShapeOf(3),
+        tasks=task_count(seconds),
+    )
+    return Job(_scatter.compile(Real=real_part(dtype), Index=index), record, record.tasks, seconds)

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastconv.core import axis_pattern
 from fastconv.core.arrays import contiguous_strides
-from fastconv.core.axis_pattern import Sweep, exchanged, folds, sweep_of
+from fastconv.core.axis_pattern import AxisPattern, exchanged, folds, pattern_of
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import real_part
 from fastconv.core.geometry import Axis, Geometry
@@ -24,7 +24,7 @@ stretch = lang.adopt(axis_pattern.stretch)
 
 
 class GpuCol2imAxis(NamedTuple):
-    axis: Sweep
+    axis: AxisPattern
     image_step: int
     row_step: int
     tap_step: int
@@ -114,7 +114,7 @@ def folding(
             axis, steps = exchanged(axis), steps[::-1]
         levels.append(
             GpuCol2imAxis(
-                axis=sweep_of(axis),
+                axis=pattern_of(axis),
                 image_step=image_step,
                 row_step=steps[0],
                 tap_step=steps[1],

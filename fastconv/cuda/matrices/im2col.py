@@ -8,7 +8,7 @@ import numpy as np
 
 from fastconv.core import boundary
 from fastconv.core.arrays import contiguous_strides
-from fastconv.core.axis_pattern import Sweep, sweep_of
+from fastconv.core.axis_pattern import AxisPattern, pattern_of
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.cuda.language import lang
@@ -19,7 +19,7 @@ source_index = lang.adopt(boundary.source_index)
 
 
 class GpuIm2colAxis(NamedTuple):
-    axis: Sweep
+    axis: AxisPattern
     stand_ins: int
     source_step: int
     matrix_step: int
@@ -88,7 +88,7 @@ def gathering(
     sharing, row_steps = share(geometry), contiguous_strides(geometry.output_shape, geometry.taps)
     levels = [
         GpuIm2colAxis(
-            axis=sweep_of(axis),
+            axis=pattern_of(axis),
             stand_ins=sharing.stand_ins[number],
             source_step=steps[number],
             matrix_step=row_steps[number],

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core import axis_pattern, boundary
-from fastconv.core.axis_pattern import Sweep, folds, sweep_of
+from fastconv.core.axis_pattern import AxisPattern, folds, pattern_of
 from fastconv.core.dtypes import INT64, real_part
 from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.matrix_shapes import MatrixShape
 from fastconv.cuda.language import lang
 from fastconv.cuda.matrices.threads import THREADS, RowRepeats, represented, share
 from fastconv.cuda.runtime.arrays import DeviceArray, Queue
@@ -29,7 +30,7 @@ steps_below = lang.adopt(axis_pattern.steps_below)
 
 
 class GpuToeplitzAxis(NamedTuple):
-    axis: Sweep
+    axis: AxisPattern
     stand_ins: int
     row_step: int
     column_step: int
@@ -169,17 +170,17 @@ def _border_tables(axis: Axis) -> tuple[np.ndarray, np.ndarray]:
 class CsrBuilder:
     """Fills the arrays of one geometry and dtype."""
 
-    def __init__(self, geometry: Geometry, dtype: np.dtype, workers: Any = None) -> None:
-        self._geometry = geometry = Geometry(geometry or [Axis(1)])
+    def __init__(self, shape: MatrixShape, dtype: np.dtype) -> None:
+        self._geometry = geometry = Geometry(shape.geometry or [Axis(1)])
         self._dtype, self._sharing = dtype, share(geometry)
         self._levels: list[GpuToeplitzAxis] = []
         tables: list[np.ndarray] = []
         self.entries = 1
         for number, axis in reversed(list(enumerate(geometry))):
-            sweep, (starts, groups) = sweep_of(axis), _border_tables(axis)
+            pattern, (starts, groups) = pattern_of(axis), _border_tables(axis)
             used = sum(map(len, tables))
             level = GpuToeplitzAxis(
-                axis=sweep,
+                axis=pattern,
                 stand_ins=self._sharing.stand_ins[number],
                 row_step=math.prod(geometry.output_shape[number + 1 :]),
                 column_step=math.prod(geometry.input_shape[number + 1 :]),
@@ -190,9 +191,9 @@ class CsrBuilder:
             )
             self._levels.append(level)
             tables += starts, groups
-            self.entries *= int(axis_pattern.entries_before(sweep, starts, axis.outputs))
+            self.entries *= int(axis_pattern.entries_before(pattern, starts, axis.outputs))
         self._tables = np.concatenate(tables).astype(INT64)
-        self.index = axis_pattern.index_dtype(geometry, self.entries)
+        self.index = axis_pattern.index_dtype(self.entries, *shape.toeplitz)
         self._launch = functools.cache(self._make_launch)
 
     def _make_launch(self, weights: Any, tables: np.dtype | Inline, dense: bool) -> Launch:

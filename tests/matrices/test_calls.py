@@ -5,8 +5,9 @@ import pytest
 
 import fastconv
 from fastconv import col2im, im2col, reference
+from fastconv.cpu.matrices import nest
 from tests.checks import assert_within_bound, random_array, run_python
-from tests.matrices.problems import laid_out, problems
+from tests.matrices.problems import LAYOUTS, laid_out, problems
 
 edges = pytest.mark.edges
 
@@ -79,6 +80,22 @@ def test_windows_of_several_segments_or_joined_axes(shape, taps, options):
             reference.col2im(c, shape, taps, average, **options) for c in (columns, abs(columns))
         )
         assert_within_bound(col2im(columns, shape, taps, average=average, **options), exact, sums)
+
+
+@pytest.mark.parametrize("mode", ["valid", "same"])
+@pytest.mark.parametrize("layout", LAYOUTS[:2], ids=["C", "F"])
+def test_shapes_of_one_class_share_their_jobs(mode, layout, monkeypatch):
+    rng, kernel = np.random.default_rng(0), np.float32([[1, 2, 4], [8, 16, 32]])
+    options = {"mode": mode, "boundary": "symm", "stride": (1, 2)}
+    for shape in (19, 38), (32, 64), (25, 51), (18, 35):
+        x = layout(rng.integers(0, 9, shape).astype("f4"))
+        columns = im2col(x, kernel.shape, **options)
+        image = col2im(layout(columns), shape, kernel.shape, **options)
+        matrix = fastconv.toeplitz(kernel, shape, **options)
+        assert np.array_equal(columns, reference.im2col(x, kernel.shape, **options))
+        assert np.array_equal(image, reference.col2im(columns, shape, kernel.shape, **options))
+        assert np.array_equal(matrix.toarray(), reference.toeplitz(kernel, shape, **options))
+        monkeypatch.setattr(nest, "Job", None)
 
 
 def test_im2col_times_the_kernel_is_the_correlation():
