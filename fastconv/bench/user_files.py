@@ -1,5 +1,6 @@
 """Reads the user's images, volumes and kernels, each at its own depth."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from functools import lru_cache
@@ -91,11 +92,13 @@ def read_kernel(path: Path) -> np.ndarray:
             weights = np.array(np.lib.format.open_memmap(path, mode="r"))
         else:
             lines = path.read_text(encoding="utf-8-sig").splitlines()
-            lines = [line.partition("#")[0].strip() for line in lines]
+            # A spreadsheet's #DIV/0! is no comment.
+            lines = [re.sub(r"#(\s.*)?$", "", line).strip() for line in lines]
             delimiter = next((mark for mark in ";\t," if mark in "".join(lines)), None)
             with warnings.catch_warnings(action="ignore"):  # of an empty file
                 weights = np.loadtxt(
-                    [line.strip(delimiter) and line for line in lines],
+                    [line.rstrip(delimiter) for line in lines],
+                    comments=None,
                     delimiter=delimiter,
                     quotechar='"',
                     ndmin=2,

@@ -77,6 +77,7 @@ def test_overrides_drop_fixed_tables_and_impossible_combinations():
     "text",
     [
         "1,2,3\n4,-5,0.5\n",
+        "1,2,3,\n4,-5,0.5,\n",
         "\ufeff1;2;3\r\n4;-5;.5\r\n;;\r\n",
         "# mine; the first\n 1  2 3\n\n 4 -5 5e-1",
         '"1"\t"2"\t"3"\n4\t-5\t0.5',
@@ -96,6 +97,7 @@ def test_a_kernels_file_gives_its_shape_and_weights(tmp_path, text):
         ("1,5 2,5", "'5 2'"),
         ("a,b\n1,2", "no header"),
         ("1,2\n3", "columns changed"),
+        ("#DIV/0!,2\n3,4", "#DIV/0!"),
         ("1,nan", "all finite"),
         ("", "one or more"),
     ],
