@@ -16,7 +16,7 @@ ANY_SIZE = 4 * MAX_REACH  # longer than any kernel and cropping together
 SMALL_ENTRIES = 1 << 20  # surely fit in memory, and gain nothing from huge pages
 
 
-class Windows:
+class MatrixWindows:
     """A geometry for inputs of any shape. With `must_fit`, no input is shorter than the kernel."""
 
     def __init__(self, axes: Geometry, must_fit: bool = False) -> None:
@@ -49,7 +49,7 @@ class MatrixClass:
     any. An axis with fewer than two outputs is the same in all of them.
     """
 
-    def __init__(self, windows: Windows, *typical_shape: int) -> None:
+    def __init__(self, windows: MatrixWindows, *typical_shape: int) -> None:
         self.geometry = windows.geometry(typical_shape)
         self.folds = any(map(folds, self.geometry))
         self.most_readers = math.prod(map(most_readers, self.geometry))
@@ -58,7 +58,7 @@ class MatrixClass:
 class MatrixShape:
     """The little that each call needs to know of its own shape."""
 
-    def __init__(self, windows: Windows, input_shape: tuple[int, ...]) -> None:
+    def __init__(self, windows: MatrixWindows, input_shape: tuple[int, ...]) -> None:
         rows = samples = 1
         outputs, typical = [], []
         for number, (least, stride) in enumerate(windows.steps):
@@ -82,7 +82,7 @@ class MatrixShape:
         return self.windows.geometry(self.input_shape)
 
 
-def _check(windows: Windows, shape: tuple[int, ...]) -> None:
+def _check(windows: MatrixWindows, shape: tuple[int, ...]) -> None:
     checked_shape("input_shape", shape)
     if (samples := math.prod(size or 1 for size in shape)) > MAX_REACH:
         raise too_large(f"an input of shape {shape}", samples, "check input_shape")
@@ -94,4 +94,8 @@ def shape_of(geometry: Geometry) -> MatrixShape:
     return find_shape(find_windows(axes, False), geometry.input_shape)
 
 
-find_windows, find_shape, _find_class = cached(Windows), cached(MatrixShape), cached(MatrixClass)
+find_windows, find_shape, _find_class = (
+    cached(MatrixWindows),
+    cached(MatrixShape),
+    cached(MatrixClass),
+)

@@ -14,24 +14,24 @@ from fastconv.cpu.simd import lanes, lanes_of, load, load_strip, muladd, splat, 
 
 CHAINS = VECTORS.registers * 3 // 4  # independent sums, enough to hide the latency of an FMA
 STEPS = 200_000
-CHUNK_BYTES = 64 << 10
+TASK_BYTES = 64 << 10
 MEASURING_SECONDS = 0.1
 
 
-class _Spin(NamedTuple):
+class _PeakSpin(NamedTuple):
     start: Pointer[Real]
     sums: Pointer[Real]
 
 
-class _Move(NamedTuple):
+class _PeakMove(NamedTuple):
     source: Pointer[np.float32]
     target: Pointer[np.float32]
     source_step: int  # 1 copies; 0 fills
-    chunk: int
+    length: int
 
 
 @routine
-def _spin(job: Pointer[_Spin], index: int) -> int:
+def _spin(job: Pointer[_PeakSpin], index: int) -> int:
     spin = job[0]
     sums, half = load_strip(spin.start, CHAINS), splat(spin.start, 0.5)
     for _ in range(STEPS):
@@ -41,9 +41,9 @@ def _spin(job: Pointer[_Spin], index: int) -> int:
 
 
 @routine
-def _move(job: Pointer[_Move], index: int) -> int:
+def _move(job: Pointer[_PeakMove], index: int) -> int:
     move = job[0]
-    for at in range(index * move.chunk, (index + 1) * move.chunk, lanes(move.target)):
+    for at in range(index * move.length, (index + 1) * move.length, lanes(move.target)):
         store(move.target + at, load(move.source + at * move.source_step))
     return 0
 
@@ -61,16 +61,16 @@ def fma_peak(dtype: Any, workers: int | None = None) -> float:
     """Floating-point operations a second, with every operand in a register."""
     workers = workers or default_workers()
     start = np.ones(CHAINS * lanes_of(dtype), dtype)
-    record = _Spin(start, Scratch(start.nbytes))
+    record = _PeakSpin(start, Scratch(start.dtype, start.size))
     job = Job(_spin.compile(Real=dtype), record, 4 * workers, 0.01)
     return 2 * start.size * STEPS * 4 * workers / _best_seconds(lambda: job(workers))
 
 
 def _write_speed(nbytes: int, workers: int | None, source_step: int) -> float:
-    chunks = max(1, nbytes // CHUNK_BYTES)
-    source, target = np.ones((2, chunks * CHUNK_BYTES // 4), np.float32)
-    record = _Move(Operand(0), Operand(1), source_step, CHUNK_BYTES // 4)
-    job = Job(_move.compile(), record, chunks, min(0.01, nbytes / 2e10))
+    tasks = max(1, nbytes // TASK_BYTES)
+    source, target = np.ones((2, tasks * TASK_BYTES // 4), np.float32)
+    record = _PeakMove(Operand(0), Operand(1), source_step, TASK_BYTES // 4)
+    job = Job(_move.compile(), record, tasks, min(0.01, nbytes / 2e10))
     return target.nbytes / _best_seconds(lambda: job(workers, source, target))
 
 

@@ -8,7 +8,7 @@ from fastconv.core import dtypes
 from fastconv.core.arrays import checked_dtype
 from fastconv.core.caching import cached_by_options
 from fastconv.core.geometry import checked_shape, make_geometry, per_axis
-from fastconv.core.matrix_shapes import ANY_SIZE, Windows, find_windows
+from fastconv.core.matrix_shapes import ANY_SIZE, MatrixWindows, find_windows
 from fastconv.core.options import frozen
 
 _INT = frozenset({int})
@@ -29,7 +29,7 @@ def checked_input_shape(shape: Any) -> tuple[int, ...]:
 
 def checked_windows(
     ndim: int, kernel_shape: Any, mode: Any, boundary: Any, stride: Any, dilation: Any
-) -> Windows:
+) -> MatrixWindows:
     taps = checked_shape("kernel_shape", kernel_shape, 1)
     taps = per_axis("kernel_shape", taps if np.ndim(kernel_shape) else taps[0], ndim)
     axes = make_geometry(

@@ -11,7 +11,7 @@ from fastconv.core.arrays import allocate, checked_dtype, empty_on_huge_pages
 from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.caching import cached, cached_by_options
 from fastconv.core.geometry import Axis, Geometry, flag
-from fastconv.core.matrix_shapes import MatrixClass, MatrixShape, Windows, find_shape
+from fastconv.core.matrix_shapes import MatrixClass, MatrixShape, MatrixWindows, find_shape
 from fastconv.core.results import overflow, store_exact, writes_in_place
 from fastconv.cpu.matrices.axes import packed_axes
 from fastconv.cpu.matrices.col2im import folding
@@ -34,7 +34,7 @@ def _result_dtype(name: str, source: np.dtype, requested: Any) -> np.dtype:
 
 
 class Im2col:
-    def __init__(self, windows: Windows, order: str, fill: np.ndarray, clip: bool) -> None:
+    def __init__(self, windows: MatrixWindows, order: str, fill: np.ndarray, clip: bool) -> None:
         """`fill` is one sample, in the matrix's dtype."""
         self.windows, self.order, self.fill, self.clip = windows, order, fill, clip
         self.dtype, self._native = fill.dtype, fill.dtype.newbyteorder("=")
@@ -112,16 +112,11 @@ class Col2im:
             return image
         if self._largest and self._rounds(shape, partial(dtypes.largest_magnitude, columns)):
             return store_exact(self._in_limbs(shape, columns, workers), image, self.clip)
-        target = image
+        target, packed = image, image.ndim if out is None else packed_axes(image)
         if image.dtype.kind == "c" and columns.dtype.kind != "c":
-            image.imag, target = 0, image.real
+            image.imag, target, packed = 0, image.real, 0
         job = _folding(
-            self,
-            shape.size_class,
-            columns.dtype,
-            packed_axes(columns),
-            target.dtype,
-            packed_axes(target),
+            self, shape.size_class, columns.dtype, packed_axes(columns), target.dtype, packed
         )
         if status := job(workers, target, columns):
             raise overflow(status, self.dtype)
@@ -166,7 +161,7 @@ def find_im2col(ndim: int, source: np.dtype, kernel_shape: Any, *options: Any) -
 @cached_by_options
 def find_col2im(
     ndim: int, source: np.dtype, kernel_shape: Any, *options: Any
-) -> tuple[Windows, Col2im]:
+) -> tuple[MatrixWindows, Col2im]:
     average, mode, boundary, fillvalue, stride, dilation, order, dtype, clip = options
     result = _result_dtype("columns", source, dtype)
     windows = checked_windows(ndim, kernel_shape, mode, boundary, stride, dilation)

@@ -13,7 +13,7 @@ from fastconv.core.matrix_shapes import MatrixShape, find_shape
 from fastconv.core.results import store_exact
 from fastconv.cuda.matrices.col2im import folding
 from fastconv.cuda.matrices.im2col import gathering
-from fastconv.cuda.matrices.toeplitz import CsrBuilder
+from fastconv.cuda.matrices.toeplitz import GpuCsrBuilder
 from fastconv.cuda.runtime import elements
 from fastconv.cuda.runtime.arrays import DeviceArray, Queue
 from fastconv.cuda.runtime.elements import to_host
@@ -121,7 +121,7 @@ class DeviceCsr(NamedTuple):
 
 
 class CudaCsrMaker(CsrMaker):
-    builder = CsrBuilder
+    builder = GpuCsrBuilder
 
     @staticmethod
     def room() -> int:

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 from fastconv.core.arrays import as_array, checked_dtype, memory_bytes, too_large
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.core.matrix_shapes import MatrixShape, Windows, find_windows
+from fastconv.core.matrix_shapes import MatrixShape, MatrixWindows, find_windows
 from fastconv.filters.correlation import Correlation
 from fastconv.matrices.adjoint import Product, transposed
 from fastconv.matrices.calls import Im2col
@@ -132,7 +132,7 @@ class CorrelationOperator(LinearOperator):
 
 
 @cached
-def _by_blocks(windows: Windows) -> tuple[Im2col, Windows]:
+def _by_blocks(windows: MatrixWindows) -> tuple[Im2col, MatrixWindows]:
     """What places the blocks, and the windows within one."""
     outer, last = (find_windows(Geometry(a), False) for a in (windows.axes[:-1], windows.axes[-1:]))
     return Im2col(outer, "C", np.array([-1]), False), last

@@ -12,7 +12,7 @@ from fastconv.core.caching import cached
 from fastconv.core.dtypes import magnitude_sum
 from fastconv.core.first_use import load
 from fastconv.core.geometry import Axis
-from fastconv.core.matrix_shapes import MatrixShape, Windows, find_shape
+from fastconv.core.matrix_shapes import MatrixShape, MatrixWindows, find_shape
 from fastconv.cpu.matrices.toeplitz_csr import CsrBuilder, building
 from fastconv.cpu.matrices.toeplitz_dense import scattering
 from fastconv.matrices.arguments import weights_overflow
@@ -35,7 +35,9 @@ class CsrMaker:
     builder: Any = CsrBuilder
     room: Any = staticmethod(memory_bytes)
 
-    def __init__(self, windows: Windows, input_shape: tuple[int, ...], dtype: np.dtype) -> None:
+    def __init__(
+        self, windows: MatrixWindows, input_shape: tuple[int, ...], dtype: np.dtype
+    ) -> None:
         shape = MatrixShape(windows, input_shape)
         self.shape, self._size_class, self._dtype = shape.toeplitz, shape.size_class, dtype
         self._empty: Any = np.empty if shape.is_small else empty_on_huge_pages
@@ -113,13 +115,13 @@ find_csr = cached(CsrMaker)
 
 
 def build_csr(
-    windows: Windows, input_shape: tuple, weights: np.ndarray, workers: int | None
+    windows: MatrixWindows, input_shape: tuple, weights: np.ndarray, workers: int | None
 ) -> Any:
     return find_csr(windows, input_shape, weights.dtype).matrix(weights, workers)
 
 
 def build_dense(
-    windows: Windows, input_shape: tuple, weights: np.ndarray, workers: int | None
+    windows: MatrixWindows, input_shape: tuple, weights: np.ndarray, workers: int | None
 ) -> np.ndarray:
     dtype = weights.dtype
     dense = allocate(find_shape(windows, input_shape).toeplitz, dtype, DENSE_TOO_LARGE, np.zeros)

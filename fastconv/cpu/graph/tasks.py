@@ -14,7 +14,7 @@ from fastconv.cpu import tuning
 from fastconv.cpu.products.sparse import Pattern
 from fastconv.cpu.runtime import Operand, Pointer, inline
 
-ROUGH_BITS = 3
+ROUGH_BITS = 2
 TOO_NARROW = 8  # a task's status, beside BROKEN
 
 
@@ -51,7 +51,7 @@ class RowTasks(NamedTuple):
 
 
 def roughly(count: int) -> int:
-    """Rounded up, by a quarter at most."""
+    """Rounded up, by half at most."""
     dropped = (count >> ROUGH_BITS).bit_length()
     return -(-count >> dropped) << dropped
 

@@ -16,7 +16,7 @@ from fastconv.core.geometry import Axis
 from fastconv.core.matrix_shapes import MatrixClass
 from fastconv.cpu import tuning
 from fastconv.cpu.copying.reader import BoxAxis, Interval
-from fastconv.cpu.copying.writer import Writing, writer
+from fastconv.cpu.copying.writer import Writing, write_box, writer
 from fastconv.cpu.matrices.axes import MatrixAxis, choose_line, joined, matrix_axes, matrix_strides
 from fastconv.cpu.matrices.col2im_sums import (
     BLOCK_TERMS,
@@ -49,11 +49,6 @@ CACHED_BYTES = 16 << 10  # of the matrix under a box, which each tap passes over
 BOX_SAMPLES = range(256, 2048)
 FEWEST_BOXES = 8
 RESULT_STRIDE = BoxAxis._fields.index("result_stride")
-
-
-def write_box(job: Pointer[Writing], box: Pointer[Interval], corner: Pointer[Any]) -> int:
-    """The arguments of every writer."""
-    raise NotImplementedError
 
 
 class _Folding(NamedTuple):

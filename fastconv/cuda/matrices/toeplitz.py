@@ -167,7 +167,7 @@ def _border_tables(axis: Axis) -> tuple[np.ndarray, np.ndarray]:
     return np.r_[0, (begins.sum(1) - 1).cumsum()], np.hstack(groups).ravel()
 
 
-class CsrBuilder:
+class GpuCsrBuilder:
     """Fills the arrays of one geometry and dtype."""
 
     def __init__(self, shape: MatrixShape, dtype: np.dtype) -> None:
