@@ -59,6 +59,11 @@ FFT_FOLD_CYCLES = 5  # on the twists of a line that is folded into rows
 FFT_L1_MISS_CYCLES, FFT_L2_MISS_CYCLES, FFT_L3_MISS_CYCLES = 3.3, 4, 15  # for each doubling beyond
 FFT_KERNEL_TILES = 0.4  # a kernel's transform, as a share of a tile's two
 FFT_PRECISE_COST = 2.1  # a precise round, in plain ones
+FFT_DIGIT_PRODUCT_COST = 0.1  # what each further digit adds to the cost of every digit
+FFT_PROBE_CYCLES = 15  # for a term, when estimating a window's sum
+FFT_PROBING_TILES, FFT_PRECISE_PROBING_TILES = 0.05, 0.2  # the most that such estimates may cost
+FFT_PRUNED_SUM_COST = 0.5  # of direct sums on several axes, which leave out their faintest terms
+FFT_TILT_COST = 1.3  # of a tile with its own kernel, beside one that shares the kernel's spectra
 FFT_REPAIR_COST = 0.012  # for each √(samples / taps) of a tile, with which its error grows
 FFT_MAP_CYCLES = 12  # for a vector of the tile, to map its windows of zeros
 # Direct sums of a group of outputs: to start, for each line, for each sample, and to skip zeros.
@@ -67,6 +72,7 @@ FFT_GROUP_CYCLES, FFT_RUN_CYCLES, FFT_SAMPLE_CYCLES, FFT_BLANK_CYCLES = 250, 18,
 FFT_OUTLIER_PLANE_CYCLES, FFT_OUTLIER_ROW_CYCLES, FFT_OUTLIER_VECTOR_CYCLES = 40, 3, 1.6
 FFT_OUTLIER_TILES = 1.5  # the most that outliers may cost, in the time of the tile's transforms
 FFT_EDGE_CYCLES = 50  # for each axis with thin overlaps, and each vector of outputs at its edge
+FFT_CORNER_COST = 60  # of the corners of two such axes, in edges as long as the kernel
 
 # (end of FFT)
 

@@ -46,6 +46,7 @@ Prepared: TypeAlias = tuple[Callable[..., int], tuple]  # what to run, and the k
 
 INT8 = np.dtype(np.int8)
 MEMO_ENTRIES = 8
+INFINITY_SAMPLES = 1 << 16  # so that the signs of a lone Inf are counted only near it
 LIMB_SAMPLES = 1 << 16  # at a time, since each takes several Python integers
 TOO_LARGE = "pass a Dask array as the input, or write to a np.memmap that lies apart from it"
 
@@ -209,7 +210,7 @@ class Correlation:
 
         weights = self._weights(kernel)
         is_everywhere = math.isinf(abs(self.fill)) or np.isinf(weights).any()
-        for slab in slabs(self.geometry):
+        for slab in slabs(self.geometry, None if is_everywhere else INFINITY_SAMPLES):
             if is_everywhere or np.isinf(slab.samples(x)).any():
                 out, counts = result[slab.outputs], functools.partial(count, slab)
                 infinities.restore(out, counts, slab.weights(weights), self.skip_zeros)

@@ -17,7 +17,9 @@ RATE = 16_000  # samples a second
 
 
 def _centred(*shape: int) -> list[np.ndarray]:
-    return [index - size // 2 for index, size in zip(np.indices(shape, sparse=True), shape, strict=True)]
+    return [
+        index - size // 2 for index, size in zip(np.indices(shape, sparse=True), shape, strict=True)
+    ]
 
 
 def _decay(_: np.random.Generator) -> Problem:
@@ -102,13 +104,17 @@ class HardData(Operation):
 
     def check(self, case: Case, inputs: Inputs) -> Check:
         x, kernel, mode = inputs.values()
-        padding = [(k // 2, (k - 1) // 2) if mode == "same" else (k - 1, k - 1) for k in kernel.shape]
+        padding = [
+            (k // 2, (k - 1) // 2) if mode == "same" else (k - 1, k - 1) for k in kernel.shape
+        ]
         check = expect_correlation(x, np.flip(kernel), padding, dtype=case["dtype"])
         # An error may be as large as the least number of the dtype, and at "peak" as a plain FFT's.
         floor = np.finfo(case["dtype"]).tiny
         if case["accuracy"] == "peak":
             floor = abs(x).max() * abs(kernel).sum(dtype=float)
-        whole, sample = (replace(e, sums=np.maximum(e.sums, floor)) for e in (check.whole, check.sample))
+        whole, sample = (
+            replace(e, sums=np.maximum(e.sums, floor)) for e in (check.whole, check.sample)
+        )
         return replace(check, whole=whole, sample=sample)
 
     def call(self, case: Case, inputs: Inputs, method: str) -> Call:

@@ -1,8 +1,9 @@
-"""The FFT's guard on data that defeats a plain FFT. tests/test_methods.py covers the geometries."""
+"""The FFT's guard on data that defeats a plain FFT."""
 
 import itertools
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import scipy.signal
 
 import fastconv
 from fastconv.cpu.filters import fft
-from fastconv.cpu.filters.fft import rounds, tile, workspace
+from fastconv.cpu.filters.fft import buffers, precision, rounds, tile
 from fastconv.cpu.filters.fft.repair import border_cost
 from tests.checks import assert_correlation, assert_within_bound, random_array
 
@@ -67,6 +68,14 @@ def check(x, kernel, mode="full"):
     )
     assert_within_bound(result, exact, sums)
     return result
+
+
+@pytest.fixture(autouse=True)
+def persistent(request, monkeypatch):
+    """On arrays this small the direct method would soon take over, and leave nothing to test."""
+    if "gives_up" not in request.node.name:
+        unrivalled = SimpleNamespace(cost=lambda _: 0, prepare=rounds.direct.prepare)
+        monkeypatch.setattr(rounds, "direct", unrivalled)
 
 
 @pytest.fixture
@@ -247,7 +256,7 @@ def test_threads_that_share_a_tile_give_the_same_bits(shape, image, tilings):
 
 @pytest.mark.edges
 def test_a_lone_tile_with_one_set_of_buffers(replanned, monkeypatch):
-    monkeypatch.setattr(workspace, "LONE_TILE_BYTES", 0)
+    monkeypatch.setattr(buffers, "LONE_TILE_BYTES", 0)
     rng = np.random.default_rng(13)
     x, kernel = (random_array(rng, shape, "c8") for shape in ((21, 30), (19, 22)))
     assert_correlation(fastconv.correlate(x, kernel, method="fft", workers=3), x, kernel)
@@ -295,7 +304,7 @@ def test_a_split_round_keeps_the_bound_beside_data_whose_errors_line_up(shape, t
     quiet = np.logspace(-2, -9, np.prod(shape)).reshape(shape)
     for x, k in itertools.islice(adversaries(np.random.default_rng(11), shape), 16):
         check(np.concatenate([x, quiet]), k)
-    assert any(tiling.split for tiling in tilings)
+    assert any(tiling.precise for tiling in tilings)
 
 
 def test_an_infinity_saturates_an_integer_result():
@@ -394,8 +403,8 @@ def test_the_error_estimate_has_a_margin(shape, dtype, replanned, tilings, monke
     """Each pair fills one tile, and with an endless allowance the guard mends nothing."""
     if np.finfo(np.longdouble).eps >= np.finfo(dtype).eps:
         pytest.skip("needs wider floats to compare with")
-    monkeypatch.setattr(tile, "ALLOWED", 1e30)
-    monkeypatch.setattr(border_cost, "defeat", lambda tiling, width: False)
+    monkeypatch.setattr(precision, "ALLOWED", 1e30)
+    monkeypatch.setattr(border_cost, "defeat", lambda tiling: False)
     wide, worst = np.longdouble if dtype == "f8" else float, 0.0
     for pair in adversaries(np.random.default_rng(4), shape):
         x, k = (a.astype(dtype) for a in pair)
@@ -405,7 +414,98 @@ def test_the_error_estimate_has_a_margin(shape, dtype, replanned, tilings, monke
             abs(scipy.fft.rfftn(a, tilings[-1].lengths[-a.ndim :])).max() for a in (x, k)
         )
         tones = min(abs(x).max() * k_gain, x_gain * abs(k).max())
-        estimate = tile.estimate(np.linalg.norm(x) * np.linalg.norm(k), abs(exact).max(), tones)
+        estimate = precision.estimate(
+            np.linalg.norm(x) * np.linalg.norm(k), abs(exact).max(), tones
+        )
         worst = max(worst, error / (np.finfo(dtype).eps * estimate))
     assert {(tiling.tiles, tiling.precise) for tiling in tilings} == {(1, False)}
     assert 0.1 < worst < 0.4
+
+
+@pytest.fixture
+def refuses_direct_sums(replanned, monkeypatch):
+    """Beyond a few milliseconds of them, a round fails instead of asking for more time."""
+    run = rounds.FftRound.run
+
+    def impatient(self, workers, operands, control, patient):
+        assert not patient
+        return run(self, workers, operands, control, patient)
+
+    monkeypatch.setattr(tile, "PATIENT_SECONDS", 0.005)
+    monkeypatch.setattr(rounds.FftRound, "run", impatient)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+@pytest.mark.parametrize("profile", ["decay", "growth", "bell", "notes"])
+def test_a_wide_range_needs_no_long_direct_sums(profile, dtype, refuses_direct_sums):
+    rng, t = np.random.default_rng(14), np.linspace(0, 1, 30_000)
+    exponent = {"decay": t, "growth": 1 - t, "bell": (2 * t - 1) ** 2, "notes": 3.5 * t % 1}
+    x = turned(rng, np.exp(-35 * exponent[profile]) * rng.uniform(0.5, 1, t.size), dtype)
+    result = check(x, x[::-1])
+    np.testing.assert_array_equal(fastconv.correlate(x, x[::-1], "full", "fft", workers=1), result)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+@pytest.mark.parametrize("shape", [(5000,), (90, 110), (20, 25, 30)])
+def test_tilted_tiles_keep_the_bound(shape, scale):
+    rng = np.random.default_rng(15)
+    for mode in ("same", "full"):
+        ramp = sum(rng.uniform(-80, 80) * i / i.max() for i in np.indices(shape))
+        x = scale * np.exp(ramp - ramp.max()) * rng.standard_normal(shape)
+        x.ravel()[[0, x.size // 2]] = np.nan, 0
+        check(x, rng.standard_normal([size // 2 for size in shape]), mode)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize(("dtype", "width"), [("f4", 80), ("f8", 10), ("c16", 10)])
+def test_direct_sums_leave_out_only_faint_terms(dtype, width):
+    rng, radius = np.random.default_rng(16), np.hypot(*(np.indices((150, 150)) - 75))
+    x, kernel = (radius < 40) * rng.uniform(-1, 1, radius.shape), np.exp(-(radius**2) / width / 2)
+    check(turned(rng, x, dtype), turned(rng, kernel, dtype), "same")
+
+
+def test_sheets_beyond_the_border_are_skipped():
+    x = np.random.default_rng(17).random((4, 3, 5, 6, 7))
+    check(x, x)
+
+
+def test_auto_gives_up_for_the_direct_method_where_that_is_quicker(replanned, tilings):
+    rng = np.random.default_rng(18)
+    x = rng.random((400, 400)) * 1e-40 ** (np.arange(400) // 40 % 3)
+    kernel = rng.random((TAPS, TAPS))
+    direct = fastconv.correlate(x, kernel, "same", "direct")
+    for workers in (1, 3):
+        np.testing.assert_array_equal(
+            fastconv.correlate(x, kernel, "same", workers=workers), direct
+        )
+    assert tilings
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("image", ["black", "decay", "nan", "inf", "spike", "quiet half"])
+def test_peak_accuracy_takes_one_plain_round(image, dtype, tilings):
+    x, kernel = IMAGES[image](np.random.default_rng(19)).astype(dtype), gaussian().astype(dtype)
+    result = fastconv.correlate(x, kernel, "full", "fft", accuracy="peak")
+    exact = fastconv.correlate(x.astype(float), kernel, "full", "direct")
+    largest = float(abs(x[np.isfinite(x)]).max())
+    assert_within_bound(result, exact, np.full(exact.shape, largest * float(kernel.sum())))
+    assert np.array_equal(result == -np.inf, exact == -np.inf)
+    assert (result < 0).any() == (x < 0).any()
+    assert image == "spike" or not any(tiling.precise for tiling in tilings)
+
+
+@pytest.mark.parametrize("mode", ["full", "valid"])
+def test_whole_stays_whole_when_the_arrays_are_exchanged(mode):
+    rng = np.random.default_rng(20)
+    x, kernel = rng.integers(0, 256, 3000) * 1.0, rng.integers(1, 9, 5000) / 16
+    result = fastconv.convolve(x, kernel, mode, "fft")
+    np.testing.assert_array_equal(result, np.convolve(x, kernel, mode))
+
+
+def test_integers_past_53_bits_are_transformed_for_a_float_result(tilings):
+    x = np.random.default_rng(21).integers(0, 2**23, 4000)
+    exact, result = np.convolve(x, x), fastconv.fftconvolve(x, x)
+    np.testing.assert_array_equal(result[exact < 2**53], exact[exact < 2**53])
+    np.testing.assert_allclose(result, exact, rtol=1e-15)
+    assert tilings

@@ -1,10 +1,10 @@
 """The FFT method: overlap-save on tiles, with a guard that keeps every output within its bound.
 
-planning     tiling, lengths, rims
-a call       rounds → driver → convolution, which runs one tile; team shares its steps out
-transform    survey, transform, butterflies, tables
-guard        outliers, marks, then guard with doubts and heaviest; taps serves direct sums
-for all      regions, workspace
+planning     tiling, lengths
+a call       rounds → job → tile; work_sharing lets idle threads join in, and buffers places them
+transform    statistics, transform, twiddles
+hard data    precision chooses the digits, tilting levels a tile, and repair/ mends what is left
+for all      tile_state
 """
 
 import math
@@ -31,14 +31,14 @@ def supports(problem: Problem) -> bool:
 @cached
 def _first_round(problem: Problem) -> tuple[FftTiling | None, float]:
     """Its tiling, or None where only the direct loop will do, and the seconds of the call."""
-    if problem.compute == INT64:  # the samples themselves may not fit a float
+    if problem.compute == INT64 and problem.result.kind != "f":  # no float holds such sums
         return None, 0
     tiling, geometry = FftTiling(problem, False), problem.geometry
     needed = math.prod(geometry.input_shape) + geometry.outputs + math.prod(geometry.kernel_shape)
     if tiling.samples * tiling.sheets * tiling.banks > max(MOST_SAMPLES, MOST_GROWTH * needed):
         return None, 0
-    if not border_cost.defeat(tiling, border_cost.FLAT):
-        return tiling, tiling.seconds + border_cost.seconds(tiling, border_cost.FLAT)
+    if problem.compute != INT64 and not border_cost.defeat(tiling):
+        return tiling, tiling.seconds + border_cost.seconds(tiling)
     precise = FftTiling(problem, True)  # the plain round would mostly be lost
     return precise, precise.seconds
 

@@ -1,6 +1,6 @@
 """The job of one round: reader → tiles → writer, for each box that is not yet done.
 
-It differs from `cpu/boxes.py` in what a transform needs: a box is never cut into parts, the zeros
+It differs from `boxes.py` in what a transform needs: a box is never cut into parts, the zeros
 around the input are not stored, and threads with no box left help with the others.
 """
 
@@ -17,11 +17,13 @@ from fastconv.cpu.copying.writer import Writing, write_box, writer
 from fastconv.cpu.filters import flat_windows
 from fastconv.cpu.filters.box import GIVEN, RESULT, SOURCE, WEIGHTS, Box
 from fastconv.cpu.filters.box_axes import axis_table, box_count, make_buffer, make_writing
+from fastconv.cpu.filters.fft.buffers import TileBuffers
 from fastconv.cpu.filters.fft.tile import TileCorrelation, correlate_tile
 from fastconv.cpu.filters.fft.tile_state import (
     DONE,
     EXCLUDED,
     WAITING,
+    WANTS_TIME,
     FftTile,
     TileArray,
     TileExtent,
@@ -30,8 +32,7 @@ from fastconv.cpu.filters.fft.tile_state import (
     row_of,
 )
 from fastconv.cpu.filters.fft.tiling import FftTiling
-from fastconv.cpu.filters.fft.work_sharing import STOP, TEAM_WORDS, attend
-from fastconv.cpu.filters.fft.workspace import TileBuffers
+from fastconv.cpu.filters.fft.work_sharing import CREDIT, STOP, TEAM_WORDS, attend
 from fastconv.cpu.filters.flat_windows.probes import search
 from fastconv.cpu.filters.flat_windows.records import FlatWindows
 from fastconv.cpu.filters.grid import AxisLayout
@@ -51,9 +52,9 @@ from fastconv.cpu.runtime.float_state import overflowed, watch_range
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
 
-RECORDS, CONTROL, WORKSPACE = range(GIVEN + 1, GIVEN + 4)  # operands
+RECORDS, CONTROL, BUFFERS = range(GIVEN + 1, GIVEN + 4)  # operands
 # CONTROL holds the team's words, these, and then the state of each box.
-CLAIMED, ENDED, UNSETTLED, STATES = range(TEAM_WORDS, TEAM_WORDS + 4)
+CLAIMED, ENDED, UNFINISHED, IMPATIENT, STATES = range(TEAM_WORDS, TEAM_WORDS + 5)
 HELPED_BOXES = 64  # with more, the wait for the last one matters less than their order
 
 
@@ -113,7 +114,8 @@ def _correct_flat_windows(b: _FftBoxes, tile: FftTile, bank: int) -> int:
             rows=rows,
             columns=columns,
         )
-        budget = 1e30 if c.last else 0.0  # a later round is quicker than summing again
+        # A precise round is quicker than summing again.
+        budget = 1e30 if c.precision[0].capacity else 0.0
         status |= call(b.search, b.flat, bank + part * b.banks, box, c.error[0], budget)
     return status
 
@@ -129,7 +131,7 @@ def _run_box(job: Pointer[_FftBoxes], index: int) -> int:
             attend(team, words + ENDED, b.boxes)
             return OVERFLOWED if overflowed() else 0
     states, status, read, written, bank = words + (STATES + index), 0, 0, 0, 0
-    if (states[0] != DONE) & (words[STOP] == 0):
+    if (states[0] != DONE) & (words[STOP] == 0) & (words[CREDIT] >= 0):
         for a in range(b.ndim - 1, -1, -1):
             span, axis, zeros = b.spans[a], a - last, 0
             first, index = index % span.boxes * span.box, index // span.boxes
@@ -169,16 +171,19 @@ def _run_box(job: Pointer[_FftBoxes], index: int) -> int:
                 ),
                 advance(b.records, bank * b.record_bytes),
             )
-            state = correlate_tile(b.convolution)
-            c, status = b.convolution[0], status | (state & NOT_COMPILED)
+            state = correlate_tile(b.convolution, -states[0])
+            c, status = b.convolution[0], status | NOT_COMPILED * (state == NOT_COMPILED)
             if c.facts[EXCLUDED] + kernel_facts(c.tile[0])[EXCLUDED]:
                 status |= MAY_HIDE_INF
             if (state == DONE) & bool(b.search):
                 found = _correct_flat_windows(b, c.tile[0], bank)
                 state, status = WAITING if found else DONE, status | (found & NOT_COMPILED)
-        states[0] = state
+        if state == WANTS_TIME:
+            words[IMPATIENT] = 1
+        else:
+            states[0] = state
         if state != DONE:
-            words[UNSETTLED] = 1
+            words[UNFINISHED] = 1
         for part in range(sums.layer_count * (state == DONE) * bool(b.write)):
             for i in range(sums.layers[part]):  # the writer knows one buffer
                 target[i] = target[sums.layers[part] + i]
@@ -190,7 +195,7 @@ def _run_box(job: Pointer[_FftBoxes], index: int) -> int:
     return status | (OVERFLOWED if overflowed() else 0)
 
 
-def _region(start: Any, layers: list[int], sizes: tuple, pitches: Any) -> TileArray:
+def _tile_array(start: Any, layers: list[int], sizes: tuple, pitches: Any) -> TileArray:
     extents = [TileExtent(0, size, pitch) for size, pitch in zip(sizes, pitches, strict=True)]
     return TileArray(start, np.array(layers), len(layers), extents)
 
@@ -203,7 +208,11 @@ def _in_place(tiling: FftTiling, layouts: list[AxisLayout]) -> list[AxisLayout] 
 
 
 def round_job(
-    tiling: FftTiling, workspace: TileBuffers, convolution: TileCorrelation, record_bytes: int
+    tiling: FftTiling,
+    digits: int,
+    buffers: TileBuffers,
+    convolution: TileCorrelation,
+    record_bytes: int,
 ) -> tuple[Job, int]:
     """The job, and its number of boxes."""
     problem, dtype, unused = tiling.problem, tiling.problem.compute, UNUSED
@@ -213,22 +222,22 @@ def round_job(
 
     start, reading, fill, in_place = Operand(SOURCE), unused, unused, _in_place(tiling, layouts)
     if not in_place:
-        start = workspace.reserve(make_buffer(tiling, layouts).nbytes)
+        start = buffers.reserve(make_buffer(tiling, layouts).nbytes)
         reading, fill = make_reading(problem, spans, len(layouts), dtype)
         reading = reading._replace(box=box)
     layouts = in_place or layouts
     layers = [sum(map(AxisLayout.offset, layouts, firsts)) for firsts in tiling.layers]
-    samples = _region(start, layers, (1, 1, 1), (w.pitch for w in layouts[-3:]))
+    samples = _tile_array(start, layers, (1, 1, 1), (w.pitch for w in layouts[-3:]))
 
     writing, write = make_writing(tiling, spans[-4:], tiling.box), 0
     pitches = [d.result_stride / dtype.itemsize for d in tiling.strided_axes[-3:]]
     if problem.result == dtype and writing.contiguous and all(map(float.is_integer, pitches)):
-        sums, writing = _region(Operand(RESULT), [0], (1, 1, 1), map(int, pitches)), unused
+        sums, writing = _tile_array(Operand(RESULT), [0], (1, 1, 1), map(int, pitches)), unused
     else:
         size, write = tiling.box[0] * writing.plane_pitch, writer(dtype, problem.result)
-        writing = writing._replace(sums=workspace.reserve(tiling.parts * size * dtype.itemsize))
+        writing = writing._replace(sums=buffers.reserve(tiling.parts * size * dtype.itemsize))
         pitches = [writing.plane_pitch, writing.row_pitch, 1]
-        sums = _region(writing.sums, [0, size][: tiling.parts], (1, 1, 1), pitches)
+        sums = _tile_array(writing.sums, [0, size][: tiling.parts], (1, 1, 1), pitches)
 
     size = math.prod(tiling.spans)
     layers = [
@@ -236,7 +245,7 @@ def round_job(
         for s in range(tiling.sheets)
         for part in range(tiling.parts)
     ]
-    taps = _region(Operand(WEIGHTS), layers, tiling.spans, contiguous_strides(tiling.spans, 1))
+    taps = _tile_array(Operand(WEIGHTS), layers, tiling.spans, contiguous_strides(tiling.spans, 1))
     flat = unused
     if problem.rules:
         narrow = problem._replace(compute=FLOAT32) if tiling.narrow else problem
@@ -275,4 +284,5 @@ def round_job(
         flat=flat,
         banks=tiling.banks,
     )
-    return Job(_run_box.compile(Real=dtype), record, count + helpers, tiling.seconds), count
+    job = Job(_run_box.compile(Real=dtype), record, count + helpers, tiling.seconds_with(digits))
+    return job, count

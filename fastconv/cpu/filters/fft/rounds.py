@@ -1,10 +1,10 @@
 """Runs the tiles in rounds, until every box is done.
 
-The plain round transforms in the compute dtype. A box that its guard cannot settle cheaply waits
-for the precise one, which has 10 to 29 more bits and sums directly whatever is left.
+The plain round transforms in the compute dtype. A box that it cannot finish cheaply waits for a
+precise round, in float64 and with as many digits as the boxes ask for. Once all that promises to
+cost more than the direct method, that one takes the whole call.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -16,22 +16,24 @@ from fastconv.core.problem import REMARKS, Problem
 from fastconv.cpu import tuning
 from fastconv.cpu.filters import direct
 from fastconv.cpu.filters.fft import tile
-from fastconv.cpu.filters.fft.job import CONTROL, STATES, UNSETTLED, WORKSPACE, round_job
+from fastconv.cpu.filters.fft.buffers import TileBuffers
+from fastconv.cpu.filters.fft.job import BUFFERS, CONTROL, IMPATIENT, STATES, UNFINISHED, round_job
 from fastconv.cpu.filters.fft.tile import PATIENT_SECONDS
-from fastconv.cpu.filters.fft.tile_state import RECORD_WORDS, WANTS_TIME
+from fastconv.cpu.filters.fft.tile_state import RECORD_WORDS, WAITING
 from fastconv.cpu.filters.fft.tiling import FftTiling
-from fastconv.cpu.filters.fft.work_sharing import PATIENT, STOP
-from fastconv.cpu.filters.fft.workspace import TileBuffers
+from fastconv.cpu.filters.fft.work_sharing import CREDIT, PATIENT, STOP
+
+ENDLESS = 1 << 62
+LEAST_CREDIT = 0.3  # of the direct method's time, so that a close race is not given up for a trifle
 
 
 class FftRound:
-    def __init__(self, tiling: FftTiling) -> None:
-        next_seconds = math.inf if tiling.precise else tuning.FFT_PRECISE_COST * tiling.seconds
-        self._workspace = workspace = TileBuffers(tiling, WORKSPACE)
-        record, nbytes = tile.describe(tiling, workspace, CONTROL, next_seconds)
+    def __init__(self, tiling: FftTiling, digits: int) -> None:
+        self._buffers = buffers = TileBuffers(tiling, BUFFERS)
+        record, nbytes = tile.describe(tiling, buffers, CONTROL, digits)
         self._records = tiling.banks, -(-nbytes // 8)
-        self._job, self.count = round_job(tiling, workspace, record, 8 * self._records[1])
-        self._is_long = tiling.seconds / self.count > PATIENT_SECONDS
+        self._job, self.count = round_job(tiling, digits, buffers, record, 8 * self._records[1])
+        self._is_long = tiling.seconds_with(digits) / self.count > PATIENT_SECONDS
         axes = [d.axis for d in tiling.natural]
         self.tiling, self._shape = tiling, [a.outputs if a.bank else a.taps for a in axes]
         self._order = sorted(tiling.order, key=lambda number: not axes[number].bank)
@@ -61,7 +63,7 @@ class FftRound:
         return np.ascontiguousarray(taps, tiling.problem.compute), records
 
     def run(self, workers: int | None, operands: tuple, control: np.ndarray, patient: bool) -> int:
-        operands = (*operands, control, *self._workspace.operands())
+        operands = (*operands, control, *self._buffers.operands())
         if not (patient or self._is_long):
             return self._job(workers, *operands)
         # A task may now take long, and Ctrl-C cannot wait for it.
@@ -76,7 +78,7 @@ class FftRounds:
 
     def __init__(self, problem: Problem, first: FftTiling) -> None:
         self._problem, self._first = problem, first
-        self._rounds: dict[bool, FftRound] = {}
+        self._rounds: dict[int, FftRound] = {}
 
     @once
     def _precise(self) -> FftTiling:
@@ -84,8 +86,19 @@ class FftRounds:
 
     @once
     def _direct(self) -> Any:
-        """For a NaN or an Inf on its way to an integer."""
         return direct.prepare(self._problem).run
+
+    @once
+    def _credits(self) -> tuple[int, int]:
+        """The cycles that the plain round may add to its transforms, and those of a precise one."""
+        seconds, least = direct.cost(self._problem), self._first.seconds
+        if seconds < least:  # then the caller asked for this method by name
+            return ENDLESS, ENDLESS
+        plain, precise = (
+            int(min(ENDLESS, share * seconds / tuning.FFT_CYCLE_SECONDS))
+            for share in (max(LEAST_CREDIT, 1 - least / seconds), 1)
+        )
+        return plain, precise
 
     def __call__(
         self,
@@ -98,27 +111,35 @@ class FftRounds:
     ) -> int:
         """`kept` holds the kernel's spectra, for a caller that keeps its operands."""
         tiling, control, patient = self._first, None, False
-        rules, status = self._problem.rules, 0
+        rules, status, digits = self._problem.rules, 0, tiling.least_digits * tiling.precise
         while True:
-            key = tiling.precise
-            if (current := self._rounds.get(key)) is None:
-                current = self._rounds.setdefault(key, lasting(FftRound, tiling))
+            if (current := self._rounds.get(digits)) is None:
+                current = self._rounds.setdefault(digits, lasting(FftRound, tiling, digits))
             if control is None:
                 control = np.zeros(STATES + current.count, np.int64)
+            control[CREDIT] = self._credits[tiling.precise]
             # Tiles write to the records, so a call takes them, and returns them only if it ends.
             needs_exact = tiling.precise and rules and rules.ignores_offset
             taps, records = kept.pop(current, None) or current.pack(
                 given if needs_exact else weights
             )
             status |= current.run(workers, (x, result, taps, given, records), control, patient)
-            if in_standard_mode():
+            if in_standard_mode() and digits <= tiling.least_digits:
                 kept[current] = taps, records
-            if status & ~REMARKS or not control[UNSETTLED]:
+            if status & ~REMARKS:
                 return status
-            wanted, control[:STATES] = int(control[STATES:].max()), 0
-            if wanted == WANTS_TIME:
+            if control[CREDIT] < 0:
+                break
+            if not control[UNFINISHED]:
+                return status
+            states = control[STATES:]
+            if control[IMPATIENT]:
                 patient = True
-            elif tiling.precise:
-                return self._direct(workers, x, result, weights, given)
+            elif tiling.precise and WAITING in states:  # such as a NaN on its way to an integer
+                break
             else:
-                tiling = self._precise
+                digits = max(tiling.least_digits, -int(states.min()))
+                if not tiling.precise:  # its wishes are no lower limit, since it cannot tilt
+                    tiling, states[states < 0] = self._precise, WAITING
+            control[:STATES] = 0
+        return self._direct(workers, x, result, weights, given)

@@ -1,4 +1,4 @@
-"""The facts of an array, on which its scale and the estimate of its error rest."""
+"""An array's peak, 2-norm and mean magnitude, which set its scale and the size of its error."""
 
 import math
 from typing import Any, NamedTuple
@@ -74,7 +74,7 @@ def _survey_portion(job: Pointer[TileSurvey], _: Pointer[Any], index: int) -> in
             while j < right:
                 a = load_between(row + j, 0, right - j)
                 b = load_between(row + (j + width), 0, right - j - width)
-                least, a, b = smaller(smaller(a, b), least), magnitude(a), magnitude(b)
+                least, a, b = smaller(a, smaller(b, least)), magnitude(a), magnitude(b)
                 excluded += one_unless_less(a, limit) + one_unless_less(b, limit)
                 a, b, j = within(a, limit), within(b, limit), j + 2 * width
                 peak, mass = larger(larger(a, b), peak), mass + (a + b)

@@ -1,19 +1,36 @@
-"""One tile's correlation: its transforms, the estimate of their error, and what that calls for."""
+"""One tile's correlation, y = F⁻¹(F(x)·conj(F(k))), with every output within its bound.
+
+1. Survey both arrays, set aside the few samples that dwarf the others, and choose a precision.
+2. Transform: plainly, or in digits, and then perhaps tilted.
+3. Add the samples set aside, and write NaN where a window holds a number that is not finite.
+4. Sum directly the outputs that are still small beside the error, or ask for more digits.
+"""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.dtypes import FLOAT32, FLOAT64
 from fastconv.core.problem import NOT_COMPILED
 from fastconv.cpu import tuning
-from fastconv.cpu.filters.fft import statistics, transform
-from fastconv.cpu.filters.fft import work_sharing as team
-from fastconv.cpu.filters.fft.repair import border_cost, direct_sums, outliers
-from fastconv.cpu.filters.fft.repair import nan_and_zeros as marks
-from fastconv.cpu.filters.fft.repair import reversed_kernel as taps
-from fastconv.cpu.filters.fft.repair.border_cost import OUTSIDE
+from fastconv.cpu.filters.fft import precision, statistics, tilting, transform, work_sharing
+from fastconv.cpu.filters.fft.buffers import TileBuffers
+from fastconv.cpu.filters.fft.precision import (
+    CRUDE,
+    Precision,
+    digits_cycles,
+    digits_error,
+    estimate,
+    forecast,
+    safe_sum,
+)
+from fastconv.cpu.filters.fft.repair import (
+    border_cost,
+    direct_sums,
+    nan_and_zeros,
+    outliers,
+    reversed_kernel,
+)
 from fastconv.cpu.filters.fft.repair.direct_sums import Guard, guard
 from fastconv.cpu.filters.fft.repair.largest_taps import RANKS_BYTES
 from fastconv.cpu.filters.fft.repair.nan_and_zeros import NOT_FINITE, WindowMap, mark
@@ -47,76 +64,60 @@ from fastconv.cpu.filters.fft.tile_state import (
     row_of,
     size_of,
 )
-from fastconv.cpu.filters.fft.tiling import FftTiling, is_complex_product
+from fastconv.cpu.filters.fft.tiling import FftTiling
+from fastconv.cpu.filters.fft.tilting import Tilt, tilt, untilt
 from fastconv.cpu.filters.fft.transform import (
     ACCUMULATE,
-    PLAIN,
+    NO_NEGATIVES,
     ROUND,
-    ROUND_UNSCALED,
-    WHOLE,
-    WITHIN,
+    Digit,
     TileTransform,
     backward,
     forward,
 )
-from fastconv.cpu.filters.fft.work_sharing import Team, volunteer
-from fastconv.cpu.filters.fft.workspace import TileBuffers
+from fastconv.cpu.filters.fft.work_sharing import Team, spend, volunteer
 from fastconv.cpu.filters.whole_numbers import FINEST_GRAIN, grain_of
-from fastconv.cpu.runtime import Pointer, Scratch, inline, routine
+from fastconv.cpu.runtime import UNUSED, Pointer, Scratch, inline, on_demand, routine
 from fastconv.cpu.runtime.atomics import fetch_add
 from fastconv.cpu.runtime.host import VECTORS
+from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.simd import lanes, muladd, multiply, splat
 from fastconv.cpu.simd.compare import binade, load_between, nearest, store_first
 
-CRUDE, GHOST, ECHO, SPUR = 12.0, 1.0, 10.0, 4.0  # see `estimate`
-ALLOWED = 990  # eps of the window sum; the last roundings take the rest of 1000
-# Whole numbers with norms below twice this have a product that rounds back to the exact one.
-SPLIT_NORM = 2.0**22
+RESERVED_EPS = 150  # of the bound, for adding up the levels and for tilting
+# Of mean(x²) / mean(|x|)², which is 1.6 for noise: past these the window sums are worth estimating.
+UNEVEN_SAMPLES, UNEVEN_KERNEL = 1.8, 3.0
 PATIENT_SECONDS, PATIENT_TILES = 0.3, 5  # what direct sums may add to a job that can be interrupted
+
+
+class TileAssessment(NamedTuple):
+    digits: int  # that the tile should be transformed with; 0 for the plain round
+    cycles: float  # that it should take
+    outliers: int
+    peak: float  # of the samples, outliers and all
+    grain: float  # of which every sum is a multiple, or 0
+    in_range: int  # both arrays can be scaled for a transform
 
 
 class TileCorrelation(NamedTuple):
     team: Pointer[Team]
     tile: Pointer[FftTile]
     survey: Pointer[TileSurvey]
+    precision: Pointer[Precision]
     transform: Pointer[TileTransform]
     guard: Pointer[Guard]
     marks: Pointer[WindowMap]
     outliers: Pointer[Outliers]
+    tilt: Pointer[Tilt]
     facts: Pointer[float]
+    assessment: Pointer[TileAssessment]
     eps: float
-    result_eps: float
-    allowed: float
-    peaked: float  # kernels past this leave so many doubts in the rims that the round is lost
+    uneven_kernel: float
     exact: int
-    split: int
-    last: int  # no later round has more range
+    guards: int  # the window bound holds, and not only the peak's
+    tilts: int
     floats: int  # the result can hold NaN
-    exact_sums: float  # whole numbers must add up exactly while their magnitudes stay within this
     error: Pointer[float]  # of the last tile's sums
-
-
-@inline
-def estimate(norms: float, peak: float, tones: float) -> float:
-    """A tile's greatest error in eps; tests/cpu/test_fft.py checks the margin.
-
-    Rounded twiddles leave a faint copy of x, shifted in time and frequency, which may match k:
-    `norms` is ‖x‖₂‖k‖₂. The inverse leaves echoes of the largest sum, `peak`. Periodic data rounds
-    periodically, into spurs: `tones` is the lesser of ‖x‖∞·max|K| and max|X|·‖k‖∞.
-    """
-    fine = GHOST * norms + ECHO * peak + SPUR * tones
-    return fine if fine < CRUDE * norms else CRUDE * norms
-
-
-@inline
-def _on_rim(tile: FftTile) -> bool:
-    """Whether some window lies mostly outside the samples."""
-    found = False
-    for axis in range(3):
-        x, taps = tile.samples.extents[axis], tile.taps.extents[axis].size
-        beyond = tile.sums.extents[axis].size + taps - 1 - x.first - x.size
-        found |= (x.first > OUTSIDE * (taps - 1)) | (beyond > OUTSIDE * (taps - 1))
-    return found
 
 
 @inline
@@ -146,105 +147,150 @@ def _rewrite(sums: TileArray, grain: float, value: float) -> None:
 
 
 @inline
-def _transform(c: TileCorrelation, tile: FftTile) -> float:
-    """Write the sums of the samples within their limit. Returns the estimate of the error."""
-    t, facts, kernel, spectra = c.transform[0], c.facts, kernel_facts(tile), kernel_store(tile)
-    norm = SPLIT_NORM if c.split else 1.0
-    scale, kernel_scale = norm / binade(facts[NORM]), norm / binade(kernel[NORM])
-    unit, rounds, samples = 1 / (scale * kernel_scale), ROUND * c.exact, 2 * t.rows * t.columns
-    if volunteer(c.team, tile.record + TRANSFORMED):
-        for number in range(1 + c.split):
-            part = WHOLE + number if c.split else PLAIN
-            kept = spectra + number * t.sheets * samples
-            forward(c.transform, tile.taps, part, kernel_scale, kernel, kept, 1)
-        fetch_add(tile.record + TRANSFORMED, 1)
-    for number in range(1 + c.split):  # split: whole(x)⋆whole(k), and then the rest
-        part, mode = WITHIN if facts[EXCLUDED] else PLAIN, rounds
-        if c.split:
-            part, mode = WHOLE + number, ACCUMULATE | rounds if number else ROUND_UNSCALED
-        forward(c.transform, tile.samples, part, scale, facts, spectra, 0)
-        backward(c.transform, tile.sums, unit, mode)
-
-    x_norm, k_norm = facts[NORM] * scale, kernel[NORM] * kernel_scale
-    norms, piled = x_norm * k_norm, t.sheets // 4  # the sheets' products add up one by one
-    by_kernel = facts[PEAK] * scale * kernel[GAIN]
-    by_samples = facts[GAIN] * kernel[PEAK] * kernel_scale
-    peak, tones = t.extremes[0], by_kernel if by_kernel < by_samples else by_samples
-    if c.split:
-        if (CRUDE + piled) * norms * c.eps > 0.5:
-            return np.inf
-        # The whole parts' product is exact. In the other two no fraction passes 1/2, the GAINs
-        # are the fractions', and the peaks may cancel, which is why the norms count twice.
-        norms = x_norm * math.sqrt(size_of(tile.taps))
-        norms += k_norm * math.sqrt(size_of(tile.samples))
-        norms, tones = norms / (1 + c.exact), by_kernel + by_samples
-    return c.eps * unit * (estimate(norms, np.inf if c.exact else peak, tones) + piled * norms)
-
-
-@inline
 def _magnitude(tile: FftTile) -> float:
     """Σ|k|."""
     return kernel_facts(tile)[MEAN] * size_of(tile.taps)
 
 
 @inline
-def _least_error(c: TileCorrelation, tile: FftTile) -> float:
-    """What is known of the estimate before the transform, for samples with exact sums."""
-    facts, kernel = c.facts, kernel_facts(tile)
-    if facts[MEAN] * _magnitude(tile) > c.exact_sums * kernel[GRAIN]:
-        return 0.0
-    typical = 0.0 if facts[SIGNED] + kernel[SIGNED] else facts[MEAN] * _magnitude(tile)
-    return c.eps * estimate(facts[NORM] * kernel[NORM], typical, typical)
+def _unevenness(array: TileArray, facts: Pointer) -> float:
+    return (facts[NORM] / facts[MEAN]) ** 2 / size_of(array)
+
+
+@inline
+def _choose_digits(c: TileCorrelation, grain: float, least: int) -> int:
+    """Before the transform, from what is known of its error. Leaves the cycles to expect."""
+    tile, p, facts = c.tile[0], c.precision[0], c.facts
+    kernel = kernel_facts(tile)
+    norms, typical = facts[NORM] * kernel[NORM], facts[MEAN] * _magnitude(tile)
+    largest = 0.0 if facts[SIGNED] + kernel[SIGNED] else typical
+    plain, digits = c.eps * estimate(norms, largest, largest), least
+    if c.exact:
+        digits = p.least if (least == 0) & (plain > 0.25) else least
+        while (digits > 0) & (digits < p.most) and digits_error(p, norms, digits) >= 0.25:
+            digits += 1
+    elif c.guards:
+        if (least == 0) & (typical < p.exact_sums * grain) & (plain > grain / 2):
+            digits = p.least
+        elif (
+            (least > 0)
+            | (_unevenness(tile.samples, facts) > UNEVEN_SAMPLES)
+            | (_unevenness(tile.taps, kernel) > c.uneven_kernel)
+        ):
+            return forecast(c.precision, norms, grain, plain, least)
+    p.cycles[0] = digits_cycles(p, digits)
+    return digits
 
 
 @routine
-def correlate_tile(job: Pointer[TileCorrelation]) -> int:
+def _assess(job: Pointer[TileCorrelation], least: int) -> int:
+    """Survey both arrays, set outliers aside, and choose at least so many digits."""
     c = job[0]
-    tile, t, s, facts = c.tile[0], c.transform[0], c.survey[0], c.facts
+    tile, p, facts, widest = c.tile[0], c.precision[0], c.facts, c.survey[0].widest
     kernel = kernel_facts(tile)
     if volunteer(c.team, tile.record + SURVEYED):
         survey(c.survey, tile.taps, np.inf, kernel)
-        kernel[GRAIN] = 0.0 if c.exact else _grain(tile.taps, FINEST_GRAIN)
+        kernel[GRAIN] = _grain(tile.taps, FINEST_GRAIN) if c.guards > c.exact else 0.0
         fetch_add(tile.record + SURVEYED, 1)
     survey(c.survey, tile.samples, np.inf, facts)
-    broken, lost, peeled = facts[EXCLUDED] > 0, kernel[EXCLUDED] > 0, 0
-    peak = facts[PEAK]
+    peak, outliers, in_range, grain = facts[PEAK], 0, kernel[EXCLUDED] == 0, 0.0
+    if in_range & (c.guards > c.exact) & stands_out(facts):
+        outliers = peel(c.outliers, facts)
+    for size in (facts[PEAK], kernel[PEAK], facts[NORM] * kernel[NORM]):
+        in_range &= (size < widest) & (size * widest > 1)
+    if in_range & (kernel[GRAIN] > 0):  # the caller's weights may be either array
+        grain = kernel[GRAIN] * _grain(tile.samples, 1.0 if kernel[GRAIN] < 1 else FINEST_GRAIN)
+    digits = _choose_digits(c, grain, least) if in_range else least
+    c.assessment[0] = TileAssessment(
+        digits=digits,
+        cycles=p.cycles[0] if in_range else 0.0,
+        outliers=outliers,
+        peak=peak,
+        grain=grain,
+        in_range=int(in_range),
+    )
+    return (outliers | digits) & NOT_COMPILED
+
+
+@inline
+def _transform(c: TileCorrelation, digits: int, stored: int) -> float:
+    """Write the sums of the samples within their limit. Returns the estimate of the error."""
+    tile, t, p, facts = c.tile[0], c.transform[0], c.precision[0], c.facts
+    kernel, spectra = kernel_facts(tile), kernel_store(tile)
+    # The first digit gets the norm that the later ones may reach.
+    largest = (1 << t.digit_bits - 1) * 1.0 if stored > 1 else 0.0
+    scale = binade((largest * math.sqrt(size_of(tile.samples)) or 2.0) / facts[NORM])
+    kernel_scale = binade((largest * math.sqrt(size_of(tile.taps)) or 2.0) / kernel[NORM])
+    if volunteer(c.team, tile.record + TRANSFORMED):
+        for number in range(stored):
+            kept = spectra + number * t.sheets * 2 * t.rows * t.columns
+            forward(c.transform, tile.taps, Digit(number, stored, 0), kernel_scale, kernel, kept, 1)
+        fetch_add(tile.record + TRANSFORMED, 1)
+    unit, mode = 1 / (scale * kernel_scale), ROUND * c.exact
+    if not (c.guards or facts[SIGNED] + kernel[SIGNED] or t.parts > 1):
+        mode = NO_NEGATIVES
+    for number in range(digits):
+        digit = Digit(number, digits, stored)
+        forward(c.transform, tile.samples, digit, scale, facts, spectra, 0)
+        backward(c.transform, tile.sums, digit, unit, mode | ACCUMULATE * (number > 0))
+
+    norms = facts[NORM] * kernel[NORM]
+    if stored > 1:
+        return digits_error(p, norms, digits)
+    by_kernel = facts[PEAK] * kernel[GAIN] / kernel_scale
+    by_samples = facts[GAIN] / scale * kernel[PEAK]
+    tones = by_kernel if by_kernel < by_samples else by_samples
+    return c.eps * (estimate(norms, t.extremes[0] * unit, tones) + (p.crude - CRUDE) * norms)
+
+
+@inline
+def _postpone(c: TileCorrelation, digits: int, cycles: float) -> int:
+    spend(c.team[0], cycles)
+    return -digits
+
+
+@routine
+def _correlate_assessed(job: Pointer[TileCorrelation], is_tilted: int) -> int:
+    c = job[0]
+    tile, p, facts, found = c.tile[0], c.precision[0], c.facts, c.assessment[0]
+    kernel, digits, grain = kernel_facts(tile), found.digits, found.grain
+    broken, lost = facts[EXCLUDED] > found.outliers, kernel[EXCLUDED] > 0
     if (broken | lost) & (c.floats == 0):
         return WAITING
-    if (broken | stands_out(facts)) & (c.exact + lost == 0):
-        peeled = peel(c.outliers, facts)
-        if peeled == NOT_COMPILED:
-            return NOT_COMPILED
+    if digits > p.capacity:
+        # A tilt, which only a precise round can try, may yet spare the direct sums.
+        dearest = found.cycles if p.capacity else digits_cycles(p, p.most)
+        return _postpone(c, digits, found.cycles if found.cycles < dearest else dearest)
+    more = clamp(digits + 1 + digits // 2, p.least, p.most)
+    budget = digits_cycles(p, more) if found.in_range & (more > digits) else np.inf
 
-    trivial, in_range = lost | (facts[PEAK] == 0) | (kernel[PEAK] == 0), True
-    for size in (facts[PEAK], kernel[PEAK], facts[NORM] * kernel[NORM]):
-        in_range &= (size < s.widest) & (size * s.widest > 1)
     threshold = trough = c.error[0] = 0.0
-    if trivial | (not in_range):
-        if not (trivial | c.last):
-            return WAITING
-        threshold = 0.0 if trivial else np.inf
+    if lost | (facts[PEAK] == 0) | (kernel[PEAK] == 0):
         _rewrite(tile.sums, 0.0, np.nan if lost else 0.0)  # such a tap reaches every output
-    elif (kernel[NORM] / kernel[MEAN]) ** 2 > c.peaked * size_of(tile.taps) and _on_rim(tile):
-        return WAITING
+    elif not found.in_range:
+        if not p.capacity:
+            return _postpone(c, more, digits_cycles(p, more))
+        _rewrite(tile.sums, 0.0, 0.0)
+        threshold = np.inf
     else:
-        grain = kernel[GRAIN] * _grain(tile.samples, 1.0) if kernel[GRAIN] else 0.0
-        if grain and not c.last and _least_error(c, tile) > grain / 2:
+        if digits and not spend(c.team[0], digits_cycles(p, digits)):
             return WAITING
-        error, trough = _transform(c, tile), t.extremes[1]
+        error = _transform(c, digits or 1, digits if is_tilted else p.capacity or 1)
         if c.exact:
-            return DONE if error < 0.25 else WAITING
-        threshold = error + error / (c.result_eps * (c.allowed - SCATTER_EPS * (peeled > 0)))
-        c.error[0] = error + (peeled > 0) * SCATTER_EPS * c.eps * peak * _magnitude(tile)
+            return DONE if error < 0.25 else _postpone(c, more * (more > digits), budget)
         if error < grain / 2:  # whole numbers, which rounding makes exact
             _rewrite(tile.sums, grain, 0.0)
-            threshold = 0.0
-        elif grain and trough < 2 * c.exact_sums * grain:
-            if not c.last:
-                return WAITING
-            threshold += 2 * c.exact_sums * grain
+        elif (digits == 0) & (facts[MEAN] * _magnitude(tile) < 8 * p.exact_sums * grain):
+            return _postpone(c, more, budget)
+        scattered = SCATTER_EPS * (found.outliers > 0)
+        reserved = scattered + RESERVED_EPS * ((digits > 1) | is_tilted)
+        threshold = safe_sum(p, error, grain, reserved) if c.guards else 0.0
+        trough = c.transform[0].extremes[1]
+        c.error[0] = (
+            error + scattered * c.eps * found.peak * _magnitude(tile) if scattered else error
+        )
 
-    if peeled:
+    if found.outliers:
         if scatter(c.outliers) == NOT_COMPILED:
             return NOT_COMPILED
         trough = 0.0
@@ -253,59 +299,90 @@ def correlate_tile(job: Pointer[TileCorrelation]) -> int:
         return NOT_COMPILED if failure == NOT_COMPILED else WAITING
     if not trough < threshold:
         return DONE
-    cancels = in_range & ((facts[SIGNED] + kernel[SIGNED] > 0) | (t.parts > 1))
-    return guard(c.guard, threshold, facts[MEAN], int(cancels))
+    cancels = found.in_range & ((facts[SIGNED] + kernel[SIGNED] > 0) | (c.transform[0].parts > 1))
+    state = guard(c.guard, threshold, facts[MEAN], cancels, budget)
+    return _postpone(c, more, budget) if state == WAITING else state
+
+
+@on_demand
+def _correlate_tilted(job: Pointer[TileCorrelation], least: int) -> int:
+    """If that promises to be quicker."""
+    c = job[0]
+    tile, level, heaviest = c.tile[0], c.assessment[0], kernel_facts(c.tile[0])[PEAK]
+    if tilt(c.tilt, level.peak if level.peak > heaviest else heaviest):
+        status = _assess(job, least or 1)
+        tilted = c.assessment[0]
+        if not status and tilted.in_range and tuning.FFT_TILT_COST * tilted.cycles < level.cycles:
+            state = _correlate_assessed(job, 1)
+            if state == DONE:
+                untilt(c.tilt)
+            c.tile[0] = tile
+            return state
+        c.tile[0] = tile
+        if status | _assess(job, level.digits):
+            return NOT_COMPILED
+    return _correlate_assessed(job, 0)
+
+
+@routine
+def correlate_tile(job: Pointer[TileCorrelation], least: int) -> int:
+    """Returns the tile's state. `least` is the digits that an earlier precise round asked for."""
+    c, p = job[0], job[0].precision[0]
+    if _assess(job, clamp(least, p.least, p.most) if p.capacity else 0):
+        return NOT_COMPILED
+    found = c.assessment[0]
+    if c.tilts & (found.grain == 0) and found.cycles > 1.4 * digits_cycles(p, p.least):
+        return _correlate_tilted(job, least)
+    return _correlate_assessed(job, 0)
 
 
 def describe(
-    tiling: FftTiling, workspace: TileBuffers, control: int, next_seconds: float
+    tiling: FftTiling, buffers: TileBuffers, control: int, digits: int
 ) -> tuple[TileCorrelation, int]:
-    """The record for a round, and the bytes of each kernel's.
+    """The record for a round with room for so many digits, and the bytes of each kernel's.
 
     `tiling` has the round's dtype, and `control` is the operand that holds the team's words.
     """
-    problem = tiling.problem
-    dtype = tiling.problem.compute
-    tile = Scratch(FftTile)
+    problem, dtype, tile = tiling.problem, tiling.problem.compute, Scratch(FftTile)
     own_bytes = max(2 * tiling.columns * VECTORS.bytes, outliers.BLOCK_BYTES)
-    threads = team.describe(control, own_bytes)
-    surveyor = statistics.describe(threads, dtype, tiling.portions)
-    transformer = transform.describe(threads, tiling, workspace)
+    team = work_sharing.describe(control, own_bytes)
+    surveyor = statistics.describe(team, dtype, tiling.portions)
+    chooser: Any = precision.describe(tiling, tile, digits)
+    transformer = transform.describe(team, tiling, buffers, digits, int(chooser.bits[digits]))
     spectra = tiling.sheets * tiling.samples
-    stored = (1 + tiling.split) * spectra
+    stored = max(1, digits) * spectra
     support = stored if tiling.precise and tiling.parts == 1 else 0
     stored += spectra * bool(support)
-    per_tile = 1 / (tuning.FFT_CYCLE_SECONDS * tiling.tiles)  # cycles, of the job's seconds
-    cycles = tiling.seconds * per_tile
-    reversed_taps = taps.describe(threads, tile, tiling, stored)
-    marking = marks.describe(reversed_taps, transformer, tiling, support)
-    peeling = outliers.describe(reversed_taps, surveyor, tiling, tuning.FFT_OUTLIER_TILES * cycles)
-    budget = next_seconds * per_tile
-    patience = max(PATIENT_SECONDS * per_tile, PATIENT_TILES * cycles)
-    guarding: Any = direct_sums.describe(reversed_taps, marking, tiling, budget, patience)
-    nbytes = guarding.heaviest.start + RANKS_BYTES
-
-    doomed = not tiling.precise and border_cost.defeat(tiling, border_cost.PEAKED)
-    narrow = tiling.narrow or (problem.result.kind == "f" and problem.result.itemsize < 8)
+    taps = reversed_kernel.describe(team, tile, tiling, stored)
+    marks = nan_and_zeros.describe(taps, transformer, tiling, support)
+    patience = max(
+        PATIENT_SECONDS / tuning.FFT_CYCLE_SECONDS / tiling.tiles,
+        PATIENT_TILES * tiling.tile_cycles,
+    )
+    guarding: Any = direct_sums.describe(taps, marks, tiling, patience)
+    record_bytes = HEADER_BYTES + guarding.heaviest.start + RANKS_BYTES
+    # Offsets are taken off by the size of the error, which a tilt would make vary.
+    tilts = tiling.precise and problem.rules is not None and not problem.rules.ignores_offset
     record = TileCorrelation(
-        team=threads,
+        team=team,
         tile=tile,
         survey=surveyor,
+        precision=chooser,
         transform=transformer,
         guard=guarding,
-        marks=marking,
-        outliers=peeling,
+        marks=marks,
+        outliers=outliers.describe(
+            taps, surveyor, tiling, tuning.FFT_OUTLIER_TILES * tiling.tile_cycles
+        ),
+        tilt=tilting.describe(tiling, tile, surveyor, buffers, record_bytes) if tilts else UNUSED,
         facts=Scratch(np.float64, 2 * FACTS),
+        assessment=Scratch(TileAssessment),
         eps=float(np.finfo(dtype).eps),
-        result_eps=float(np.finfo(FLOAT32 if narrow else FLOAT64).eps),
-        # The errors of a complex number's two parts share one bound.
-        allowed=ALLOWED / (math.sqrt(2) if is_complex_product(problem) else 1),
-        peaked=border_cost.PEAKEDNESS[tiling.axes] if doomed else math.inf,
+        uneven_kernel=UNEVEN_KERNEL if border_cost.barely_touched_axes(tiling) else math.inf,
         exact=problem.exact,
-        split=tiling.split,
-        last=tiling.precise and not problem.exact,
+        guards=problem.exact or not problem.peak_accuracy,
+        tilts=tilts,
         floats=problem.result.kind == "f",
-        exact_sums=2.0 ** (24 if tiling.narrow else 53),
         error=Scratch(np.float64),
     )
-    return record, HEADER_BYTES + nbytes
+    return record, record_bytes

@@ -8,7 +8,8 @@ from fastconv.cpu.runtime import Pointer, Real, advance, inline, view
 from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.cpu.runtime.pointer import address_of
 
-# How a tile ends. The last asks to be run again without a limit on the time.
+# How a tile ends: unfinished, finished, or asking to be run again without a limit on the time.
+# A negative state asks for so many digits.
 WAITING, DONE, WANTS_TIME = range(3)
 
 # The facts of an array, all float64. `survey` writes those before GAIN, and `forward` that one.

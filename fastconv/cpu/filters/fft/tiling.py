@@ -61,9 +61,9 @@ def _cuts(
         length = lengths[number]
         tiles = 1 if length >= outputs + halo - shared else -(-outputs // (length - halo))
         cycles = _tile_cycles(length**axes, length, axes * stage_cycles(length), itemsize)
-        doubts = tuning.FFT_REPAIR_COST * (length / (halo + 1)) ** (axes / 2)
+        repairs = tuning.FFT_REPAIR_COST * (length / (halo + 1)) ** (axes / 2)
         judged.append(
-            (cycles * (tiles**axes * (1 + doubts) + tuning.FFT_KERNEL_TILES), length, tiles)
+            (cycles * (tiles**axes * (1 + repairs) + tuning.FFT_KERNEL_TILES), length, tiles)
         )
         spanning += tiles == 1
         if spanning > 2 or length > 16 * halo + 2 ** (15 / axes):
@@ -95,13 +95,13 @@ class FftTiling(Grid):
     and the phases of a strided axis, make up its sheets: plain correlations that are summed. A
     complex product has two `parts`, which one transform takes and gives together.
 
-    A `precise` tiling computes float32 in float64, and splits float64 into two numbers. It has the
+    A `precise` tiling computes float32 in float64, and cuts float64 into digits. It has the
     same boxes as `like`, if that is given.
     """
 
     def __init__(self, problem: Problem, precise: bool, like: "FftTiling | None" = None) -> None:
         self.narrow = problem.compute == FLOAT32 and not problem.exact
-        self.precise, self.split = precise, precise and not self.narrow
+        self.precise, self.least_digits = precise, 1 if self.narrow else 2
         dtype = FLOAT32 if self.narrow and not precise else FLOAT64
         self.problem, self.depth = problem._replace(compute=dtype), UNIT
         self.parts = 1 + (is_complex_product(problem) and not problem.skip_zeros)
@@ -188,14 +188,17 @@ class FftTiling(Grid):
 
     def _wait(self, way: Way) -> float:
         tiles, samples, _, cycles = self._measure(*way)
-        doubts = tuning.FFT_REPAIR_COST * math.sqrt(samples * self.sheets / self._taps)
-        return (tiles * (1 + doubts) + tuning.FFT_KERNEL_TILES * self.banks) * cycles
+        repairs = tuning.FFT_REPAIR_COST * math.sqrt(samples * self.sheets / self._taps)
+        return (tiles * (1 + repairs) + tuning.FFT_KERNEL_TILES * self.banks) * cycles
 
     @once
     def seconds(self) -> float:
         problem = self.problem
-        transforms = (
-            self.tiles * (0.4 + 0.6 * self.sheets)
+        # Sheets that lie beyond a border of zeros are not transformed.
+        outer = [d.axis for d in self.strided_axes[: -self.axes] if d.axis.taps > 1]
+        met = math.prod([min(1, a.size / a.outputs) for a in outer if a.boundary == FILL])
+        transforms = (self.least_digits if self.precise else 1) * (
+            self.tiles * (0.4 + 0.6 * self.sheets * met)
             + tuning.FFT_KERNEL_TILES * self.banks * self.sheets
         )
         numbers = self.banks * self._taps + problem.geometry.outputs
@@ -203,10 +206,16 @@ class FftTiling(Grid):
         if self.strided_axes[-1].source_stride != problem.source.itemsize:
             copies += self.tiles * self.sheets * self.samples * tuning.FFT_STRIDED_SECONDS
         return (
-            tuning.FFT_CALL_SECONDS
-            + (1 + self.split) * transforms * self._cycles * tuning.FFT_CYCLE_SECONDS
-            + copies
+            tuning.FFT_CALL_SECONDS + transforms * self._cycles * tuning.FFT_CYCLE_SECONDS + copies
         )
+
+    def seconds_with(self, digits: int) -> float:
+        return self.seconds * max(1, digits / self.least_digits)
+
+    @property
+    def tile_cycles(self) -> float:
+        """Each tile's share of `seconds`."""
+        return self.seconds / (tuning.FFT_CYCLE_SECONDS * self.tiles)
 
     def _padded(self, sizes: list[int]) -> tuple[int, int, int]:
         planes, rows, columns = [1] * (3 - self.axes) + sizes

@@ -17,7 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastconv.cpu.filters.fft.buffers import TileBuffers
 from fastconv.cpu.filters.fft.tile_state import (
+    EXCLUDED,
     GAIN,
     LIMIT,
     TileArray,
@@ -27,8 +29,8 @@ from fastconv.cpu.filters.fft.tile_state import (
 from fastconv.cpu.filters.fft.tiling import FftTiling
 from fastconv.cpu.filters.fft.twiddles import TRANSPOSE, TWIST, FftStage, places, tables
 from fastconv.cpu.filters.fft.work_sharing import Team, share, shared_step
-from fastconv.cpu.filters.fft.workspace import TileBuffers
 from fastconv.cpu.runtime import Address, Pointer, Real, Scratch, call, inline, routine
+from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.simd import (
     add,
     lanes,
@@ -53,23 +55,38 @@ from fastconv.cpu.simd.compare import (
     within,
 )
 
-# What is taken of each scaled number. WHOLE and FRACTION add up to WITHIN, which is zero from the
-# array's limit on. NONZERO with a scale of 0 finds the numbers that are not finite.
-PLAIN, WITHIN, WHOLE, FRACTION, NONZERO = range(5)
-# What `backward` may do, in this order, with the scaling after the first.
-ROUND_UNSCALED, ACCUMULATE, ROUND = 1, 2, 4
+NONZERO = -1  # in place of a digit: 1 for each number but zero. A scale of 0 leaves NaN and Inf.
+ACCUMULATE, ROUND, NO_NEGATIVES = 1, 2, 4  # what `backward` may do after scaling, in this order
 
 
-class _TransformStep(NamedTuple):
-    array: TileArray
+class Digit(NamedTuple):
+    """One of the `digits` that add up to a scaled number. The first is its whole part."""
+
+    number: int
+    digits: int
+    stored: int  # the digits of the kernel
+
+
+class _Forward(NamedTuple):
     work: Pointer[Real]
     spectrum: Pointer[Real]
-    part: int  # or the mode of `backward`
-    scale: float
-    limit: float
+    digit: Digit
+    limit: float  # numbers from this size on count as zeros; 0 takes them all
     first: int  # the vectors of a row outside which all rows are zero
     stop: int
-    sheet: int  # −1 keeps the spectrum in `work`, conjugated and divided by its size
+    keeps: int  # the spectrum in `work`, conjugated and divided by its size
+    adds: int  # to the products of earlier sheets
+    is_last: int
+
+
+class _Copying(NamedTuple):
+    """Between an array and `work`."""
+
+    array: TileArray
+    scale: float
+    coarse: float  # the inverse of the unit of the digit before; 0 for the first
+    fine: float  # that of the digit's own unit; 0 for the last, which is not rounded
+    mode: int
 
 
 class TileTransform(NamedTuple):
@@ -77,7 +94,7 @@ class TileTransform(NamedTuple):
     spread: Address[shared_step]
     sweep: Address[shared_step]
     gather: Address[shared_step]
-    take_part: Address["_take_part"]
+    take_digit: Address["_take_digit"]
     stages: Pointer[FftStage]
     stage_count: int
     twiddles: Pointer[Real]
@@ -91,22 +108,29 @@ class TileTransform(NamedTuple):
     sheets: int
     portions: int
     branches: int
-    step: Pointer[_TransformStep]
+    digit_bits: int
+    step: Pointer[_Forward]
+    copying: Pointer[_Copying]
     extremes: Pointer[float]  # two for each portion
     work: Pointer[Real]
-    total: Pointer[Real]  # of the sheets so far
-    aside: Pointer[Real]  # the same, for the products that involve a fraction
+    totals: Pointer[Real]  # for each level, of the sheets and digits so far
+
+
+@inline
+def _rounded(values: Any, inverse_unit: float) -> Any:
+    return multiply(nearest(multiply(values, inverse_unit)), 1 / inverse_unit)
 
 
 @routine
-def _take_part(row: Pointer[Real], vectors: int, part: int) -> int:
+def _take_digit(row: Pointer[Real], vectors: int, coarse: float, fine: float) -> int:
+    """With neither unit, NONZERO."""
     for i in range(vectors):
-        kept = load(row + i * lanes(row))
-        if part == NONZERO:
-            kept = where_zero(kept, 0, 1)
-        else:
-            kept = nearest(kept) if part == WHOLE else kept - nearest(kept)
-        store(row + i * lanes(row), kept)
+        digit = values = load(row + i * lanes(row))
+        if fine:
+            digit = _rounded(values, fine)
+        if coarse:
+            digit = digit - _rounded(values, coarse)
+        store(row + i * lanes(row), digit if coarse + fine else where_zero(values, 0, 1))
     return 0
 
 
@@ -124,20 +148,24 @@ def _spread(job: Pointer[TileTransform], _: Pointer[Any], index: int) -> int:
     """Fill some rows of `work` from the array, through the first stage."""
     t = job[0]
     s, stage, width, pitch = t.step[0], t.stages[0], lanes(t.work), 2 * t.columns
-    work, count = s.work + 2 * s.first * width, s.stop - s.first
+    (array, scale, coarse, fine, cuts), work, count = (
+        t.copying[0],
+        s.work + 2 * s.first * width,
+        s.stop - s.first,
+    )
     for top in range(stage.span * index // t.portions, stage.span * (index + 1) // t.portions):
         for q in range(2 * stage.radix):
             row, half = top + (q >> 1) * stage.span, q & 1
-            source, first, stop = _locate(s.array, t.places + 4 * (row + half * t.rows))
+            source, first, stop = _locate(array, t.places + 4 * (row + half * t.rows))
             target, j = s.work + (row * pitch + half * width), s.first * width
             while j < s.stop * width:
                 samples = load_between(source + j, first - j, stop - j)
                 if s.limit:
                     samples = within(samples, s.limit)
-                store(target + 2 * j, multiply(samples, s.scale))
+                store(target + 2 * j, multiply(samples, scale))
                 j += width
-            if half & (s.part > WITHIN):
-                call(t.take_part, work + row * pitch, 2 * count, s.part)
+            if half & cuts:
+                call(t.take_digit, work + row * pitch, 2 * count, coarse, fine)
         step = stage.span * pitch
         butterflies(work + top * pitch, t.twiddles, stage.radix, 1, step, 1, 0, count)
     return 0
@@ -147,7 +175,7 @@ def _spread(job: Pointer[TileTransform], _: Pointer[Any], index: int) -> int:
 def _gather(job: Pointer[TileTransform], _: Pointer[Any], index: int) -> int:
     """Undo the first stage on some rows of `work`, and write them to the array."""
     t = job[0]
-    s, stage, width, pitch = t.step[0], t.stages[0], lanes(t.work), 2 * t.columns
+    s, stage, width, pitch = t.copying[0], t.stages[0], lanes(t.work), 2 * t.columns
     zeros, step, count = splat(t.work, 0), stage.span * pitch, t.columns // width
     peak, trough = zeros, splat(t.work, np.inf)
     for top in range(stage.span * index // t.portions, stage.span * (index + 1) // t.portions):
@@ -160,12 +188,10 @@ def _gather(job: Pointer[TileTransform], _: Pointer[Any], index: int) -> int:
                 sums = load(source + 2 * j)
                 peak = larger(magnitude(sums), peak)  # the discarded sums spread errors too
                 if j < stop:
-                    before = load_between(target + j, 0, stop - j) if s.part & ACCUMULATE else zeros
-                    sums = muladd(
-                        nearest(sums) if s.part & ROUND_UNSCALED else sums, s.scale, before
-                    )
-                    if s.part & ROUND:
-                        sums = nearest(sums) + zeros  # never −0
+                    before = load_between(target + j, 0, stop - j) if s.mode & ACCUMULATE else zeros
+                    sums = muladd(_rounded(sums, s.fine) if s.fine else sums, s.scale, before)
+                    if s.mode > ACCUMULATE:  # neither leaves −0
+                        sums = nearest(sums) + zeros if s.mode & ROUND else larger(sums, zeros)
                     trough = smaller(magnitude(sums), trough)
                     store_first(target + j, stop - j, sums)
                 j += width
@@ -234,7 +260,7 @@ def _sweep(job: Pointer[TileTransform], line: Pointer[Real], index: int) -> int:
     for group in range(index * groups, (index + 1) * groups):
         _turn(job, line, group, 1)
         offset = group * t.columns * pair
-        if s.sheet < 0:
+        if s.keeps:
             scale = 1 / (t.rows * t.columns)
             for j in range(t.columns):
                 real, imaginary = load_strip(line + j * pair, 2)
@@ -242,20 +268,31 @@ def _sweep(job: Pointer[TileTransform], line: Pointer[Real], index: int) -> int:
                 conjugate = multiply(real, scale), multiply(imaginary, -scale)
                 store(s.work + (offset + j * pair), conjugate)
             continue
-        # A split number is multiplied by the fraction of the kernel, and then by its whole part.
-        of_fraction, is_last = s.part == FRACTION, s.sheet + 1 == t.sheets
-        for by_fraction in range(int(of_fraction | (s.part == WHOLE)), -1, -1):
-            kernel = s.spectrum + (offset + by_fraction * t.sheets * size)
-            total = (t.aside if of_fraction | by_fraction else t.total) + offset
-            target, adds = total if by_fraction | (not is_last) else line, s.sheet | of_fraction
+        # Digit i times the kernel's digit j adds to level i + j, and this completes level i.
+        number, count, stored = s.digit
+        number = 0 if number == NONZERO else number
+        for level in range(count - 1, number - 1, -1):
+            kernel = s.spectrum + (offset + (level - number) * t.sheets * size)
+            # The last level takes the kernel's later digits too, as far as a float can tell.
+            later = clamp(stored - 1 - level + number, 0, 53 // t.digit_bits + 1) * (
+                level + 1 == count
+            )
+            total, adds = t.totals + (level * size + offset), s.adds | number
+            target = line if s.is_last & (level == number) else total
             for j in range(t.columns):
                 real, imaginary = bins = load_strip(line + j * pair, 2)
                 peak = larger(muladd(real, real, imaginary * imaginary), peak)
-                bins = times(bins, load_strip(kernel + j * pair, 2))
+                factor, more = load_strip(kernel + j * pair, 2), later
+                while more:
+                    factor = add(
+                        factor, load_strip(kernel + (more * t.sheets * size + j * pair), 2)
+                    )
+                    more -= 1
+                bins = times(bins, factor)
                 store(
                     target + j * pair, add(bins, load_strip(total + j * pair, 2)) if adds else bins
                 )
-        if is_last:
+        if s.is_last:
             _turn(job, line, group, -1)
     t.extremes[2 * index] = largest(peak)
     return 0
@@ -269,71 +306,90 @@ def _greatest(extremes: Pointer, count: int) -> float:
     return greatest
 
 
+@inline
+def _inverse_unit(t: TileTransform, number: int, count: int) -> float:
+    """0 where there is no such digit, or it is not rounded."""
+    return 2.0 ** float(t.digit_bits * number) if (number >= 0) & (number < count - 1) else 0.0
+
+
+@inline
+def _is_blank(array: TileArray) -> bool:
+    planes, rows, columns = extents_of(array)
+    for stacked in range(array.layer_count * planes.size):
+        corner = row_of(array, stacked // planes.size, stacked % planes.size, 0)
+        for r in range(rows.size):
+            for j in range(columns.size):
+                if corner[r * rows.pitch + j] != 0:
+                    return False
+    return True
+
+
 @routine
 def forward(
     job: Pointer[TileTransform],
     array: TileArray,
-    part: int,
+    digit: Digit,
     scale: float,
     facts: Pointer[float],
     spectra: Pointer[Real],
     keeps: int,
 ) -> int:
-    """Transform a part of each sheet, and keep its spectrum or multiply it by the one kept.
+    """Transform a digit of each sheet, and keep its spectrum or multiply it by those kept.
 
-    The products add up in `work`, ready for `backward`. GAIN adds up the sheets' greatest bins.
+    Digits must come in order. Each one's level is then in `work`, ready for `backward`. GAIN adds
+    up the sheets' greatest bins.
     """
     t, width, columns = job[0], lanes(spectra), array.extents[2]
     first, stop = columns.first // width, (columns.first + columns.size + width - 1) // width
     if t.folded | (4 * (stop - first) * width > 3 * t.columns):
         first, stop = 0, t.columns // width
-    facts[GAIN], limit = 0, 0.0 if (part == PLAIN) | (part == NONZERO) else facts[LIMIT]
+    number, count, _ = digit
+    coarse, fine = _inverse_unit(t, number - 1, count), _inverse_unit(t, number, count)
+    cuts, adds, facts[GAIN] = int((count > 1) | (number == NONZERO)), 0, 0
+    limit = facts[LIMIT] if number != NONZERO and facts[EXCLUDED] else 0.0
     for sheet in range(t.sheets):
-        spectrum = spectra + sheet * 2 * t.rows * t.columns
+        spectrum, is_last = spectra + sheet * 2 * t.rows * t.columns, int(sheet + 1 == t.sheets)
         layers = TileArray(array.start, array.layers + sheet * t.parts, t.parts, array.extents)
-        work, number = (spectrum, -1) if keeps else (t.work, sheet)
-        t.step[0] = _TransformStep(
-            array=layers,
-            work=work,
+        if not (keeps | is_last) and _is_blank(layers):  # as are those beyond a border
+            continue
+        t.copying[0] = _Copying(array=layers, scale=scale, coarse=coarse, fine=fine, mode=cuts)
+        t.step[0] = _Forward(
+            work=spectrum if keeps else t.work,
             spectrum=spectrum,
-            part=part,
-            scale=scale,
+            digit=digit,
             limit=limit,
             first=first,
             stop=stop,
-            sheet=number,
+            keeps=keeps,
+            adds=adds,
+            is_last=is_last,
         )
         share(t.team, t.spread, job, t.portions)
         share(t.team, t.sweep, job, t.branches)
-        facts[GAIN] += math.sqrt(_greatest(t.extremes, t.branches))
+        facts[GAIN], adds = facts[GAIN] + math.sqrt(_greatest(t.extremes, t.branches)), 1
     return 0
 
 
 @routine
-def backward(job: Pointer[TileTransform], array: TileArray, scale: float, mode: int) -> int:
-    """Finish the sums, and write them scaled to the array.
+def backward(
+    job: Pointer[TileTransform], array: TileArray, digit: Digit, scale: float, mode: int
+) -> int:
+    """Finish a digit's level of the sums, and write it scaled to the array.
 
     `extremes` is then the greatest magnitude in the tile, unscaled, and the least one written.
     """
     t = job[0]
-    t.step[0] = _TransformStep(
-        array=array,
-        work=t.work,
-        spectrum=t.work,
-        part=mode,
-        scale=scale,
-        limit=0.0,
-        first=0,
-        stop=0,
-        sheet=0,
-    )
+    fine = _inverse_unit(t, digit.number, digit.digits)
+    t.copying[0] = _Copying(array=array, scale=scale, coarse=0.0, fine=fine, mode=mode)
     share(t.team, t.gather, job, t.portions)
     t.extremes[0] = _greatest(t.extremes, t.portions)
     t.extremes[1] = -_greatest(t.extremes + 1, t.portions)
     return 0
 
 
-def describe(team: Team, tiling: FftTiling, workspace: TileBuffers) -> TileTransform:
+def describe(
+    team: Team, tiling: FftTiling, buffers: TileBuffers, digits: int, digit_bits: int
+) -> TileTransform:
     dtype, columns = tiling.problem.compute, tiling.columns
     rows, nbytes = tiling.samples // columns // 2, tiling.samples * dtype.itemsize
     table = tables(rows, columns, tiling.folded, dtype)
@@ -342,7 +398,7 @@ def describe(team: Team, tiling: FftTiling, workspace: TileBuffers) -> TileTrans
         spread=_spread.compile(Real=dtype),
         sweep=_sweep.compile(Real=dtype),
         gather=_gather.compile(Real=dtype),
-        take_part=_take_part.compile(Real=dtype) if tiling.precise else 0,
+        take_digit=_take_digit.compile(Real=dtype) if tiling.precise else 0,
         stages=table.stages,
         stage_count=len(table.stages),
         twiddles=table.twiddles,
@@ -356,9 +412,10 @@ def describe(team: Team, tiling: FftTiling, workspace: TileBuffers) -> TileTrans
         sheets=tiling.sheets,
         portions=tiling.portions,
         branches=table.branches if tiling.portions > 1 else 1,
-        step=Scratch(_TransformStep),
+        digit_bits=digit_bits,
+        step=Scratch(_Forward),
+        copying=Scratch(_Copying),
         extremes=Scratch(np.float64, 2 * max(tiling.portions, table.branches)),
-        work=workspace.reserve(nbytes),
-        total=workspace.reserve(nbytes * (tiling.sheets > 1)),
-        aside=workspace.reserve(nbytes * tiling.precise),
+        work=buffers.reserve(nbytes),
+        totals=buffers.reserve(nbytes * max(digits, tiling.sheets > 1)),
     )

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.runtime import Address, Operand, Pointer, Scratch, call, routine
+from fastconv.cpu.runtime import Address, Operand, Pointer, Scratch, call, inline, routine
 from fastconv.cpu.runtime.atomics import atomic_load, fetch_add, replace_if
 from fastconv.cpu.runtime.pool import linger, shared_pool
 
 # The words that the threads of one call share. They start as zeros, and an `_Offer` comes first.
-OFFERED, LEFT, FINISHED, STOP, PATIENT, TEAM_WORDS = range(4, 10)
+OFFERED, LEFT, FINISHED, STOP, PATIENT, CREDIT, TEAM_WORDS = range(4, 11)
+DEAREST = 1 << 50  # cycles
 UNTOUCHED, STARTED, READY = range(3)  # work that one thread does for all
 
 
@@ -70,6 +71,16 @@ def volunteer(team: Pointer[Team], state: Pointer[int]) -> int:
     if replace_if(state, UNTOUCHED, STARTED):
         return 1
     return attend(team, state, READY)
+
+
+@inline
+def spend(team: Team, cycles: float) -> bool:
+    """Charge work to the call's CREDIT, and say whether any is left.
+
+    Charges only add up, so whether a call runs out does not depend on their order.
+    """
+    charge = int(cycles) if cycles < DEAREST else DEAREST
+    return team.words[CREDIT] >= 0 and fetch_add(team.words + CREDIT, -charge) >= charge
 
 
 def describe(operand: int, own_bytes: int) -> Team:

@@ -1,4 +1,7 @@
-"""Settles doubts by a few of the heaviest taps, whose terms bound Σ|x||k| from below as well."""
+"""A lower bound on Σ|x||k| from the largest weights, so that fewer outputs are summed again.
+
+It serves sparse kernels, whose few taps the bound from running sums cannot see.
+"""
 
 from typing import NamedTuple
 
@@ -22,7 +25,7 @@ from fastconv.cpu.runtime.record import size_of
 from fastconv.cpu.simd import lanes, load_rows, muladd, zero_strip
 from fastconv.cpu.simd.compare import less, magnitude
 
-RANKS = 32  # one tap from each share of the kernel, so that every rim meets some
+RANKS = 32  # one tap from each share of the kernel, so that every window at a border meets some
 CANDIDATES = 64  # of a share, at most
 SCANT = 4  # a group that meets less than one tap in so many is left to direct sums
 RANKS_BYTES = size_of(TileEntry) * RANKS
@@ -38,9 +41,9 @@ class LargestTaps(NamedTuple):
 
 @routine
 def sift(
-    job: Pointer[LargestTaps], doubts: Pointer[OpenGroup], count: int, threshold: float, mean: float
+    job: Pointer[LargestTaps], groups: Pointer[OpenGroup], count: int, threshold: float, mean: float
 ) -> int:
-    """Drop the doubts that these taps settle, and count the others."""
+    """Drop the groups that these taps show to be safe, and count the others."""
     h = job[0]
     k = h.taps[0]
     tile = k.tile[0]
@@ -73,7 +76,7 @@ def sift(
     x, (planes, rows, columns), kept = tile.samples, extents_of(tile.samples), 0
     (deep, tall, wide), step = extents_of(tile.taps), rows.pitch if h.height > 1 else lanes(taps)
     for number in range(count):
-        plane, top, left, open_lanes = doubts[number]
+        plane, top, left, open_lanes = groups[number]
         p, r, c = plane - planes.first, top - rows.first, left - columns.first
         # The taps that meet a sample from every lane. Where they are few, direct sums are quick.
         front, back = clamp(-p, 0, deep.size), clamp(planes.size - p, 0, deep.size)
@@ -98,7 +101,7 @@ def sift(
                 mass = muladd(magnitude(samples), weight, mass)
             if rank % 4 == 0:
                 open_lanes &= ~less(threshold, mass)
-        doubts[kept] = OpenGroup(plane, top, left, open_lanes)
+        groups[kept] = OpenGroup(plane, top, left, open_lanes)
         kept += open_lanes != 0
     return kept
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.filters.fft.repair.border_cost import axes_with_rims
+from fastconv.cpu.filters.fft.repair.border_cost import barely_touched_axes
 from fastconv.cpu.filters.fft.repair.nan_and_zeros import WindowMap
 from fastconv.cpu.filters.fft.repair.reversed_kernel import ReversedKernel
 from fastconv.cpu.filters.fft.tile_state import (
@@ -45,7 +45,7 @@ from fastconv.cpu.simd.compare import larger, less, load_between, magnitude, sma
 
 CLIP = 0.7  # κ as a share of Σk²/Σ|k|: near the mean of |k| for noise, and its value if sparse
 # A low τ, in units of threshold / Σb, sees dark regions and settles large boxes. A high one, as a
-# share of the mean of |x|, sees the small overlaps along the rims; other borders take one between.
+# share of the mean of |x|, sees the small overlaps of "full" mode; other modes take one between.
 LOW_LEVEL, HIGH_LEVEL = 2.5, 0.5
 CELLS = {1: 64, 2: 16, 3: 8}  # at most, along an axis of the kernel
 CELL_TAPS = 128  # a kernel with more in each cell gets more cells
@@ -56,7 +56,7 @@ DEEPEST = 200  # halvings, and more than any box allows
 
 
 class OpenGroup(NamedTuple):
-    """A group of outputs, with a bit for each lane of its vectors that is not settled."""
+    """A group of outputs, with a bit for each one that is not known to be safe."""
 
     plane: int
     row: int
@@ -77,7 +77,7 @@ class LowerBounds(NamedTuple):
     cells: Pointer[_Cells]
     tables: Pointer[float]
     levels: Pointer[float]  # κ, the low τ and the high one
-    has_rims: int
+    has_thin_overlaps: int
     group: Pointer[int]
     stack: Pointer[int]
     found: Pointer[OpenGroup]
@@ -132,7 +132,9 @@ def weigh(job: Pointer[LowerBounds], threshold: float, mean: float) -> int:
         fetch_add(tile.record + TALLIED, 1)
     mass = table[d.tap_cells[0].block - 1]
     low, layout = LOW_LEVEL * threshold / mass, tile.samples.layer_count
-    high = HIGH_LEVEL * mean if d.has_rims else math.sqrt(threshold / mass) * math.sqrt(mean)
+    high = (
+        HIGH_LEVEL * mean if d.has_thin_overlaps else math.sqrt(threshold / mass) * math.sqrt(mean)
+    )
     for axis in range(3):
         layout *= tile.sums.extents[axis].size + taps.extents[axis].size - 1
     levels = 1 + ((size_of(tile.samples) < layout) & (high > 1.5 * low))
@@ -154,13 +156,13 @@ def _box_sum(table: Pointer, ends: Pointer) -> float:
 
 @inline
 def _load_group(
-    sums: TileArray, part: int, doubt: OpenGroup, down: int, own: Pointer
+    sums: TileArray, part: int, group: OpenGroup, down: int, own: Pointer
 ) -> tuple[Any, int]:
     """A vector from each row if `down`, or else those of one row; and the lanes that are there."""
     (_, rows, columns), width, found = extents_of(sums), lanes(own), -1
-    at = row_of(sums, part, doubt.plane, doubt.row) + doubt.column
+    at = row_of(sums, part, group.plane, group.row) + group.column
     step = rows.pitch if down else width
-    height, length, across = rows.size - doubt.row, columns.size - doubt.column, (1 - down) * width
+    height, length, across = rows.size - group.row, columns.size - group.column, (1 - down) * width
     if (height <= (GROUP_VECTORS - 1) * down) | (length < (GROUP_VECTORS - 1) * across + width):
         found = 0
         for vector in range(GROUP_VECTORS):
@@ -175,7 +177,7 @@ def _load_group(
 def _scan(
     job: Pointer[LowerBounds], box: Pointer[int], threshold: float, blanks: int, count: int
 ) -> int:
-    """Add the groups of a box that have small outputs to the `count` doubts."""
+    """Add the groups of a box that have small outputs to the `count` open ones."""
     d = job[0]
     sums, height, length = d.taps[0].tile[0].sums, d.group[1], d.group[2]
     own, down, width = view(d.taps[0].team[0].own, sums.start), int(height > 1), lanes(sums.start)
@@ -198,7 +200,7 @@ def _scan(
 
 @routine
 def find(job: Pointer[LowerBounds], threshold: float, levels: int, blanks: int) -> int:
-    """List the doubts, and count them. With `blanks`, the map shows the windows of zeros."""
+    """List the open groups, and count them. With `blanks`, the map shows the windows of zeros."""
     d = job[0]
     tile, tap_ends, ends, box = d.taps[0].tile[0], d.stack, d.stack + 6, d.stack + 12
     tap_table, depth, count = view(kernel_store(tile), np.float64) + d.tap_table, 1, 0
@@ -276,7 +278,7 @@ def describe(taps: ReversedKernel, tiling: FftTiling, marks: WindowMap) -> Lower
         cells=cells,
         tables=Scratch(np.float64, 2 * cells[0].block),
         levels=Scratch(np.float64, 3),
-        has_rims=bool(axes_with_rims(tiling)),
+        has_thin_overlaps=bool(barely_touched_axes(tiling)),
         group=np.array(group),
         stack=Scratch(int, 6 * DEEPEST),
         found=Scratch(OpenGroup, groups + 1),

@@ -20,7 +20,14 @@ from fastconv.cpu.filters.fft.tile_state import (
     row_of,
 )
 from fastconv.cpu.filters.fft.tiling import FftTiling
-from fastconv.cpu.filters.fft.transform import NONZERO, ROUND, TileTransform, backward, forward
+from fastconv.cpu.filters.fft.transform import (
+    NONZERO,
+    ROUND,
+    Digit,
+    TileTransform,
+    backward,
+    forward,
+)
 from fastconv.cpu.filters.fft.work_sharing import volunteer
 from fastconv.cpu.runtime import Pointer, Scratch, element, on_demand
 from fastconv.cpu.runtime.aligned import round_up
@@ -64,15 +71,16 @@ def mark(job: Pointer[WindowMap], kind: int) -> int:
     if tile.record[HOLES] & (kind | m.skip_zeros):
         if m.support:  # the zeros among the taps matter, so a transform counts what the others meet
             t, spectra = m.transform[0], kernel_store(tile) + m.support
+            nonzero = Digit(NONZERO, 1, 1)
             if volunteer(k.team, tile.record + SUPPORT_TRANSFORMED):
-                forward(m.transform, tile.taps, NONZERO, 1.0, m.facts, spectra, 1)
+                forward(m.transform, tile.taps, nonzero, 1.0, m.facts, spectra, 1)
                 fetch_add(tile.record + SUPPORT_TRANSFORMED, 1)
-            forward(m.transform, array, NONZERO, kind * 1.0, m.facts, spectra, 0)
+            forward(m.transform, array, nonzero, kind * 1.0, m.facts, spectra, 0)
             for axis in range(3):
                 m.counted[axis] = TileExtent(0, tile.sums.extents[axis].size, m.counted[axis].pitch)
-            array, merges = TileArray(t.aside, tile.sums.layers, 1, m.counted), 0
-            factor = element(t.aside, 1)
-            backward(m.transform, array, 1.0, ROUND)
+            array, merges = TileArray(t.totals, tile.sums.layers, 1, m.counted), 0
+            factor = element(t.totals, 1)
+            backward(m.transform, array, nonzero, 1.0, ROUND)
         elif kind == NOT_FINITE:
             return 1
 

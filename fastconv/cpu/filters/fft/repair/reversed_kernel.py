@@ -10,6 +10,7 @@ from fastconv.cpu.filters.fft.tile_state import (
     LAID_OUT,
     REACH,
     FftTile,
+    TileArray,
     extents_of,
     kernel_store,
     row_of,
@@ -35,6 +36,30 @@ class ReversedKernel(NamedTuple):
 
 
 @routine
+def find_reach(array: TileArray, reach: Pointer[int]) -> int:
+    """Write the first and the stop of the nonzero numbers on each axis."""
+    planes, rows, columns = extents_of(array)
+    front, top, left = planes.size, rows.size, columns.size
+    back = bottom = right = 0
+    for stacked in range(array.layer_count * planes.size):
+        layer, p = stacked // planes.size, stacked % planes.size
+        for r in range(rows.size):
+            row, first, stop = row_of(array, layer, p, r), 0, columns.size
+            while first < stop and row[first] == 0:
+                first += 1
+            if first < stop:
+                while (stop > right) & (row[stop - 1] == 0):
+                    stop -= 1
+                front, back = clamp(p, 0, front), clamp(p + 1, back, planes.size)
+                top, bottom = clamp(r, 0, top), clamp(r + 1, bottom, rows.size)
+                left, right = clamp(first, 0, left), clamp(stop, right, columns.size)
+    reach[0], reach[1] = front, back
+    reach[2], reach[3] = top, bottom
+    reach[4], reach[5] = left, right
+    return 0
+
+
+@routine
 def lay_out(job: Pointer[ReversedKernel]) -> int:
     """Fill in the reversed taps, their REACH and whether they have HOLES, unless that is done."""
     k = job[0]
@@ -44,41 +69,17 @@ def lay_out(job: Pointer[ReversedKernel]) -> int:
     (planes, rows, columns), store = extents_of(tile.taps), kernel_store(tile)
     for i in range(k.start, k.stop):
         store[i] = 0
-    front, top, left, back, bottom, right, nonzero = (
-        planes.size,
-        rows.size,
-        columns.size,
-        0,
-        0,
-        0,
-        0,
-    )
+    nonzero = 0
     for stacked in range(tile.taps.layer_count * planes.size):
         layer, p = stacked // planes.size, stacked % planes.size
         for r in range(rows.size):
-            row, before = row_of(tile.taps, layer, p, r), nonzero
+            row = row_of(tile.taps, layer, p, r)
             last = store + (k.origin + layer * k.layer_pitch - p * k.plane_pitch - r * k.row_pitch)
             for j in range(columns.size):
                 last[-j] = row[j]
                 nonzero += row[j] != 0
-            if nonzero > before:
-                first, stop = 0, columns.size
-                while (first < left) & (row[first] == 0):
-                    first += 1
-                while (stop > right) & (row[stop - 1] == 0):
-                    stop -= 1
-                front, back = clamp(p, 0, front), clamp(p + 1, back, planes.size)
-                top, bottom = clamp(r, 0, top), clamp(r + 1, bottom, rows.size)
-                left, right = first, stop
-    reach, tile.record[HOLES] = tile.record + REACH, nonzero < k.own_taps
-    reach[0], reach[1], reach[2], reach[3], reach[4], reach[5] = (
-        front,
-        back,
-        top,
-        bottom,
-        left,
-        right,
-    )
+    tile.record[HOLES] = nonzero < k.own_taps
+    find_reach(tile.taps, tile.record + REACH)
     return fetch_add(tile.record + LAID_OUT, 1)
 
 
