@@ -10,13 +10,15 @@ _UNKNOWN_METHOD = "Acceptable method flags"
 def skipping_what_is_lacking():
     try:
         yield
-    except (AttributeError, ModuleNotFoundError, ValueError) as error:
+    except (AttributeError, ModuleNotFoundError, TypeError, ValueError) as error:
         if _is_lacking(error):
             raise NotImplementedError(error) from error
         raise
 
 
 def _is_lacking(error):
+    if isinstance(error, TypeError):
+        return "unexpected keyword argument" in str(error)
     if isinstance(error, ValueError):
         return _UNKNOWN_METHOD in str(error)
     return str(error).startswith(("module 'fastconv", "No module named 'fastconv."))

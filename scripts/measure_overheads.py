@@ -1,4 +1,4 @@
-"""What a call costs beside its arithmetic: tiny calls, first calls and fresh pages."""
+"""What a call costs beside its arithmetic: tiny calls, compiling and fresh pages."""
 
 import os
 import subprocess
@@ -17,18 +17,18 @@ METHODS = ("direct", "im2col", "toeplitz")
 FIRST_CALL = """
 import time, numpy as np
 start = time.perf_counter()
-import {module} as library
+import fastconv
 for shape, taps, mode in ((64, 64), 3, "same"), ((301, 77), 8, "full"):
     x = np.ones(shape, np.float32).T
-    library.correlate2d(x, x[:taps, :taps], mode{options})
+    fastconv.correlate2d(x, x[:taps, :taps], mode, method={method!r})
     print(time.perf_counter() - start)
     start = time.perf_counter()
 """
 
 
-def first_calls(cache, module, options=""):
+def first_calls(cache, method):
     """Seconds for the import with one call, and for a call of another size, mode and kernel."""
-    command = [sys.executable, "-c", FIRST_CALL.format(module=module, options=options)]
+    command = [sys.executable, "-c", FIRST_CALL.format(method=method)]
     printed = subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": cache})
     return [float(line) for line in printed.split()]
 
@@ -46,10 +46,8 @@ def main():
 
     for method in METHODS:
         with tempfile.TemporaryDirectory() as cache:
-            run = partial(first_calls, cache, "fastconv", f", method={method!r}")
-            (cold, other), (warm, _) = run(), run()
-        print(f"{method}: first ever {cold:.2f} s, another size {other:.3f} s, cached {warm:.2f} s")
-    print(f"scipy.signal: {min(first_calls('', 'scipy.signal')[0] for _ in range(2)):.2f} s")
+            cold, other = first_calls(cache, method)
+        print(f"{method}: first ever {cold:.2f} s, another size {other:.3f} s")
 
     x = rng.random((4096, 4096), np.float32)
     call = partial(fastconv.correlate2d, x, kernel.astype(x.dtype), "same")

@@ -28,12 +28,14 @@ def correlate2d(x, kernel, mode, method, workers):
     assert "0123abcd" in os.environ["NUMBA_CACHE_DIR"]
     if method == "later":
         raise ValueError({refusal!r})
+    if method == "keyword":
+        return (lambda: x)(later=True)
     if method == "failing":
         return x.no_such_attribute
     y = np.einsum("ijab,ab->ij", sliding_window_view(x, kernel.shape), kernel)
     return y * np.float32(1.01) if method == "wrong" else y
 """
-METHODS = ["right", "wrong", "failing", "later"]
+METHODS = ["right", "wrong", "failing", "later", "keyword"]
 SUITE = f"""
 [[cases]]
 operation = ["correlate2d", "im2col"]
@@ -78,7 +80,7 @@ def measure(asv):
 
 def test_the_default_grid_needs_nothing_of_the_installed_commit(asv):
     found = {benchmark["name"]: benchmark for benchmark in asv("discover")}
-    for operation in "correlate2d", "im2col", "toeplitz":
+    for operation in "correlate2d", "im2col", "toeplitz", "stream", "hard_data", "session":
         for kind in "time_call", "track_peak_memory", "track_error":
             assert f"operations.{operation}.{kind}" in found
     assert "'direct'" in found["startup.FirstCall.timeraw_compiling"]["params"][0]
@@ -99,7 +101,7 @@ def test_a_right_result_gets_a_time_and_an_error(measure):
 
 
 def test_a_wrong_result_or_an_error_fails(measure):
-    assert "is wrong: an output is off" in measure("correlate2d.time_call", "wrong")
+    assert "is wrong: the output at" in measure("correlate2d.time_call", "wrong")
     assert "no_such_attribute" in measure("correlate2d.time_call", "failing")
 
 
@@ -109,4 +111,5 @@ def test_a_quick_case_is_checked_against_scipys_correlate2d(measure):
 
 def test_what_the_commit_lacks_is_skipped(measure):
     assert math.isnan(measure("correlate2d.time_call", "later"))
+    assert math.isnan(measure("correlate2d.time_call", "keyword"))
     assert math.isnan(measure("im2col.time_call", "right"))

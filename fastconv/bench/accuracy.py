@@ -164,6 +164,19 @@ class MatrixCheck:
         return self.product((matrix @ self.probe.ravel()).reshape(self.output_shape))
 
 
+@dataclass(frozen=True)
+class SeveralChecks:
+    """Judges some of a program's results, by their numbers."""
+
+    checks: dict[int, Check]
+
+    def __call__(self, results: Any) -> Accuracy:
+        return Accuracy.worst(*(self._judge(results, number) for number in self.checks))
+
+    def _judge(self, results: Any, number: int) -> Accuracy:
+        return self.checks[number](results[number]).placed(lambda *at: (number, *at))
+
+
 def expect_correlation(
     x: np.ndarray,
     kernel: np.ndarray,

@@ -79,6 +79,13 @@ def _gaussian(taps: int) -> np.ndarray:
     return weights / weights.sum()
 
 
+def gaussian_kernel(sigma: float) -> np.ndarray:
+    """The square that `scipy.ndimage.gaussian_filter` applies."""
+    radius = int(4 * sigma + 0.5)
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    return np.outer(weights, weights) / weights.sum() ** 2
+
+
 def _sigma(taps: int) -> float:
     return taps / 6
 

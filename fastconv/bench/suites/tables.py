@@ -61,6 +61,8 @@ def expand(
         keys = {**operations()[name].keys, "workers": integer(default=0)}
         others = ["input"] * ("size" in keys) + ["backends", "fixed"]
         refuse_unknown(place, table, ["operation", *keys, *others])
+        if fixed and not _takes(keys["dtype"], overrides.get("dtype", [])):
+            continue
         for image_name, image in images.items() if images and "size" in keys else [("", None)]:
             # The command's input keeps its size, and a table's does unless the table has one.
             sizes = {}
@@ -81,6 +83,15 @@ def expand(
             )
             for values in product(*axes.values()):
                 yield _filled(blank, keys, dict(zip(axes, values, strict=True)))
+
+
+def _takes(key: Key, values: Sequence[Any]) -> bool:
+    try:
+        for value in values:
+            key.parse(value)
+    except ValueError:
+        return False
+    return True
 
 
 def _axes(

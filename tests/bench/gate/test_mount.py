@@ -46,7 +46,8 @@ def test_what_is_mounted_names_only_the_public_api():
         for name in names_used(path.read_bytes(), ".".join(path.parent.relative_to(ROOT).parts))
         if is_private(name)
     ]
-    assert not private
+    # A stream has to empty the plan caches. A revision that cannot is left out of the comparison.
+    assert private == [("streams.py", "fastconv.core.caching")]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,9 @@ WINDOWS = (
     'size = "9x12"\nkernel = "3x3"\nmode = "same"\nboundary = ["fill", "symm"]\nstride = [1, 2]'
 )
 TABLES = {
+    "stream": 'stream = ["cutouts", "blurred-cutouts", "signals", "sigmas", "sequences"]\n'
+    'items = 2\n[[cases]]\noperation = "stream"\nstream = "photographs"\nitems = 1\n'
+    'dtype = "uint8"',
     "signal": f'function = ["convolve", "correlate2d"]\nsize = "19x30"\nkernel = "4x5"\n{MODES}',
     "ndimage": 'function = ["sobel", "convolve"]\nsize = "19x30"\nboundary = ["reflect", "mirror"]',
     "col2im": f'{WINDOWS}\nlayout = ["c", "cropped"]',
