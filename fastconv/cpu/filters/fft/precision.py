@@ -52,6 +52,7 @@ class Precision(NamedTuple):
     exact_sums: float  # whole numbers must add up exactly while their magnitudes stay within this
     plain_cycles: float
     digit_cycles: float
+    memory_cycles: float  # of each digit beyond the least, whose memory no thread keeps
     term_cycles: float
     probe_count: int
     probe_terms: int
@@ -83,7 +84,8 @@ def digits_error(p: Precision, norms: float, digits: int) -> float:
 def digits_cycles(p: Precision, digits: int) -> float:
     """Those of a tile's transforms. No digits stand for the plain round."""
     products = 1 + tuning.FFT_DIGIT_PRODUCT_COST * (digits - 1)
-    return p.digit_cycles * digits * products if digits else p.plain_cycles
+    fresh = p.memory_cycles * clamp(digits - p.least, 0, digits)
+    return p.digit_cycles * digits * products + fresh if digits else p.plain_cycles
 
 
 @inline
@@ -195,6 +197,10 @@ def describe(tiling: FftTiling, tile: Pointer, capacity: int) -> Precision:
         exact_sums=2.0 ** (24 if tiling.narrow else 53),
         plain_cycles=cycles,
         digit_cycles=precise_cycles / tiling.least_digits,
+        memory_cycles=tuning.FFT_DIGIT_BYTE_CYCLES
+        * digit_bytes
+        * min(1, 2 / tiling.tiles)
+        / tiling.sheets,
         term_cycles=pruned * tuning.FFT_SAMPLE_CYCLES / (GROUP_VECTORS * lanes_of(FLOAT64)),
         probe_count=probes,
         probe_terms=max(8, int(terms / probes)),

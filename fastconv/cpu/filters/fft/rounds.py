@@ -24,7 +24,7 @@ from fastconv.cpu.filters.fft.tiling import FftTiling
 from fastconv.cpu.filters.fft.work_sharing import CREDIT, PATIENT, STOP
 
 ENDLESS = 1 << 62
-LEAST_CREDIT = 0.3  # of the direct method's time, so that a close race is not given up for a trifle
+TRIFLE = 0.2  # of the direct method's time: what may be spent in vain before giving up for it
 
 
 class FftRound:
@@ -90,15 +90,15 @@ class FftRounds:
 
     @once
     def _credits(self) -> tuple[int, int]:
-        """The cycles that the plain round may add to its transforms, and those of a precise one."""
+        """The cycles that repairs may take in the plain round, and in all precise ones together."""
         seconds, least = direct.cost(self._problem), self._first.seconds
         if seconds < least:  # then the caller asked for this method by name
             return ENDLESS, ENDLESS
-        plain, precise = (
-            int(min(ENDLESS, share * seconds / tuning.FFT_CYCLE_SECONDS))
-            for share in (max(LEAST_CREDIT, 1 - least / seconds), 1)
-        )
-        return plain, precise
+        overhead = tuning.FFT_ASSESSING_TILES * least
+        spare = max(TRIFLE * seconds, seconds - overhead)
+        credit = int(min(ENDLESS, spare / tuning.FFT_CYCLE_SECONDS))
+        # Only a precise round can tilt, so it gets to decide if that wastes little.
+        return ENDLESS if overhead < TRIFLE * seconds else credit, credit
 
     def __call__(
         self,
@@ -117,7 +117,7 @@ class FftRounds:
                 current = self._rounds.setdefault(digits, lasting(FftRound, tiling, digits))
             if control is None:
                 control = np.zeros(STATES + current.count, np.int64)
-            control[CREDIT] = self._credits[tiling.precise]
+                control[CREDIT] = self._credits[tiling.precise]
             # Tiles write to the records, so a call takes them, and returns them only if it ends.
             needs_exact = tiling.precise and rules and rules.ignores_offset
             taps, records = kept.pop(current, None) or current.pack(
@@ -132,7 +132,7 @@ class FftRounds:
                 break
             if not control[UNFINISHED]:
                 return status
-            states = control[STATES:]
+            states, credit = control[STATES:], control[CREDIT]
             if control[IMPATIENT]:
                 patient = True
             elif tiling.precise and WAITING in states:  # such as a NaN on its way to an integer
@@ -141,5 +141,7 @@ class FftRounds:
                 digits = max(tiling.least_digits, -int(states.min()))
                 if not tiling.precise:  # its wishes are no lower limit, since it cannot tilt
                     tiling, states[states < 0] = self._precise, WAITING
+                    credit = self._credits[1]
             control[:STATES] = 0
+            control[CREDIT] = credit
         return self._direct(workers, x, result, weights, given)

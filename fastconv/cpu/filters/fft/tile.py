@@ -196,6 +196,11 @@ def _assess(job: Pointer[TileCorrelation], least: int) -> int:
     peak, outliers, in_range, grain = facts[PEAK], 0, kernel[EXCLUDED] == 0, 0.0
     if in_range & (c.guards > c.exact) & stands_out(facts):
         outliers = peel(c.outliers, facts)
+        listed = outliers / (c.outliers[0].most + 1) if outliers != NOT_COMPILED else 0.0
+        spend(
+            c.team[0],
+            (tuning.FFT_SURVEY_TILES + tuning.FFT_OUTLIER_TILES * listed) * p.plain_cycles,
+        )
     for size in (facts[PEAK], kernel[PEAK], facts[NORM] * kernel[NORM]):
         in_range &= (size < widest) & (size * widest > 1)
     if in_range & (kernel[GRAIN] > 0):  # the caller's weights may be either array
@@ -258,11 +263,11 @@ def _correlate_assessed(job: Pointer[TileCorrelation], is_tilted: int) -> int:
     if (broken | lost) & (c.floats == 0):
         return WAITING
     if digits > p.capacity:
-        # A tilt, which only a precise round can try, may yet spare the direct sums.
-        dearest = found.cycles if p.capacity else digits_cycles(p, p.most)
-        return _postpone(c, digits, found.cycles if found.cycles < dearest else dearest)
+        return _postpone(c, digits, found.cycles)
     more = clamp(digits + 1 + digits // 2, p.least, p.most)
     budget = digits_cycles(p, more) if found.in_range & (more > digits) else np.inf
+    # The direct sums that were foreseen are no reason for more digits.
+    foreseen = 3 * (found.cycles - digits_cycles(p, digits)) if digits and found.in_range else 0.0
 
     threshold = trough = c.error[0] = 0.0
     if lost | (facts[PEAK] == 0) | (kernel[PEAK] == 0):
@@ -300,7 +305,7 @@ def _correlate_assessed(job: Pointer[TileCorrelation], is_tilted: int) -> int:
     if not trough < threshold:
         return DONE
     cancels = found.in_range & ((facts[SIGNED] + kernel[SIGNED] > 0) | (c.transform[0].parts > 1))
-    state = guard(c.guard, threshold, facts[MEAN], cancels, budget)
+    state = guard(c.guard, threshold, facts[MEAN], cancels, budget + foreseen)
     return _postpone(c, more, budget) if state == WAITING else state
 
 

@@ -46,6 +46,7 @@ from fastconv.cpu.simd.butterflies import butterflies, times
 from fastconv.cpu.simd.compare import (
     larger,
     largest,
+    less,
     load_between,
     magnitude,
     nearest,
@@ -318,8 +319,9 @@ def _is_blank(array: TileArray) -> bool:
     for stacked in range(array.layer_count * planes.size):
         corner = row_of(array, stacked // planes.size, stacked % planes.size, 0)
         for r in range(rows.size):
-            for j in range(columns.size):
-                if corner[r * rows.pitch + j] != 0:
+            for j in range(0, columns.size, lanes(corner)):
+                values = load_between(corner + (r * rows.pitch + j), 0, columns.size - j)
+                if less(0, where_zero(values, 0, 1)):
                     return False
     return True
 

@@ -21,14 +21,13 @@ def barely_touched_axes(tiling: FftTiling) -> list[Axis]:
 
 
 def seconds(tiling: FftTiling) -> float:
-    geometry, shares = (
-        tiling.problem.geometry,
-        [a.taps / a.outputs for a in barely_touched_axes(tiling)],
-    )
+    geometry = tiling.problem.geometry
+    shares = [axis.taps / axis.outputs for axis in barely_touched_axes(tiling)]
     if tiling.problem.exact or tiling.problem.peak_accuracy:
         return 0
     cycles = sum(shares) * (THIN**2 * geometry.taps + tuning.FFT_EDGE_CYCLES * len(shares))
-    corners = tuning.FFT_CORNER_COST * 4 ** (len(shares) - 2) if len(shares) > 1 else 0
+    further = len(shares) - 1
+    corners = tuning.FFT_CORNER_COST * further**further if further > 0 else 0
     cycles += corners * math.prod(shares) * THIN**2 * geometry.taps
     return geometry.outputs / lanes_of(tiling.problem.compute) * cycles * tuning.FFT_CYCLE_SECONDS
 
