@@ -210,6 +210,8 @@ class Correlation:
 
         weights = self._weights(kernel)
         is_everywhere = math.isinf(abs(self.fill)) or np.isinf(weights).any()
+        if not (is_everywhere or any(np.isinf(piece).any() for piece in in_pieces(x))):
+            return
         for slab in slabs(self.geometry, None if is_everywhere else INFINITY_SAMPLES):
             if is_everywhere or np.isinf(slab.samples(x)).any():
                 out, counts = result[slab.outputs], functools.partial(count, slab)

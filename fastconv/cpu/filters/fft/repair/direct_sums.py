@@ -82,17 +82,19 @@ class Guard(NamedTuple):
     map_cycles: int
     patience: float  # cycles; more would keep the interpreter waiting
     faint_share: float  # of S, that all the terms left out may add up to; 0 leaves out none
-    reach: Pointer[int]  # of the nonzero samples
+    reach: Pointer[int]  # of the nonzero samples; found only along with faint terms
     task: Pointer[_SharedSums]
 
 
 @inline
 def _met(g: Guard, axis: int, first: int, last: int) -> tuple[int, int]:
-    """The nonzero samples that nonzero taps meet from these outputs."""
+    """The samples that nonzero taps meet from these outputs."""
     tile = g.taps[0].tile[0]
     taps, zeros = tile.record + (REACH + 2 * axis), tile.samples.extents[axis].first
-    stop = g.reach[2 * axis + 1]
-    low = clamp(first + taps[0] - zeros, clamp(g.reach[2 * axis], 0, stop), stop)
+    start, stop = 0, tile.samples.extents[axis].size
+    if g.faint_share:
+        start, stop = g.reach[2 * axis], g.reach[2 * axis + 1]
+    low = clamp(first + taps[0] - zeros, clamp(start, 0, stop), stop)
     return low, clamp(last + taps[1] - zeros, low, stop)
 
 
@@ -229,7 +231,8 @@ def guard(job: Pointer[Guard], threshold: float, mean: float, cancels: int, budg
         if not count:
             return DONE
         lay_out(g.taps)
-        find_reach(k.tile[0].samples, g.reach)
+        if g.faint_share:
+            find_reach(k.tile[0].samples, g.reach)
         every, number, cycles, wasted = count // PROBES | 1, 0, 0, 0
         while (number < count) & (wasted <= g.map_cycles) & (cycles <= budget):
             spent = _sum_group(job, view(team.own, k.tile[0].sums.start), number)
