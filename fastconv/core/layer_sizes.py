@@ -11,7 +11,7 @@ from fastconv.core.geometry import Axis
 from fastconv.core.layer import transposed_length
 
 # Few outputs leave much of a tile empty, so their classes are fine, and end at the usual sizes.
-SMALL_CLASSES = 1, 2, 3, 4, 5, 6, 7, 8, 14, 15, 16, 28, 32
+SMALL_CLASSES = 1, 2, 3, 4, 5, 6, 7, 8, 10, 14, 15, 16, 20, 28, 32
 _MOST = [min(most for most in SMALL_CLASSES if most >= n) for n in range(SMALL_CLASSES[-1] + 1)]
 
 

@@ -83,10 +83,13 @@ FFT_CORNER_COST = 60  # of the corners of two such axes, in edges as long as the
 
 # To move a vector's worth of bytes
 LAYER_READ_FMAS = 8  # from the input to a buffer
-LAYER_WRITE_FMAS = 5  # from a tile to the result
-WINOGRAD_TRANSFORM_FMAS = 5.6
-STRADDLING_LOAD_FMAS = 3.4  # across two cache lines, which wider vectors are more often
-DEPTHWISE_LOAD_FMAS = 1.7  # of samples that lie a pixel apart
+STRADDLING_LOAD_FMAS = 3.8  # across two cache lines, which wider vectors are more often
+SLIDING_LOAD_FMAS = 1.7  # from rows or pixels that start on a line, as a rule
+
+# For a byte, where wider vectors gain nothing: they need more shuffles, or wait for the L2 cache
+LAYER_REARRANGE_SECONDS = 0.04e-9  # to transpose it, or to shift it within its cache line
+LAYER_WRITE_SECONDS = 0.025e-9  # from a tile to the result
+WINOGRAD_TRANSFORM_SECONDS = 0.028e-9
 
 # For a byte of packed weights
 WEIGHT_PACK_SECONDS = 0.12e-9
@@ -96,7 +99,8 @@ WEIGHT_MEMORY_SECONDS = 0.05e-9  # that the caches cannot hold
 
 # For one of each
 LAYER_STEP_SECONDS = 3e-6  # a job, in the interpreter
-LAYER_PACKING_SECONDS = 5e-6  # likewise
+LAYER_PACKING_SECONDS = 10e-6  # likewise, while the other threads wait
+WINOGRAD_PACKING_SECONDS = 15e-6  # more, for the plain weights and the faint filters
 LAYER_TASK_SECONDS = 0.3e-6
 LAYER_PLANE_SECONDS = 40e-9  # to start copying a plane of a box
 LAYER_ROW_SECONDS = 4e-9  # and a row of it, with its channels
@@ -118,6 +122,7 @@ FLATTENED_LINE_FMAS = 8  # for a cache line of weights from the L2 cache
 
 IN_PLACE_SHARE = 0.5  # of the time of a copy, for what a layer reads or writes where it lies
 MASKED_TILE_LOSS = 0.7  # what masking the padding adds to a sliding tile
+NUMPY_PACKING_LOSS = 3  # it gathers element by element, and on one thread
 LAYER_PHASE_LOSS = 1.15  # phases that run apart each pass over the input and the result
 LAYER_STRAGGLING_SHARE = 0.1  # of a task, by which one thread ends after the others
 WINOGRAD_PRODUCT_LOSS = 1.12  # since the product of one point has few rows

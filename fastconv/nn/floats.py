@@ -129,13 +129,13 @@ class FloatLayer:
             batch = next_power_of_two(batch)
             strides = class_strides(shape, strides, (batch, shape[1], *geometry.input_shape))
         layouts = dtype, strides, channels_last, weight_strides
-        self._plan = _class_plan(filters, method, geometry, batch, *layouts, reused, exact)
+        plan = _class_plan(filters, method, geometry, batch, *layouts, reused, exact)
+        self._steps, self._has_gaps, self._zeros, self._skips_taps, self._probe = plan
 
     def compute(
         self, x: np.ndarray, weight: np.ndarray, bias: Any, workers: int | None, memo: dict | None
     ) -> np.ndarray:
-        steps, has_gaps, zeros, skips_taps, probe = self._plan
-        if skips_taps and not _are_finite(weight, memo):
+        if self._skips_taps and not _are_finite(weight, memo):
             return _apply(x, workers, self._filters, "im2col", bias, weight)
         if self._is_small:
             result = np.ndarray(self._shape, self._dtype, None, 0, self._strides)
@@ -143,12 +143,12 @@ class FloatLayer:
             memory = allocate((self._size + CACHE_LINE,), self._dtype, TOO_LARGE)
             start = bytes_to_line(memory)
             result = np.ndarray(self._shape, self._dtype, memory, start, self._strides)
-        bias = zeros if bias is None else bias
-        if has_gaps:
+        bias = self._zeros if bias is None else bias
+        if self._has_gaps:
             result.swapaxes(1, -1)[...] = bias
-        for step in steps:
+        for step in self._steps:
             step.run(x, result, weight, bias, workers, memo)
-        if probe and not (all_finite(result[probe]) or all_finite(weight)):
+        if self._probe and not (all_finite(result[self._probe]) or all_finite(weight)):
             return transposed_apart(
                 self._filters.geometry(x.shape)[0],
                 weight,

@@ -36,4 +36,5 @@ def test_a_result_does_not_depend_on_earlier_calls():
 
 
 def test_the_fewest_outputs_of_a_class():
-    assert list(map(fewest_outputs, [1, 8, 14, 16, 32, 64, 63, 13])) == [1, 8, 9, 16, 29, 33, 32, 8]
+    fewest = {1: 1, 8: 8, 13: 10, 14: 11, 16: 16, 32: 29, 63: 32, 64: 33}
+    assert {outputs: fewest_outputs(outputs) for outputs in fewest} == fewest

@@ -81,7 +81,7 @@ class LayerBox(NamedTuple):
     columns: Interval
 
 
-class BoxCopy(NamedTuple):
+class ShiftedCopy(NamedTuple):
     """One of a box's copies in the buffer, shifted in the array along each axis."""
 
     depth: int = 0
@@ -102,7 +102,7 @@ class Transfer(NamedTuple):
     channel_pitch: int
     buffer: Pointer[Real]
     buffer_size: int
-    copies: Pointer[BoxCopy]
+    copies: Pointer[ShiftedCopy]
     copy_count: int
     pair_pitch: int  # if not 0, `copy` interleaves each row with the one that lies so far on
     copy: Address[copy_strided]
@@ -215,7 +215,7 @@ def fit_boxes(boxes: Pointer[LayerBoxes]) -> int:
             outputs, clamp(plan.phases, 1, outputs), tiles, clamp(plan.parts, 1, tiles)
         )
     count = result[0]
-    for a in range(3):
+    for a in range(COLUMNS, -1, -1):
         if b.cuts[a].parts > b.plans[a].grain:
             _join_parts(b, a)
         count *= b.cuts[a].phases * b.cuts[a].parts
@@ -429,7 +429,7 @@ class BufferPlan(NamedTuple):
     pixel_pitch: int  # 0 for the array itself
     size: int  # in elements
     channel_pitch: int = 1
-    copies: Sequence[BoxCopy] = (BoxCopy(),)
+    copies: Sequence[ShiftedCopy] = (ShiftedCopy(),)
     pair_pitch: int = 0
     copy: Routine = copy_strided
 
@@ -480,19 +480,24 @@ def describe_boxes(
     window: Any,
     flattened: bool = False,
 ) -> LayerBoxes:
-    """`window` has a `WindowEntry` in each row. Flattened boxes keep their parts."""
+    """`window` has a `WindowEntry` in each row."""
     cpus, tiles = available_cpus(), 0 if flattened else division.tiles
 
-    def grain(parts: int) -> int:
-        return parts if flattened or division.sets <= cpus else math.gcd(parts, cpus)
-
-    plans = map(_axis_plan, division.axes, division.parts, map(grain, division.parts))
+    # Flattened planes lie in an array only for the parts that were planned.
+    keeps_parts = division.sets <= cpus or (
+        flattened and not samples.pixel_pitch * outputs.pixel_pitch
+    )
+    plans, needed = [], cpus
+    for axis, parts in zip(division.axes, division.parts, strict=True):
+        grain = math.gcd(parts, needed)
+        plans.append(_axis_plan(axis, parts, parts if keeps_parts else grain))
+        needed //= grain
     return LayerBoxes(
-        plans=np.array(list(plans), np.int64),
+        plans=np.array(plans, np.int64),
         cuts=Scratch(AxisCut, IMAGES + 1),
         ndim=2 + len(layer.geometry),
         shares=shares,
-        set_grain=grain(division.sets),
+        set_grain=division.sets if keeps_parts else math.gcd(division.sets, cpus),
         most_boxes=division.boxes,
         most_tiles=division.tiles,
         most_samples=division.samples,

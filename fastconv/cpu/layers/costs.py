@@ -12,13 +12,8 @@ from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
 from fastconv.cpu.simd import lanes_of
 
 
-def vector_seconds(nbytes: float, fmas: float) -> float:
-    """For work that takes as long as so many multiply-adds on each vector of these bytes."""
-    return nbytes / VECTORS.bytes * fmas * tuning.FMA_SECONDS
-
-
 def fetch_seconds(nbytes: float) -> float:
-    return vector_seconds(nbytes, tuning.LAYER_READ_FMAS)
+    return nbytes / VECTORS.bytes * tuning.LAYER_READ_FMAS * tuning.FMA_SECONDS
 
 
 def move_seconds(elements: float, in_vectors: bool, step: int, dtype: np.dtype) -> float:
@@ -50,6 +45,8 @@ def _copy_seconds(
         in_vectors = step == together and (together == 1 or apart == 1) and box[2] * step >= width
     nearest = min(abs(step), abs(apart)) if together > 1 else step
     moving = move_seconds(math.prod(box), in_vectors, nearest, layer.dtype)
+    if in_vectors and together > 1 and apart != 1:
+        moving = math.prod(box) * layer.dtype.itemsize * tuning.LAYER_REARRANGE_SECONDS
     starting = box[0] * (tuning.LAYER_PLANE_SECONDS + box[1] * tuning.LAYER_ROW_SECONDS)
     return boxes * (moving + starting / together)
 

@@ -175,12 +175,14 @@ def test_depthwise_edges(arrange, taps, stride, prefer):
 
 @fast_methods
 def test_boxes_of_any_size(method, patch):
+    patch(flattened.layout, "LEAST_ROOM", 20)
     for loop in im2col, depthwise, channels_first, flattened.layout:
         patch(loop, "BOX_BYTES", 6000)
     for loop in im2col, winograd.tiles:
         patch(loop, "WORKSPACE_BYTES", 6000)
     patch(flattened.layout, "STAGE_BYTES", 6000)
     check_random_layers(method, range(300, 340))
+    check_classes_of_sizes(method, range(340, 355))
 
 
 @pytest.mark.parametrize(

@@ -133,10 +133,15 @@ def cost(layer: Layer) -> float:
     (axes, variant), dtype = _arrange(layer), layer.dtype
     if axes[COLUMNS].stride > 2 or layer.terms > sliding.MOST_TERMS:
         return math.inf
-    channels, straddling = layer.groups * layer.outputs, VECTORS.bytes / CACHE_LINE
-    total = sliding.vector_seconds(layer.terms, variant, straddling * tuning.STRADDLING_LOAD_FMAS)
-    total *= count_tiles(layer, axes) * LENGTH * channels
-    if _is_read_in_place(layer, axes, variant):
+    in_place = _is_read_in_place(layer, axes, variant)
+    straddling = (
+        VECTORS.bytes / CACHE_LINE * tuning.STRADDLING_LOAD_FMAS
+    )  # a copy's rows start anywhere
+    total = sliding.vector_seconds(
+        layer.terms, variant, tuning.SLIDING_LOAD_FMAS if in_place else straddling
+    )
+    total *= count_tiles(layer, axes) * LENGTH * layer.groups * layer.outputs
+    if in_place:
         at_edges = (
             min(1, 2 / axes[ROWS].tiles + 2 / axes[COLUMNS].tiles) * layer.geometry.reads_fill
         )
@@ -147,7 +152,7 @@ def cost(layer: Layer) -> float:
         total += costs.read_seconds(layer, axes, 1)
     if _is_staged(layer, axes[COLUMNS]):
         total += costs.write_seconds(layer, axes, 1)
-    return total + costs.packing_seconds(layer, channels * layer.terms * dtype.itemsize)
+    return total + sliding.packing_seconds(layer)
 
 
 def _job(layer: Layer, axes: list[TiledAxis], variant: SlidingVariant) -> Job:

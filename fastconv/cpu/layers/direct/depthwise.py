@@ -41,7 +41,7 @@ from fastconv.cpu.simd import lanes, lanes_of
 from fastconv.cpu.simd.masked import store_first_rows
 from fastconv.cpu.simd.sliding import LENGTH, SlidingVariant, sliding_sums
 
-BOX_BYTES = 224 << 10
+BOX_BYTES = 288 << 10
 TILE_BYTES = 16 << 10  # the samples under a tile's band, in an L1 cache of 32 kB
 UNCOPIED_TILE_BYTES = 64 << 10  # in the input itself, whole pixels matter more
 VARIANTS = (
@@ -154,12 +154,10 @@ def cost(layer: Layer) -> float:
     reading = costs.read_seconds(layer, axes, together, layer.inputs)
     writing = costs.write_seconds(layer, axes, together, layer.outputs)
     return (
-        vectors * sliding.vector_seconds(layer.terms, variant, tuning.DEPTHWISE_LOAD_FMAS)
+        vectors * sliding.vector_seconds(layer.terms, variant, tuning.SLIDING_LOAD_FMAS)
         + reading * (tuning.IN_PLACE_SHARE if _is_read_in_place(layer, axes, variant) else 1)
         + writing * (1 if _is_staged(layer) else tuning.IN_PLACE_SHARE)
-        + costs.packing_seconds(
-            layer, layer.groups * layer.outputs * layer.terms * layer.dtype.itemsize
-        )
+        + sliding.packing_seconds(layer)
     )
 
 

@@ -32,24 +32,6 @@ def _correlation(layer: Layer) -> Problem:
     return Problem(geometry, dtype, source, dtype, result, dtype)
 
 
-@cached
-def _prepared(
-    layer: Layer, shape: tuple, strides: tuple, result_shape: tuple, result_strides: tuple
-) -> Callable:
-    """For these arrays of the layer's class."""
-    axes = (
-        axis._replace(size=size, after=axis.position(outputs - 1) + axis.extent - size)
-        for axis, size, outputs in zip(layer.geometry, shape[2:], result_shape[2:], strict=True)
-    )
-    source, result = (
-        tuple(s // layer.dtype.itemsize for s in own) for own in (strides, result_strides)
-    )
-    own = layer._replace(
-        geometry=Geometry(axes), batch=shape[0], source_strides=source, result_strides=result
-    )
-    return direct.prepare(_correlation(own)).run
-
-
 def cost(layer: Layer) -> float:
     """Each output channel reads all its inputs anew, and the bias takes a pass of its own."""
     count = layer.batch * layer.groups * layer.outputs
@@ -63,15 +45,42 @@ def cost(layer: Layer) -> float:
     )
 
 
-def prepare(layer: Layer) -> LayerRunner:
+class _PerChannelLayer:
+    """The filters' loop is prepared for each shape, which the layer's class does not fix."""
+
+    def __init__(self, layer: Layer) -> None:
+        self._layer = layer
+
+    @cached
+    def _prepared(self, shape: tuple, strides: tuple, y_shape: tuple, y_strides: tuple) -> Callable:
+        layer, itemsize = self._layer, self._layer.dtype.itemsize
+        axes = (
+            axis._replace(size=size, after=axis.position(outputs - 1) + axis.extent - size)
+            for axis, size, outputs in zip(layer.geometry, shape[2:], y_shape[2:], strict=True)
+        )
+        own = layer._replace(
+            geometry=Geometry(axes),
+            batch=shape[0],
+            source_strides=tuple(stride // itemsize for stride in strides),
+            result_strides=tuple(stride // itemsize for stride in y_strides),
+        )
+        return direct.prepare(_correlation(own)).run
+
     def run(
-        workers: int | None, x: np.ndarray, y: np.ndarray, weights: np.ndarray, bias: np.ndarray
-    ) -> int:
+        self,
+        workers: int | None,
+        x: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        bias: np.ndarray,
+    ) -> None:
         if y.size:  # a phase may have no outputs
-            _prepared(layer, x.shape, x.strides, y.shape, y.strides)(workers, x, y, weights)
-        if bias.any():
+            self._prepared(x.shape, x.strides, y.shape, y.strides)(workers, x, y, weights)
+        if np.count_nonzero(bias):
             with np.errstate(all="ignore"):
                 y += bias.reshape(-1, *[1] * (y.ndim - 2))
-        return 0
 
+
+def prepare(layer: Layer) -> LayerRunner:
+    run = _PerChannelLayer(layer).run
     return LayerRunner(run, lambda _, weights, bias: (np.ascontiguousarray(weights), bias), "plain")

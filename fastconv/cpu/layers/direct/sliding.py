@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.boundary import FILL
+from fastconv.core.layer import Layer
 from fastconv.cpu import tuning
+from fastconv.cpu.layers import costs
 from fastconv.cpu.layers.boxes import LayerBoxes
 from fastconv.cpu.layers.tasks import TiledAxis
 from fastconv.cpu.runtime import Pointer, inline
@@ -46,6 +48,11 @@ def vector_seconds(terms: int, variant: SlidingVariant, load_fmas: float) -> flo
     loads = variant.spread * variant.samples / (LENGTH * variant.taps)
     term = max(tuning.SLIDING_TERM_FMAS, loads * load_fmas)
     return (terms * term + tuning.SLIDING_TILE_FMAS) * tuning.FMA_SECONDS
+
+
+def packing_seconds(layer: Layer) -> float:
+    nbytes = layer.groups * layer.outputs * layer.terms * layer.dtype.itemsize
+    return costs.packing_seconds(layer, nbytes * tuning.NUMPY_PACKING_LOSS)
 
 
 def describe_sliding(

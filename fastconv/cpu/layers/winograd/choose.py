@@ -46,9 +46,7 @@ class WinogradDesign:
             tiles * self.points,
             dense.padded_columns(layer.groups * layer.inputs, dtype),
         )
-        channel_seconds = costs.vector_seconds(
-            points * dtype.itemsize, tuning.WINOGRAD_TRANSFORM_FMAS
-        )
+        channel_seconds = points * dtype.itemsize * tuning.WINOGRAD_TRANSFORM_SECONDS
         self.input_seconds = (
             costs.read_seconds(layer, self.axes, layer.inputs)
             + channel_seconds * self.planes * padded_inputs
@@ -69,6 +67,7 @@ class WinogradDesign:
         )
         self.run_seconds = self.input_seconds + self.other_seconds + self.pass_seconds
         self.cost = self.run_seconds + costs.packing_seconds(layer, nbytes)
+        self.cost += 0 if layer.reused else tuning.WINOGRAD_PACKING_SECONDS
 
 
 @cached

@@ -15,7 +15,7 @@ from fastconv.cpu.layers.winograd.algorithms import Algorithm
 from fastconv.cpu.layers.winograd.choose import faintest
 from fastconv.cpu.layers.winograd.transforms import (
     WEIGHTS,
-    TileTransform,
+    WinogradPasses,
     describe_transform,
     transform_inputs,
 )
@@ -27,7 +27,7 @@ from fastconv.cpu.runtime.job import Job
 
 class _WinogradPacking(NamedTuple):
     gathering: Pointer[WeightGathering]
-    to_points: TileTransform
+    to_points: WinogradPasses
     panels: Pointer[Panel]
     inputs: int
     planes: int

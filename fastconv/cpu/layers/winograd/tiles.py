@@ -44,7 +44,7 @@ from fastconv.cpu.layers.winograd.transforms import (
     BAND_BYTES,
     OUTPUTS,
     SAMPLES,
-    TileTransform,
+    WinogradPasses,
     describe_transform,
     transform_inputs,
     transform_sums,
@@ -68,8 +68,8 @@ class _PointValues(NamedTuple):
 
 class _WinogradLayer(NamedTuple):
     boxes: Pointer[LayerBoxes]
-    to_points: TileTransform
-    to_outputs: TileTransform
+    to_points: WinogradPasses
+    to_outputs: WinogradPasses
     product: Pointer[dense.Product]
     estimate: Pointer[ErrorEstimate]
     repair: Pointer[TileRepair]

@@ -56,7 +56,7 @@ TRANSFORMS = {family: _family_loop(family) for family in FAMILIES}
 _any_transform = TRANSFORMS[1, 1]
 
 
-class TileTransform(NamedTuple):
+class WinogradPasses(NamedTuple):
     down: Address[_any_transform]
     down_number: int
     across: Address[_any_transform]
@@ -70,7 +70,7 @@ class TileTransform(NamedTuple):
 
 @inline
 def transform_inputs(
-    t: TileTransform, channels: int, source: Pointer, apart: Any, points: Pointer, pitch: int
+    t: WinogradPasses, channels: int, source: Pointer, apart: Any, points: Pointer, pitch: int
 ) -> None:
     """Samples or weights, whose rows and columns lie `apart`, to points that lie `pitch` apart."""
     (row, column), half, line = apart, t.half, t.read_columns * t.band
@@ -107,7 +107,7 @@ def transform_inputs(
 
 @inline
 def transform_sums(
-    t: TileTransform,
+    t: WinogradPasses,
     channels: int,
     points: Pointer,
     pitch: int,
@@ -142,9 +142,9 @@ def _number(algorithm: Algorithm, stage: int) -> int:
 
 def describe_transform(
     pair: tuple[Algorithm, Algorithm], stage: int, dtype: np.dtype
-) -> TileTransform:
+) -> WinogradPasses:
     (down, across), band = pair, BAND_BYTES // dtype.itemsize
-    return TileTransform(
+    return WinogradPasses(
         down=TRANSFORMS[down.taps, down.stride].compile(Real=dtype),
         down_number=_number(down, SUMS if stage == OUTPUTS else stage),
         across=TRANSFORMS[across.taps, across.stride].compile(Real=dtype),

@@ -21,9 +21,9 @@ from fastconv.cpu.layers.boxes import (
     DEPTH,
     IMAGES,
     ROWS,
-    BoxCopy,
     BufferPlan,
     LayerBoxes,
+    ShiftedCopy,
     WindowEntry,
     clear_buffer,
     copy_boxes,
@@ -144,8 +144,10 @@ def cost(layer: Layer) -> float:
     return design.seconds if design else math.inf
 
 
-def _copies(starts: list, pitch: int) -> list[BoxCopy]:
-    return [BoxCopy(z, y, x, n * pitch) for n, (z, y, x) in enumerate(itertools.product(*starts))]
+def _copies(starts: list, pitch: int) -> list[ShiftedCopy]:
+    return [
+        ShiftedCopy(z, y, x, n * pitch) for n, (z, y, x) in enumerate(itertools.product(*starts))
+    ]
 
 
 def _terms(design: FlattenedDesign) -> tuple[np.ndarray, list[PhaseTerms]]:

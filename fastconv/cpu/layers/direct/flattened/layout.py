@@ -16,7 +16,6 @@ from fastconv.core.geometry import Axis
 from fastconv.core.layer import Layer, Phase, output_shape, transposed_length, transposed_phases
 from fastconv.core.strided_axes import StridedAxis
 from fastconv.cpu import tuning
-from fastconv.cpu.layers import costs
 from fastconv.cpu.layers.direct.flattened.register_tile import SWEEPS, TileShape
 from fastconv.cpu.layers.tasks import WORKSPACE_BYTES, TiledAxis, fewest_along, three_axes
 from fastconv.cpu.runtime.aligned import row_pitch
@@ -144,7 +143,7 @@ class FlattenedDesign:
         self._cut_boxes(tasks)
         self.tile = min(SWEEPS, key=self._sweep_seconds)
         width = self.tile.vectors * self.lanes
-        self.stage_plane = -(-self.length // width) * width
+        self.stage_plane = -(-self.plane // width) * width
         self.sample_pitch = row_pitch(self.copies * self.plane, itemsize)
         self.stage_pitch = row_pitch(self.phases * self.stage_plane, itemsize)
         self.is_copied = not (self._lies_in_input() and self._shortest() >= width)
@@ -256,7 +255,10 @@ class FlattenedDesign:
         in_vectors = transposes or (in_rows and row >= self.lanes)
         rows = elements / row * tuning.FLATTENED_ROW_SECONDS
         planes = box[0] * box[1] * tuning.LAYER_PLANE_SECONDS
-        return costs.move_seconds(elements, in_vectors, 1, self.layer.dtype) + rows + planes
+        element = self.layer.dtype.itemsize * tuning.LAYER_REARRANGE_SECONDS
+        return (
+            elements * (element + (not in_vectors) * tuning.LAYER_ELEMENT_SECONDS) + rows + planes
+        )
 
     def _seconds(self) -> float:
         layer, last, itemsize = self.layer, self.tiled[-1], self.layer.dtype.itemsize
@@ -282,7 +284,7 @@ class FlattenedDesign:
         group = max(self._sweep_seconds(self.tile), weight_bytes * tuning.WEIGHT_MEMORY_SECONDS)
         written = layer.pixels * layer.groups * layer.outputs * itemsize * (not self.is_staged)
         total = self.sets * (layer.groups * group + moving + tuning.LAYER_TASK_SECONDS)
-        return total + costs.vector_seconds(written, tuning.LAYER_WRITE_FMAS)
+        return total + written * tuning.LAYER_WRITE_SECONDS
 
 
 @cached
