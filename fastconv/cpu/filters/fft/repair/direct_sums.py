@@ -224,9 +224,9 @@ def guard(job: Pointer[Guard], threshold: float, mean: float, cancels: int, budg
     g.task[0], blanks = _SharedSums(threshold, 0, 0), 0
     while True:
         count = find(g.bounds, threshold, levels, blanks)
-        if not spend(team, tuning.FFT_GROUP_CYCLES * count * cancels):
-            return WAITING
         if count and cancels:
+            if not spend(team, tuning.FFT_GROUP_CYCLES * count):
+                return WAITING
             count = sift(g.heaviest, d.found, count, threshold, mean)
         if not count:
             return DONE
