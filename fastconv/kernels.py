@@ -141,7 +141,7 @@ def gaussian(
         for deviation, value in zip(sigmas, per_axis("radius", radius, ndim), strict=True)
     ]
     weights = allocate(tuple(2 * r + 1 for r in radii), dtypes.FLOAT64, _TOO_LARGE)
-    weights[...] = outer(list(map(_gaussian_line, sigmas, orders, radii)))
+    weights[...] = outer(list(map(gaussian_line, sigmas, orders, radii)))
     return weights
 
 
@@ -153,7 +153,7 @@ def _non_negative(name: str, value: Any) -> float:
     return float(value)
 
 
-def _gaussian_line(sigma: float, order: int, radius: int) -> np.ndarray:
+def gaussian_line(sigma: float, order: int, radius: int) -> np.ndarray:
     offsets = np.arange(-radius, radius + 1.0)
     if sigma == 0:
         if order:

@@ -82,6 +82,9 @@ class Geometry(tuple[Axis, ...]):
     def is_bank(self) -> bool:
         return any(axis.bank for axis in self)
 
+    def resized(self, input_shape: Sequence[int]) -> "Geometry":
+        return Geometry(a._replace(size=n) for a, n in zip(self, input_shape, strict=True))
+
     @property
     def reads_fill(self) -> bool:
         return any(axis.boundary == FILL and len(axis.interior()) < axis.outputs for axis in self)

@@ -87,6 +87,7 @@ def split_complex(problem: Problem, complex_kernel: bool) -> Problem:
             geometry=Geometry((*problem.geometry, Axis(2))),
             source_strides=(*problem.source_strides, source.itemsize),
             result_strides=(*problem.result_strides, result.itemsize),
+            array_axes=problem.array_axes and (*problem.array_axes, None),
             fill_axis=None if fill.real == fill.imag else len(problem.geometry),
         )
     parts = problem.source.itemsize // source.itemsize
@@ -94,6 +95,7 @@ def split_complex(problem: Problem, complex_kernel: bool) -> Problem:
         geometry=Geometry((Axis(2, bank=True), Axis(parts, taps=parts), *problem.geometry)),
         source_strides=(0, source.itemsize, *problem.source_strides),
         result_strides=(result.itemsize, 0, *problem.result_strides),
+        array_axes=problem.array_axes and (None, None, *problem.array_axes),
         fill_axis=1,
     )
 

@@ -8,12 +8,9 @@ from fastconv import plan
 from fastconv.core.caching import once
 from fastconv.core.factors import LEAST_BOX_TAPS, integer_factors
 from fastconv.core.problem import Problem, Runner
+from fastconv.cpu import tuning
 
-# Below either, no other method beats the direct one on a dense kernel, so no other model need run.
-UNBEATABLE_SECONDS, UNBEATABLE_TAPS = 10e-6, 32
-FLOAT_SEARCH_SECONDS, INTEGER_SEARCH_SECONDS = 5e-6, 40e-6  # to find a kernel's factors
-TAP_SEARCH_SECONDS = 1.5e-9
-
+LEAST_FFT_TAPS = 32  # with fewer, direct sums win at every size
 Structure = tuple[bool, bool]  # whether the kernel is factored, and whether its weights are equal
 
 
@@ -30,26 +27,34 @@ class Route:
         structure_helps = (
             not geometry.is_bank
             and (self._chooses or method == "separable")
-            and (chain or not self._chooses or self._direct_seconds > UNBEATABLE_SECONDS)
+            and (chain or not self._is_too_quick_to_beat)
         )
         self.may_want_box = structure_helps and filtered == 1 and geometry.taps >= LEAST_BOX_TAPS
         # False once it is known that factors would not help, which spares calls the search.
         self.may_want_factors = structure_helps and filtered > 1
 
     @once
-    def _direct_seconds(self) -> float:
-        return plan.choose("correlate", "direct", "cpu", self._problem).cost(self._problem)
+    def _is_too_quick_to_beat(self) -> bool:
+        """Whether direct sums end before any other method starts, so no other model need run."""
+        (direct,) = plan.candidates("correlate", "direct", "cpu")
+        return self._chooses and direct.cost(self._problem) < tuning.FFT_CALL_SECONDS
 
     @once
     def _dense_method(self) -> plan.Method:
         problem = self._problem
-        unbeatable = self._chooses and (
-            (problem.geometry.taps < UNBEATABLE_TAPS and not problem.uniform)
-            or self._direct_seconds < UNBEATABLE_SECONDS
+        is_short = problem.geometry.taps < LEAST_FFT_TAPS and not problem.uniform
+        name = (
+            "direct" if (self._chooses and is_short) or self._is_too_quick_to_beat else self._method
         )
-        return plan.choose(
-            "correlate", "direct" if unbeatable else self._method, self._device, problem
-        )
+        return plan.choose("correlate", name, self._device, problem)
+
+    @once
+    def seconds(self) -> float:
+        """The cost of a call whose weights have no structure but that which it promises."""
+        if self._chain and self.wants_factors:
+            method, problem = self._choose((True, self._problem.uniform))
+            return method.cost(problem)
+        return self._dense_method.cost(self._problem)
 
     @once
     def dense(self) -> Runner:
@@ -83,8 +88,11 @@ class Route:
             and self._chooses
             and not (self._chain and self._problem.derivatives)
         ):
-            search = INTEGER_SEARCH_SECONDS if self._problem.exact else FLOAT_SEARCH_SECONDS
-            search += TAP_SEARCH_SECONDS * self._problem.geometry.taps
+            search = tuning.FACTORING_TAP_SECONDS * self._problem.geometry.taps + (
+                tuning.INTEGER_FACTORING_SECONDS
+                if self._problem.exact
+                else tuning.FLOAT_FACTORING_SECONDS
+            )
             method, problem = self._choose((True, self._problem.uniform))
             # The search runs on one thread.
             seconds = method.cost(problem) + (0 if self._chain else 2 * search)

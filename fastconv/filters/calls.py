@@ -8,16 +8,15 @@ import numpy as np
 
 from fastconv.core.arrays import all_finite, as_operand, checked_dtype, is_lazy, refuse_lazy_out
 from fastconv.core.boundary import FILL
-from fastconv.core.caching import cached_by_options
 from fastconv.core.devices import involves_gpu
 from fastconv.core.first_use import load
 from fastconv.core.geometry import Geometry, checked_axes, flag, make_geometry
 from fastconv.core.slabs import in_pieces
 from fastconv.core.workers import checked_workers
+from fastconv.filters.by_class import Shape, finder
 from fastconv.filters.correlation import Correlation
 from fastconv.filters.omit_nan import Omission
 
-Shape = tuple[int, ...]
 SPARED_PRODUCTS = 8000  # take as long as the box that each kernel of a bank needs for itself
 
 
@@ -125,6 +124,14 @@ class Filter:
             self.apply = self._to_scalar
         self.is_one_correlation = self._exchanged is None and type(self._plain) is self.correlation
 
+    def widen(self) -> tuple["Filter", Shape | None]:
+        """Serve smaller inputs too, and say down to which shape."""
+        if not (self.is_one_correlation and self._order is None):
+            return self, None
+        self._plain = self._plain.widened
+        self.apply = self._plain.__call__
+        return self, self._plain.least
+
     def _to_scalar(self, x: Any, kernel: Any, out: Any, *others: Any) -> Any:
         """As in SciPy, two numbers give a number."""
         result = self._plain(x, kernel, out, *others)
@@ -221,7 +228,7 @@ def _exchange_pays(plain: Correlation, axes: tuple[int, ...]) -> bool:
     )
 
 
-find_filter = cached_by_options(Filter)
+find_by_class, find_filter = finder(Filter, Filter.widen)
 
 
 @functools.cache
@@ -242,17 +249,29 @@ def result_dtype_for(out: Any, dtype: Any) -> Any:
     return written
 
 
+_NAN, _DTYPE = map(Options._fields.index, ("nan", "dtype"))
+
+
+def omits(options: tuple) -> bool:
+    return options[_NAN] == "omit"
+
+
+def with_dtype_of(out: Any, options: tuple) -> tuple:
+    return (*options[:_DTYPE], result_dtype_for(out, options[_DTYPE]), *options[_DTYPE + 1 :])
+
+
 def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple) -> Any:
-    """One call of a public function. `options` has the fields of `Options`."""
+    """One call of a public function. `options` is a plain tuple with the fields of `Options`."""
     if (device is not None or type(in1) is not np.ndarray) and involves_gpu(device, in1):
         return load_gpu().run(in1, in2, out, workers, device, options)
     x, kernel, lazy = in1, in2, False
     if type(x) is not np.ndarray or type(kernel) is not np.ndarray:
-        x, kernel = as_operand("in1", in1, options[-3] == "omit"), as_operand("in2", in2)
+        x, kernel = as_operand("in1", in1, omits(options)), as_operand("in2", in2)
         lazy = is_lazy(x) or is_lazy(kernel)
     if out is not None:
-        options = (*options[:-2], result_dtype_for(out, options[-2]), options[-1])
-    found = find_filter((x.shape, x.dtype, kernel.shape, kernel.dtype), options)
+        options = with_dtype_of(out, options)
     if lazy:
+        found = find_filter((x.shape, x.dtype, kernel.shape, kernel.dtype), options)
         return found.lazily(x, kernel, out, checked_workers(workers))
+    found = find_by_class(x.shape, (x.dtype, kernel.shape, kernel.dtype), options)
     return found.apply(x, kernel, out, workers if workers is None else checked_workers(workers))

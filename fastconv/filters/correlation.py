@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -18,7 +19,7 @@ from fastconv.core.arrays import (
     empty_apart_from,
 )
 from fastconv.core.big_integers import sum_in_limbs
-from fastconv.core.caching import cached, cached_by_type
+from fastconv.core.caching import cached, cached_by_type, once
 from fastconv.core.factors import is_uniform, join_factors, may_factor, outer
 from fastconv.core.first_use import load
 from fastconv.core.float_mode import in_standard_mode
@@ -40,8 +41,10 @@ from fastconv.core.slabs import Slab, in_pieces, slabs
 from fastconv.cpu.runtime.routines import compile_demanded
 from fastconv.filters import headroom, infinities
 from fastconv.filters.auto import Route
+from fastconv.filters.by_class import Shape, finder, least_shape
 
-Layout: TypeAlias = tuple[np.dtype, tuple, tuple | None]  # of the samples, and the strides of out
+# The dtype and strides of the samples, and the strides of the result. None stands for C order.
+Layout: TypeAlias = tuple[np.dtype, tuple | None, tuple | None]
 Prepared: TypeAlias = tuple[Callable[..., int], tuple]  # what to run, and the kernel's operands
 
 INT8 = np.dtype(np.int8)
@@ -122,7 +125,14 @@ class Correlation:
         self._reversal = geometry.reversal if flip else ()
         self._conjugate = conjugate and kernel.kind == "c"
         self._is_trivial = not (geometry.outputs and geometry.taps)
-        self._is_small = geometry.outputs * self.dtype.itemsize < STAGGERED_BYTES
+        # An input of fewer samples has a result too small to need care in its placing.
+        samples, nbytes = math.prod(geometry.input_shape), geometry.outputs * self.dtype.itemsize
+        self._few_samples = (samples + 1) * STAGGERED_BYTES // max(nbytes, 1) - 1
+        self.least: Shape | None = None  # of its inputs, if it serves a class of sizes
+        self._growth = tuple(a.before + a.after + 1 - a.extent for a in geometry)
+        self._steps = tuple(a.stride for a in geometry)
+        self._is_strided = max(self._steps, default=1) > 1
+        self._keeps_shape = not (any(self._growth) or self._is_strided)
 
     @classmethod
     @cached_by_type
@@ -133,6 +143,28 @@ class Correlation:
         """The same correlation for the geometry of one of its regions."""
         return self if geometry == self.geometry else _on(self, geometry)
 
+    @once
+    def widened(self) -> "Correlation":
+        """The same for smaller inputs too, down to its `least`, unless that would be slower."""
+        least = least_shape(self.geometry)
+        is_odd = self._widen_source or (self.dtype.kind == "c" and self.geometry[-1].is_batch)
+        if least is None or is_odd or self._is_trivial:
+            return self
+        wide, layout = copy.copy(self), (self.source, None, None)
+        wide.least = least
+        own, shared = (find_route(c, layout, self._compute).seconds for c in (self, wide))
+        return wide if shared <= own else self
+
+    def sized(self, input_shape: Shape) -> "Correlation":
+        """The same for inputs of just this shape."""
+        return self if self.least is None else _sized(self, input_shape)
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        unstrided = map(operator.add, input_shape, self._growth)
+        if not self._is_strided:
+            return tuple(unstrided)
+        return tuple([-(-n // step) for n, step in zip(unstrided, self._steps, strict=True)])
+
     def __call__(
         self,
         x: np.ndarray,
@@ -142,15 +174,20 @@ class Correlation:
         memo: dict | None = None,
     ) -> np.ndarray:
         """Filter `x`. A caller whose kernel never changes keeps its packed form in `memo`."""
+        shape, strides = self.shape, x.strides
+        if self.least:
+            shape = x.shape if self._keeps_shape else self.output_shape(x.shape)
+            strides = None if x.flags.c_contiguous else strides  # type: ignore[assignment]
         if out is None:
-            layout: Layout = x.dtype, x.strides, None
-            if self._is_small:
-                result = np.empty(self.shape, self.dtype)
+            layout: Layout = x.dtype, strides, None
+            if x.size < self._few_samples:
+                result = np.empty(shape, self.dtype)
             else:
                 create = functools.partial(empty_apart_from, x)
-                result = allocate(self.shape, self.dtype, TOO_LARGE, create)
-        elif writes_in_place(out, self.shape, x, *(kernel if self.chain else (kernel,))):
-            result, layout = out, (x.dtype, x.strides, out.strides)
+                result = allocate(shape, self.dtype, TOO_LARGE, create)
+        elif writes_in_place(out, shape, x, *(kernel if self.chain else (kernel,))):
+            is_packed = self.least and out.flags.c_contiguous
+            result, layout = out, (x.dtype, strides, None if is_packed else out.strides)
         else:
             out[...] = self(x, kernel, None, workers, memo)
             return out
@@ -168,14 +205,20 @@ class Correlation:
                 compile_demanded()
                 status = prepared[0](workers, x, result, *prepared[1])
             if status & WANTS_PRECISION:
-                return _in_float64(self)(x, kernel, result, workers)
-            if status & OVERFLOWED and self._repeat_with_headroom(x, kernel, result, workers):
-                return result
-            if status & ~REMARKS:
-                raise overflow(status, self.dtype, self._dtype_argument)
-            if status & MAY_HIDE_INF and self.dtype.kind == "f":
-                self._restore_infinities(x, kernel, result, workers)
+                _in_float64(self)(x, kernel, result, workers)
+            elif status:
+                self.sized(x.shape)._mend(status, x, kernel, result, workers)
         return result
+
+    def _mend(
+        self, status: int, x: np.ndarray, kernel: Any, result: np.ndarray, workers: int | None
+    ) -> None:
+        if status & OVERFLOWED and self._repeat_with_headroom(x, kernel, result, workers):
+            return
+        if status & ~REMARKS:
+            raise overflow(status, self.dtype, self._dtype_argument)
+        if status & MAY_HIDE_INF and self.dtype.kind == "f":
+            self._restore_infinities(x, kernel, result, workers)
 
     def _repeat_with_headroom(
         self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: int | None
@@ -260,7 +303,7 @@ class Correlation:
             _in_float64(self)(x, kernel, result, workers)
             return 0
         if compute is None:
-            return self._run_in_limbs(x, kernel, result, workers)
+            return self.sized(x.shape)._run_in_limbs(x, kernel, result, workers)
         if compute not in memo:
             memo[compute] = self._prepare(find_route(self, layout, compute), kernel, compute)
         run, operands = memo[compute]
@@ -369,12 +412,12 @@ class Correlation:
         )
 
     def problem(
-        self, source: np.dtype, strides: tuple, out_strides: tuple | None, compute: np.dtype
+        self, source: np.dtype, strides: tuple | None, out_strides: tuple | None, compute: np.dtype
     ) -> Problem:
         problem = Problem(
             self.geometry,
             source,
-            strides,
+            strides or contiguous_strides(self.geometry.input_shape, source.itemsize),
             self.dtype,
             out_strides or contiguous_strides(self.shape, self.dtype.itemsize),
             compute,
@@ -385,6 +428,8 @@ class Correlation:
             uniform=self._uniform,
             derivatives=() if self._exact else self._derivatives,
             rules=None if self._exact or self._peak_accuracy else self._rules(compute),
+            array_axes=tuple(range(len(self.geometry))) if self.least else (),
+            may_merge=not (self.least and (strides or out_strides)),
             peak_accuracy=self._peak_accuracy,
         )
         return split_complex(problem, self._complex_kernel) if self.dtype.kind == "c" else problem
@@ -396,6 +441,14 @@ def _on(whole: Correlation, geometry: Geometry) -> Correlation:
     part.geometry, part.shape = geometry, geometry.output_shape
     part._kernel_shape, part._is_part = geometry.kernel_shape, True
     return part
+
+
+@cached
+def _sized(wide: Correlation, input_shape: Shape) -> Correlation:
+    exact = copy.copy(wide)
+    exact.geometry, exact.least = wide.geometry.resized(input_shape), None
+    exact.shape = exact.geometry.output_shape
+    return exact
 
 
 @cached
@@ -441,9 +494,19 @@ def add_into(
     out: np.ndarray, terms: np.ndarray, clip: bool, dtype_argument: str, workers: int | None
 ) -> None:
     """Store the sum of `terms` over their first axis, rounded and checked like any result."""
-    count, *shape = terms.shape
-    geometry, ones = Geometry((Axis(count, count), *map(Axis, shape))), np.ones(count, np.int8)
-    total = Correlation.find(
-        geometry, terms.dtype, ones.dtype, out.dtype, clip=clip, dtype_argument=dtype_argument
-    )
-    total(terms, ones, out[np.newaxis], workers)
+    if terms.flags.c_contiguous and out.flags.c_contiguous:  # one axis has fewer classes
+        terms, out = terms.reshape(len(terms), out.size), np.asarray(out).reshape(-1)
+    total = _find_sum(terms.shape, (terms.dtype, out.dtype), (clip, dtype_argument))
+    total(terms, np.ones(len(terms), INT8), out[np.newaxis], workers)
+
+
+def _sum(shape: Shape, terms: np.dtype, result: np.dtype, clip: bool, argument: str) -> Correlation:
+    geometry = Geometry((Axis(shape[0], shape[0]), *map(Axis, shape[1:])))
+    return Correlation(geometry, terms, INT8, result, clip=clip, dtype_argument=argument)
+
+
+def _widen_sum(total: Correlation) -> tuple[Correlation, Shape | None]:
+    return total.widened, total.widened.least
+
+
+_find_sum, _ = finder(_sum, _widen_sum)

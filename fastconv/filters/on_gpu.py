@@ -18,7 +18,7 @@ from fastconv.cuda.runtime.elements import to_host
 from fastconv.cuda.runtime.interop import borrow, empty_beside
 from fastconv.cuda.runtime.launch import INLINE_BYTES
 from fastconv.cuda.runtime.results import on_device, produce, produce_on_host
-from fastconv.filters.calls import Filter, find_filter, result_dtype_for
+from fastconv.filters.calls import Filter, find_filter, omits, with_dtype_of
 from fastconv.filters.correlation import MEMO_ENTRIES, Correlation, find_route
 
 
@@ -153,11 +153,11 @@ def apply(found: Filter, x: Any, kernel: Any, out: Any, workers: Any, memo: Any 
 
 
 def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple) -> Any:
-    """`filtering.run`."""
-    x, kernel = take("in1", in1, options[-3] == "omit"), take("in2", in2)
+    """`calls.run`, with arrays on a GPU or a `device`."""
+    x, kernel = take("in1", in1, omits(options)), take("in2", in2)
     if out is not None:
         out = take_out(out)
-        options = (*options[:-2], result_dtype_for(out, options[-2]), options[-1])
+        options = with_dtype_of(out, options)
     find = find_filter if device == "cpu" else find_cuda_filter
     found = find((x.shape, x.dtype, kernel.shape, kernel.dtype), options)
     return apply(found, x, kernel, out, checked_workers(workers))

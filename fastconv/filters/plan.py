@@ -12,7 +12,7 @@ from fastconv.core.devices import checked_device, is_on_gpu
 from fastconv.core.geometry import Mode, PerAxis, checked_shape
 from fastconv.core.options import frozen
 from fastconv.core.workers import checked_workers
-from fastconv.filters.calls import Options, find_filter, load_gpu, result_dtype_for
+from fastconv.filters.calls import Options, find_by_class, find_filter, load_gpu, result_dtype_for
 
 
 class Plan:
@@ -75,6 +75,12 @@ class Plan:
         self._filter.check_kernel(self._kernel)
         self._memo: dict = {}
         self.output_shape, self.dtype = self._filter.shape, self._filter.dtype
+        self._apply: Any = None if device == "cuda" else self._find_on_cpu(self._options.dtype)
+
+    def _find_on_cpu(self, dtype: Any) -> Any:
+        """What `correlate` runs, so that the two give the same bits."""
+        layouts = self.input_dtype, self._kernel.shape, self._kernel.dtype
+        return find_by_class(self.input_shape, layouts, self._options._replace(dtype=dtype)).apply
 
     def _find(self, dtype: Any, device: str | None) -> Any:
         options = self._options._replace(dtype=dtype)
@@ -96,10 +102,9 @@ class Plan:
         if lazy:
             return self._filter.lazily(x, self._kernel, out, self._workers)
         if out is None or getattr(out, "dtype", None) == self.dtype:
-            return self._filter.apply(x, self._kernel, out, self._workers, self._memo)
-        return self._find(result_dtype_for(out, self._options.dtype), "cpu").apply(
-            x, self._kernel, out, self._workers
-        )
+            return self._apply(x, self._kernel, out, self._workers, self._memo)
+        apply = self._find_on_cpu(result_dtype_for(out, self._options.dtype))
+        return apply(x, self._kernel, out, self._workers)
 
     def _call_with_gpu(self, x: Any, out: Any) -> Any:
         gpu, device = load_gpu(), self._device or "cuda"

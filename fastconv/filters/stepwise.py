@@ -1,6 +1,7 @@
 """Filters of several correlations, run slab by slab so that their temporaries stay small."""
 
 import copy
+import itertools
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from fastconv.core.arrays import allocate
 from fastconv.core.geometry import Geometry
 from fastconv.core.results import writes_in_place
 from fastconv.core.slabs import Slab, slabs
+from fastconv.filters.by_class import Shape
 from fastconv.filters.correlation import TOO_LARGE
 
 
@@ -19,6 +21,7 @@ class Stepwise(ABC):
 
     def __init__(self, geometry: Geometry, dtype: np.dtype) -> None:
         self.geometry, self.dtype = geometry, dtype
+        self.least: Shape | None = None  # as in `Correlation`
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -30,6 +33,18 @@ class Stepwise(ABC):
         part.geometry = geometry
         return part
 
+    def _with_widened(self, name: str) -> Self:
+        """For a class of sizes, if that is one slab and the filters in this attribute can."""
+        parts = [part.widened for part in getattr(self, name)]
+        is_one_slab = len(list(itertools.islice(slabs(self.geometry), 2))) == 1
+        # Integers may overflow, and are then added in a way that needs the true geometry.
+        if not (is_one_slab and all(part.least for part in parts)) or parts[0].dtype.kind in "iu":
+            return self
+        wide = copy.copy(self)
+        setattr(wide, name, parts)
+        wide.least = tuple(map(max, zip(*(part.least for part in parts), strict=True)))
+        return wide
+
     def __call__(
         self,
         x: np.ndarray,
@@ -38,9 +53,10 @@ class Stepwise(ABC):
         workers: int | None = None,
         memo: dict | None = None,
     ) -> np.ndarray:
+        shape = x.shape if self.least else self.shape  # only ndimage's, which keep it, have a class
         if out is None:
-            result = allocate(self.shape, self.dtype, TOO_LARGE)
-        elif writes_in_place(out, self.shape, x, kernel if isinstance(kernel, np.ndarray) else x):
+            result = allocate(shape, self.dtype, TOO_LARGE)
+        elif writes_in_place(out, shape, x, kernel if isinstance(kernel, np.ndarray) else x):
             result = out
         else:
             out[...] = self(x, kernel, None, workers, memo)

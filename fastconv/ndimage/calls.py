@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from fastconv import kernels
 from fastconv.core import dtypes
 from fastconv.core.arrays import as_operand, checked_dtype, is_lazy, refuse_lazy_out
-from fastconv.core.caching import Memo, cached_by_options
+from fastconv.core.caching import Memo
 from fastconv.core.first_use import load
 from fastconv.core.geometry import flag
 from fastconv.core.workers import checked_workers
+from fastconv.filters.by_class import Shape, finder
 from fastconv.ndimage import filters
 from fastconv.ndimage.arguments import NAMES_OF_DTYPES, checked_output
 from fastconv.ndimage.chains import Combination, Design, Request
@@ -22,10 +24,9 @@ _STRICT = frozenset(
 )
 
 
-@cached_by_options
-def _find(
+def _plan(
+    shape: Shape,
     design: Callable[..., Design],
-    shape: tuple[int, ...],
     source: np.dtype,
     output: Any,
     given: tuple,
@@ -38,6 +39,14 @@ def _find(
 
     `given` is the shape and dtype of the caller's weights, or empty.
     """
+    if design is filters.gaussian and (radius := filters.lone_radius(*options)):
+        # Programs often take a new sigma for each call, and all of one radius can share a design.
+        sigma, order, mode, truncate, _, axes = options
+        alike = cval, method, clip, radius / truncate, order, mode, truncate, radius, axes
+        operation, lines, _ = _find((shape, design, source, output, given), alike)
+        if type(lines) is list and {len(line) for line in lines} <= {1, 2 * radius + 1}:
+            fresh = kernels.gaussian_line(sigma, 0, radius)  # no line was folded to fit its axis
+            return operation, [line if len(line) == 1 else fresh for line in lines], Memo()
     complex_weights = bool(given) and given[1].kind == "c"
     source = checked_dtype("input", source)
     if output is None:
@@ -53,6 +62,14 @@ def _find(
     request = Request(shape, source, result, cval, method, flag("clip", clip))
     operation, weights = design(request, *given, *options)
     return operation, weights, None if weights is None else Memo()
+
+
+def _widen(plan: tuple) -> tuple[tuple, Shape | None]:
+    operation, *others = plan
+    return (operation.widened, *others), operation.widened.least
+
+
+_find_by_class, _find = finder(_plan, _widen)
 
 
 def run(
@@ -71,10 +88,13 @@ def run(
     out = None
     if output is not None:
         is_complex = x.dtype.kind == "c" or (given is not None and given.dtype.kind == "c")
-        if is_complex or not isinstance(output, NAMES_OF_DTYPES):  # `_find` checks the rest, once
+        if is_complex or not isinstance(output, NAMES_OF_DTYPES):  # `_plan` checks the rest, once
             output, out = checked_output(output, x.shape, is_complex, design not in _STRICT)
     form = () if given is None else (given.shape, given.dtype)
-    operation, weights, memo = _find((design, x.shape, x.dtype, output, form), options)
+    if lazy:
+        operation, weights, memo = _find((x.shape, design, x.dtype, output, form), options)
+    else:
+        operation, weights, memo = _find_by_class(x.shape, (design, x.dtype, output, form), options)
     weights = given if weights is None else weights
     workers = workers if workers is None else checked_workers(workers)
     if lazy:

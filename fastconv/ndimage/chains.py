@@ -9,6 +9,7 @@ import numpy as np
 from fastconv.core import dtypes
 from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.boundary import FILL, MIRROR, SYMM, WRAP
+from fastconv.core.caching import once
 from fastconv.core.first_use import load
 from fastconv.core.float_mode import lasting
 from fastconv.core.geometry import Axis, Geometry
@@ -271,6 +272,10 @@ class Passes(Stepwise):
             self._steps.append(_fused(step, filtered, kernel, group))
             request = request._replace(source=self._work)
 
+    @once
+    def widened(self) -> Self:
+        return self._with_widened("_steps")
+
     def _geometries(self, geometry: Geometry) -> Iterator[Geometry]:
         shape = geometry.input_shape
         for group in self._groups:
@@ -320,6 +325,10 @@ class Combination(Stepwise):
         super().__init__(terms[0].geometry, request.result)
         self.terms, self._magnitude, self._request = terms, magnitude, request
         self.shares_geometry = all(term.geometry == self.geometry for term in terms)
+
+    @once
+    def widened(self) -> Self:
+        return self._with_widened("terms")
 
     def on(self, geometry: Geometry) -> Self:
         """Only for terms that share their geometry."""

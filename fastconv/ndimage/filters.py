@@ -9,7 +9,6 @@ from fastconv import kernels
 from fastconv.core import dtypes
 from fastconv.core.arrays import checked_dtype
 from fastconv.core.boundary import FILL
-from fastconv.core.caching import cached
 from fastconv.core.geometry import Axis, axes_hint, integer
 from fastconv.core.problem import Derivative
 from fastconv.ndimage.arguments import (
@@ -126,11 +125,6 @@ def _average(request: Request, passes: list[Pass]) -> Design:
     return chain(request._replace(clip=request.clip or fits), passes)
 
 
-@cached  # the axes and terms of one call mostly share them
-def _gaussian_weights(sigma: float, order: int, radius: int) -> np.ndarray:
-    return kernels.gaussian(sigma, 1, order=order, radius=radius)
-
-
 def _gaussian_pass(
     request: Request, number: int, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any
 ) -> Pass:
@@ -143,7 +137,7 @@ def _gaussian_pass(
     axis = filtered_axis(request.shape[number], 2 * radius + 1, mode)
     if _is_too_long_to_hold(axis) and math.isfinite(sigma):
         return _folded_gaussian(number, axis, abs(sigma), int(order))
-    return Pass(number, axis, _gaussian_weights(abs(sigma), int(order), radius))
+    return Pass(number, axis, kernels.gaussian(abs(sigma), 1, order=int(order), radius=radius))
 
 
 def _folded_gaussian(number: int, axis: Axis, sigma: float, order: int) -> Pass:
@@ -179,6 +173,14 @@ def gaussian(
         if real("sigma", sigmas[i]) > LEAST_SIGMA
     ]
     return chain(request, passes) if any(orders) else _average(request, passes)
+
+
+def lone_radius(sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any, axes: Any) -> int:
+    """That of a plain blur with one sigma for all axes, given the options of `gaussian`, or 0."""
+    is_plain = radius is None and type(order) is int and order == 0
+    are_floats = isinstance(sigma, float) and isinstance(truncate, float)
+    is_usual = is_plain and are_floats and 0 < sigma < 1000 and 1 <= truncate < 30
+    return int(truncate * sigma + 0.5) if is_usual else 0
 
 
 def gaussian_derivatives(

@@ -1,0 +1,62 @@
+"""Finds the plan of a call by the class of its shape, so that a new shape needs no planning."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from fastconv.core.caching import cached_by_options
+from fastconv.core.geometry import Geometry
+from fastconv.core.size_classes import EXACT_SIZE, size_class
+
+Shape = tuple[int, ...]
+MOST_FILTERED_AXES = 2  # the best boxes of a volume depend too much on its sizes
+WIDE_BATCH = 65  # a shorter last axis that is not filtered has loops of its own
+_class_of = functools.lru_cache(1024)(size_class)
+
+
+def least_shape(geometry: Geometry) -> Shape | None:
+    """The least input for which these axes differ only in size, or None if no smaller one does."""
+    filtered = [axis for axis in geometry if not axis.is_batch]
+    # A stride can decide whether the last window reaches the fill value.
+    may_read_fill = not geometry.reads_fill and any(a.after > 0 and a.stride > 1 for a in filtered)
+    if geometry.is_bank or may_read_fill or len(filtered) > MOST_FILTERED_AXES:
+        return None
+    least = [
+        1 if a.is_batch else max(2, a.extent - min(a.before, 0) - min(a.after, 0)) for a in geometry
+    ]
+    if geometry[-1].is_batch and geometry[-1].size > EXACT_SIZE:
+        least[-1] = WIDE_BATCH
+    return tuple(least) if all(map(operator.le, least, geometry.input_shape)) else None
+
+
+def finder(
+    build: Callable[..., Any], widen: Callable[[Any], tuple[Any, Shape | None]]
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Two cached forms of `build(shape, *layouts, *options)`.
+
+    The first is `find(shape, layouts, options)`, whose plan may be that of a larger shape. The
+    second, `find((shape, *layouts), options)`, plans for just this one. `widen(plan)` gives the
+    plan for all inputs down to some least shape, and that shape, or None if there is none.
+    """
+    find_exact = cached_by_options(build)
+
+    @cached_by_options
+    def find_class(largest: Shape, *arguments: Any) -> tuple[Any, Shape]:
+        if max(largest, default=0) <= EXACT_SIZE:
+            return build(largest, *arguments), ()
+        try:
+            plan, least = widen(build(largest, *arguments))
+        except (TypeError, ValueError, RuntimeError, MemoryError):
+            return None, ()  # the caller's own shape may be valid, or belongs in the message
+        if least is None:
+            return None, ()
+        return plan, least if max(least) > EXACT_SIZE else ()
+
+    def find(shape: Shape, layouts: tuple, options: tuple) -> Any:
+        plan, least = find_class((_class_of(shape),) + layouts, options)  # noqa: RUF005 (quicker)
+        if plan is None or (least and any(map(operator.lt, shape, least))):
+            return find_exact((shape, *layouts), options)
+        return plan
+
+    return find, find_exact
