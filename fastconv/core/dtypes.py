@@ -123,7 +123,8 @@ def checked_fill(
     number = array.item()
     if isinstance(number, np.generic | np.ndarray):
         number = complex(number) if number.dtype.kind in "fc" else number.item()
-    if load("numpy.ma").is_masked(array) or not isinstance(number, int | float | complex):
+    is_masked = type(array) is not np.ndarray and load("numpy.ma").is_masked(array)
+    if is_masked or not isinstance(number, int | float | complex):
         raise ValueError(f"`{name}` must be a number, not {value!r}")
     refusal = f"could not cast `{name}` directly to the output type: {result} cannot hold {value!r}"
     if number.imag:

@@ -50,7 +50,8 @@ def _move(job: Pointer[_PeakMove], index: int) -> int:
 
 def _best_seconds(run: Callable[[], Any]) -> float:
     times: list[float] = []
-    while len(times) < 5 or sum(times) < MEASURING_SECONDS:
+    end = time.perf_counter() + MEASURING_SECONDS
+    while len(times) < 5 or time.perf_counter() < end:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)

@@ -12,7 +12,16 @@ from fastconv.core.size_classes import EXACT_SIZE, size_class
 Shape = tuple[int, ...]
 MOST_FILTERED_AXES = 2  # the best boxes of a volume depend too much on its sizes
 WIDE_BATCH = 65  # a shorter last axis that is not filtered has loops of its own
+EXACT_STRIDE = 64  # bytes: enough to tell whether the colours of a row lie end to end
 _class_of = functools.lru_cache(1024)(size_class)
+
+
+@functools.lru_cache(1024)
+def rough_strides(strides: Shape, itemsize: int) -> Shape:
+    """Long ones keep only what planning asks of them: their order and their alignment."""
+    order = sorted(map(abs, strides))
+    rough = [(order.index(abs(s)) + 1 << 20) + s % itemsize for s in strides]
+    return tuple([s if abs(s) <= EXACT_STRIDE else r for s, r in zip(strides, rough, strict=True)])
 
 
 def least_shape(geometry: Geometry) -> Shape | None:
@@ -20,7 +29,7 @@ def least_shape(geometry: Geometry) -> Shape | None:
     filtered = [axis for axis in geometry if not axis.is_batch]
     # A stride can decide whether the last window reaches the fill value.
     may_read_fill = not geometry.reads_fill and any(a.after > 0 and a.stride > 1 for a in filtered)
-    if geometry.is_bank or may_read_fill or len(filtered) > MOST_FILTERED_AXES:
+    if not geometry or geometry.is_bank or may_read_fill or len(filtered) > MOST_FILTERED_AXES:
         return None
     least = [
         1 if a.is_batch else max(2, a.extent - min(a.before, 0) - min(a.after, 0)) for a in geometry

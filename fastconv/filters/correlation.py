@@ -37,11 +37,12 @@ from fastconv.core.problem import (
     split_weights,
 )
 from fastconv.core.results import overflow, store_exact, writes_in_place
+from fastconv.core.size_classes import size_class
 from fastconv.core.slabs import Slab, in_pieces, slabs
 from fastconv.cpu.runtime.routines import compile_demanded
 from fastconv.filters import headroom, infinities
 from fastconv.filters.auto import Route
-from fastconv.filters.by_class import Shape, finder, least_shape
+from fastconv.filters.by_class import Shape, least_shape, rough_strides
 
 # The dtype and strides of the samples, and the strides of the result. None stands for C order.
 Layout: TypeAlias = tuple[np.dtype, tuple | None, tuple | None]
@@ -139,6 +140,17 @@ class Correlation:
     def find(cls, *arguments: Any, **options: Any) -> "Correlation":
         return cls(*arguments, **options)
 
+    @classmethod
+    @cached_by_type
+    def find_shared(cls, geometry: Geometry, *arguments: Any, **options: Any) -> "Correlation":
+        """`find`, but the one for the input's whole size class if there is such a one."""
+        shape = geometry.input_shape
+        if not geometry.is_bank:
+            wide = cls.find(geometry.resized(size_class(shape)), *arguments, **options).widened
+            if wide.least and all(map(operator.ge, shape, wide.least)):
+                return wide
+        return cls.find(geometry, *arguments, **options)
+
     def on(self, geometry: Geometry) -> "Correlation":
         """The same correlation for the geometry of one of its regions."""
         return self if geometry == self.geometry else _on(self, geometry)
@@ -147,8 +159,9 @@ class Correlation:
     def widened(self) -> "Correlation":
         """The same for smaller inputs too, down to its `least`, unless that would be slower."""
         least = least_shape(self.geometry)
-        is_odd = self._widen_source or (self.dtype.kind == "c" and self.geometry[-1].is_batch)
-        if least is None or is_odd or self._is_trivial:
+        if least is None or self._is_trivial or self._widen_source:
+            return self
+        if self.dtype.kind == "c" and self.geometry[-1].is_batch:  # which joins the two parts
             return self
         wide, layout = copy.copy(self), (self.source, None, None)
         wide.least = least
@@ -174,10 +187,12 @@ class Correlation:
         memo: dict | None = None,
     ) -> np.ndarray:
         """Filter `x`. A caller whose kernel never changes keeps its packed form in `memo`."""
-        shape, strides = self.shape, x.strides
+        shape, strides = self.shape, None
         if self.least:
             shape = x.shape if self._keeps_shape else self.output_shape(x.shape)
-            strides = None if x.flags.c_contiguous else strides  # type: ignore[assignment]
+            strides = None if x.flags.c_contiguous else rough_strides(x.strides, x.itemsize)
+        else:
+            strides = x.strides
         if out is None:
             layout: Layout = x.dtype, strides, None
             if x.size < self._few_samples:
@@ -186,8 +201,10 @@ class Correlation:
                 create = functools.partial(empty_apart_from, x)
                 result = allocate(shape, self.dtype, TOO_LARGE, create)
         elif writes_in_place(out, shape, x, *(kernel if self.chain else (kernel,))):
-            is_packed = self.least and out.flags.c_contiguous
-            result, layout = out, (x.dtype, strides, None if is_packed else out.strides)
+            result, layout = out, (x.dtype, strides, out.strides)
+            if self.least:
+                rough = None if out.flags.c_contiguous else rough_strides(out.strides, out.itemsize)
+                layout = x.dtype, strides, rough
         else:
             out[...] = self(x, kernel, None, workers, memo)
             return out
@@ -496,17 +513,10 @@ def add_into(
     """Store the sum of `terms` over their first axis, rounded and checked like any result."""
     if terms.flags.c_contiguous and out.flags.c_contiguous:  # one axis has fewer classes
         terms, out = terms.reshape(len(terms), out.size), np.asarray(out).reshape(-1)
-    total = _find_sum(terms.shape, (terms.dtype, out.dtype), (clip, dtype_argument))
-    total(terms, np.ones(len(terms), INT8), out[np.newaxis], workers)
-
-
-def _sum(shape: Shape, terms: np.dtype, result: np.dtype, clip: bool, argument: str) -> Correlation:
-    geometry = Geometry((Axis(shape[0], shape[0]), *map(Axis, shape[1:])))
-    return Correlation(geometry, terms, INT8, result, clip=clip, dtype_argument=argument)
-
-
-def _widen_sum(total: Correlation) -> tuple[Correlation, Shape | None]:
-    return total.widened, total.widened.least
-
-
-_find_sum, _ = finder(_sum, _widen_sum)
+    count, *shape = terms.shape
+    geometry, options = (
+        Geometry((Axis(count, count), *map(Axis, shape))),
+        (terms.dtype, INT8, out.dtype),
+    )
+    total = Correlation.find_shared(geometry, *options, clip=clip, dtype_argument=dtype_argument)
+    total(terms, np.ones(count, INT8), out[np.newaxis], workers)

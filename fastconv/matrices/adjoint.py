@@ -52,7 +52,7 @@ def _by_phases(
     extension, parts = Geometry(map(_extension, geometry)), []
     for phases in itertools.product(*map(_phases, geometry, extension)):
         axes, positions, taps = zip(*phases, strict=True)
-        correlation = Correlation.find(Geometry(axes), source, weights.dtype)
+        correlation = Correlation.find_shared(Geometry(axes), source, weights.dtype)
         picked, places = weights[*map(as_slice, taps)], tuple(map(as_slice, positions))
         parts.append((correlation, picked, places, dict[tuple, tuple]()))
     shape, whole = extension.output_shape, all(axis.stride == 1 for axis in geometry)

@@ -27,7 +27,10 @@ class _PreparedProduct(NamedTuple):
 
 
 def _forward(geometry: Geometry, weights: np.ndarray, source: np.dtype) -> Product:
-    correlation, memo = Correlation.find(geometry, source, weights.dtype), dict[tuple, tuple]()
+    correlation, memo = (
+        Correlation.find_shared(geometry, source, weights.dtype),
+        dict[tuple, tuple](),
+    )
     return lambda x, workers: correlation(x, weights, None, workers, memo)
 
 

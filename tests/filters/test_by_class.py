@@ -89,7 +89,8 @@ def test_new_shapes_of_a_class_build_no_job(monkeypatch):
         ndimage.gaussian_laplace(x[:64, :64], 1.5)
         fastconv.convolve(x.ravel()[:4000], kernel.ravel())
 
-    filter_some()
+    for _ in range(40):  # meets each of their few classes and layouts
+        filter_some()
     built, build = [], Job.__init__
     monkeypatch.setattr(Job, "__init__", lambda *given: built.append(1) or build(*given))
     for _ in range(20):

@@ -60,3 +60,20 @@ def test_the_devices_and_the_reference_stand_apart():
 
 def test_no_imports_form_a_circle():
     assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(FILES)
+
+
+def files_with(pattern):
+    sources = {module: path.read_text(encoding="utf-8") for module, path in FILES.items()}
+    return {module for module, text in sources.items() if re.search(pattern, text, re.M)}
+
+
+def test_few_files_rest_on_unstable_interfaces():
+    assert len(files_with(r"^(from|import) numba\.(core|cpython|np)")) <= 2
+    rooms = {module.split(".")[2] for module in files_with("^from llvmlite") if ".cpu." in module}
+    assert rooms == {"runtime", "simd"}
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in FILES.values())
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert not {name for name in names if names.count(name) > 1}

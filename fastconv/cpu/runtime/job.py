@@ -57,7 +57,7 @@ class Job:
         self._words, self._alive = self._pool.job_words(task, fit, layout), layout.arrays
         charge(sum(array.nbytes for array in (self._words, *self._alive)))  # plans keep their jobs
         self._seat_bytes = POST_BYTES + layout.area_bytes
-        self._count, self._seconds = count, seconds
+        self._count, self.seconds = count, seconds
         fitting = memory_bytes() // 4 // self._seat_bytes
         worthwhile = int(seconds / SECONDS_PER_THREAD)
         self._useful_seats = max(1, min(count, MAX_WORKERS, worthwhile, fitting))
@@ -81,13 +81,13 @@ class Job:
             shapes = [np.array(a.shape + a.strides, np.int64) for a in operands]
             words = zip(map(pointer_words, operands), map(pointer_words, shapes), strict=True)
             operands = tuple(np.array(data + shape) for data, shape in words)
-        if self._seconds < ROUND_SECONDS:
+        if self.seconds < ROUND_SECONDS:
             return self._pool.lead(self._words, scratch, operands, 0, self._count, seats)
         return self._run_in_rounds(scratch, operands, seats)
 
     def _run_in_rounds(self, scratch: np.ndarray, operands: tuple, seats: int) -> int:
         first, status = 0, 0
-        share = self._count * ROUND_SECONDS / self._seconds  # tasks a thread, in a round
+        share = self._count * ROUND_SECONDS / self.seconds  # tasks a thread, in a round
         while first < self._count and not status & ~REMARKS:
             stop = min(first + seats * max(1, int(share)), self._count)
             start = time.perf_counter()

@@ -111,7 +111,7 @@ class _VolatileLoad(ir.LoadInstr):  # which llvmlite's builder cannot write
         text[-1] = text[-1].replace("load", "load volatile", 1)
 
 
-def emit_volatile_load(builder: ir.IRBuilder, address: ir.Value, kind: Any = None) -> ir.Value:
+def emit_volatile_load(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
     """A load that LLVM neither hoists nor merges with another."""
     load = builder.load(address, typ=kind)
     load.__class__ = _VolatileLoad

@@ -60,7 +60,8 @@ def add_rows(_: Any, tile: Any, rows: Any, weights: Any, taps: Any, split: Any) 
                 )
                 at = emit_access(builder, emit_advance(builder, kernel_row, offset), scalar, nbytes)
                 # Volatile, or LLVM keeps the weight for the next row and spills a sum instead.
-                weight = emit_splat(builder, emit_volatile_load(builder, at), samples[0].type.count)
+                weight = emit_volatile_load(builder, at, scalar)
+                weight = emit_splat(builder, weight, samples[0].type.count)
                 for vector, slot in zip(samples, slots[i], strict=True):
                     before = builder.load(slot, typ=vector.type)
                     builder.store(emit_muladd(builder, vector, weight, before), slot)
