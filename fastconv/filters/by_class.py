@@ -39,33 +39,47 @@ def least_shape(geometry: Geometry) -> Shape | None:
     return tuple(least) if all(map(operator.le, least, geometry.input_shape)) else None
 
 
+def shape_rule(geometry: Geometry) -> Callable[[Shape], Shape] | None:
+    """What gives the result's shape from the input's; None where the two are the same."""
+    growth = [axis.before + axis.after + 1 - axis.extent for axis in geometry]
+    strides = [axis.stride for axis in geometry]
+
+    @functools.lru_cache(8)  # for the calls that repeat a shape
+    def output_shape(shape: Shape) -> Shape:
+        return tuple([-(-(n + g) // s) for n, g, s in zip(shape, growth, strides, strict=True)])
+
+    return output_shape if any(growth) or max(strides) > 1 else None
+
+
 def finder(
     build: Callable[..., Any], widen: Callable[[Any], tuple[Any, Shape | None]]
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """Two cached forms of `build(shape, *layouts, *options)`.
+    """Two cached forms of `build(shape, *layouts, *options)`, for three layouts.
 
-    The first is `find(shape, layouts, options)`, whose plan may be that of a larger shape. The
+    The first is `find(shape, *layouts, options)`, whose plan may be that of a larger shape. The
     second, `find((shape, *layouts), options)`, plans for just this one. `widen(plan)` gives the
     plan for all inputs down to some least shape, and that shape, or None if there is none.
     """
     find_exact = cached_by_options(build)
 
     @cached_by_options
-    def find_class(largest: Shape, *arguments: Any) -> tuple[Any, Shape]:
+    def find_class(largest: Shape, *arguments: Any) -> tuple[Any, list[tuple[int, int]]]:
+        """The plan, and each axis along which some members are too short for it, with its least."""
         if max(largest, default=0) <= EXACT_SIZE:
-            return build(largest, *arguments), ()
+            return build(largest, *arguments), []
         try:
             plan, least = widen(build(largest, *arguments))
         except (TypeError, ValueError, RuntimeError, MemoryError):
-            return None, ()  # the caller's own shape may be valid, or belongs in the message
+            return None, []  # the caller's own shape may be valid, or belongs in the message
         if least is None:
-            return None, ()
-        return plan, least if max(least) > EXACT_SIZE else ()
+            return None, []
+        return plan, [(axis, size) for axis, size in enumerate(least) if size > EXACT_SIZE + 1]
 
-    def find(shape: Shape, layouts: tuple, options: tuple) -> Any:
-        plan, least = find_class((_class_of(shape),) + layouts, options)  # noqa: RUF005 (quicker)
-        if plan is None or (least and any(map(operator.lt, shape, least))):
-            return find_exact((shape, *layouts), options)
-        return plan
+    def find(shape: Shape, first: Any, second: Any, third: Any, options: tuple) -> Any:
+        plan, least = find_class((_class_of(shape), first, second, third), options)
+        for axis, size in least:
+            if shape[axis] < size:
+                plan = None
+        return plan or find_exact((shape, first, second, third), options)
 
     return find, find_exact

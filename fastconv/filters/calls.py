@@ -273,5 +273,5 @@ def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple)
     if lazy:
         found = find_filter((x.shape, x.dtype, kernel.shape, kernel.dtype), options)
         return found.lazily(x, kernel, out, checked_workers(workers))
-    found = find_by_class(x.shape, (x.dtype, kernel.shape, kernel.dtype), options)
+    found = find_by_class(x.shape, x.dtype, kernel.shape, kernel.dtype, options)
     return found.apply(x, kernel, out, workers if workers is None else checked_workers(workers))

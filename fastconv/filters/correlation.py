@@ -42,7 +42,7 @@ from fastconv.core.slabs import Slab, in_pieces, slabs
 from fastconv.cpu.runtime.routines import compile_demanded
 from fastconv.filters import headroom, infinities
 from fastconv.filters.auto import Route
-from fastconv.filters.by_class import Shape, least_shape, rough_strides
+from fastconv.filters.by_class import Shape, least_shape, rough_strides, shape_rule
 
 # The dtype and strides of the samples, and the strides of the result. None stands for C order.
 Layout: TypeAlias = tuple[np.dtype, tuple | None, tuple | None]
@@ -130,10 +130,7 @@ class Correlation:
         samples, nbytes = math.prod(geometry.input_shape), geometry.outputs * self.dtype.itemsize
         self._few_samples = (samples + 1) * STAGGERED_BYTES // max(nbytes, 1) - 1
         self.least: Shape | None = None  # of its inputs, if it serves a class of sizes
-        self._growth = tuple(a.before + a.after + 1 - a.extent for a in geometry)
-        self._steps = tuple(a.stride for a in geometry)
-        self._is_strided = max(self._steps, default=1) > 1
-        self._keeps_shape = not (any(self._growth) or self._is_strided)
+        self._output_shape: Callable[[Shape], Shape] | None = None  # None if the input's
 
     @classmethod
     @cached_by_type
@@ -164,19 +161,13 @@ class Correlation:
         if self.dtype.kind == "c" and self.geometry[-1].is_batch:  # which joins the two parts
             return self
         wide, layout = copy.copy(self), (self.source, None, None)
-        wide.least = least
+        wide.least, wide._output_shape = least, shape_rule(self.geometry)
         own, shared = (find_route(c, layout, self._compute).seconds for c in (self, wide))
         return wide if shared <= own else self
 
     def sized(self, input_shape: Shape) -> "Correlation":
         """The same for inputs of just this shape."""
         return self if self.least is None else _sized(self, input_shape)
-
-    def output_shape(self, input_shape: Shape) -> Shape:
-        unstrided = map(operator.add, input_shape, self._growth)
-        if not self._is_strided:
-            return tuple(unstrided)
-        return tuple([-(-n // step) for n, step in zip(unstrided, self._steps, strict=True)])
 
     def __call__(
         self,
@@ -189,7 +180,7 @@ class Correlation:
         """Filter `x`. A caller whose kernel never changes keeps its packed form in `memo`."""
         shape, strides = self.shape, None
         if self.least:
-            shape = x.shape if self._keeps_shape else self.output_shape(x.shape)
+            shape = self._output_shape(x.shape) if self._output_shape else x.shape
             strides = None if x.flags.c_contiguous else rough_strides(x.strides, x.itemsize)
         else:
             strides = x.strides

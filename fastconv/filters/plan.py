@@ -80,7 +80,7 @@ class Plan:
     def _find_on_cpu(self, dtype: Any) -> Any:
         """What `correlate` runs, so that the two give the same bits."""
         layouts = self.input_dtype, self._kernel.shape, self._kernel.dtype
-        return find_by_class(self.input_shape, layouts, self._options._replace(dtype=dtype)).apply
+        return find_by_class(self.input_shape, *layouts, self._options._replace(dtype=dtype)).apply
 
     def _find(self, dtype: Any, device: str | None) -> Any:
         options = self._options._replace(dtype=dtype)

@@ -28,8 +28,7 @@ def _plan(
     shape: Shape,
     design: Callable[..., Design],
     source: np.dtype,
-    output: Any,
-    given: tuple,
+    forms: tuple[Any, tuple],
     cval: Any,
     method: str,
     clip: Any,
@@ -37,13 +36,14 @@ def _plan(
 ) -> tuple[Any, Any, Memo | None]:
     """The operation, its own weights if it has any, and a memo for their packed form.
 
-    `given` is the shape and dtype of the caller's weights, or empty.
+    `forms` are `output`, and the shape and dtype of the caller's weights if there are any.
     """
+    output, given = forms
     if design is filters.gaussian and (radius := filters.lone_radius(*options)):
         # Programs often take a new sigma for each call, and all of one radius can share a design.
         sigma, order, mode, truncate, _, axes = options
         alike = cval, method, clip, radius / truncate, order, mode, truncate, radius, axes
-        operation, lines, _ = _find((shape, design, source, output, given), alike)
+        operation, lines, _ = _find((shape, design, source, forms), alike)
         if type(lines) is list and {len(line) for line in lines} <= {1, 2 * radius + 1}:
             fresh = kernels.gaussian_line(sigma, 0, radius)  # no line was folded to fit its axis
             return operation, [line if len(line) == 1 else fresh for line in lines], Memo()
@@ -90,11 +90,11 @@ def run(
         is_complex = x.dtype.kind == "c" or (given is not None and given.dtype.kind == "c")
         if is_complex or not isinstance(output, NAMES_OF_DTYPES):  # `_plan` checks the rest, once
             output, out = checked_output(output, x.shape, is_complex, design not in _STRICT)
-    form = () if given is None else (given.shape, given.dtype)
+    forms = output, () if given is None else (given.shape, given.dtype)
     if lazy:
-        operation, weights, memo = _find((x.shape, design, x.dtype, output, form), options)
+        operation, weights, memo = _find((x.shape, design, x.dtype, forms), options)
     else:
-        operation, weights, memo = _find_by_class(x.shape, (design, x.dtype, output, form), options)
+        operation, weights, memo = _find_by_class(x.shape, design, x.dtype, forms, options)
     weights = given if weights is None else weights
     workers = workers if workers is None else checked_workers(workers)
     if lazy:

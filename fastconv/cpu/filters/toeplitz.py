@@ -17,8 +17,8 @@ from fastconv.cpu.filters.box import Box, Loop, offset_in, part_of
 from fastconv.cpu.filters.boxes import box_job
 from fastconv.cpu.filters.grid import AxisLayout, grid_of
 from fastconv.cpu.filters.register_tiles import Stencil
-from fastconv.cpu.products.sparse import VECTORS_A_PASS, Pattern, Sizes, row_product
-from fastconv.cpu.runtime import Pointer, Real, Scratch, call, element, inline, routine
+from fastconv.cpu.products.sparse import VECTORS_A_PASS, Pattern, Sizes, row_product, sparse_rows
+from fastconv.cpu.runtime import Address, Pointer, Real, Scratch, call, element, inline, routine
 from fastconv.cpu.runtime.indices import at_least, clamp
 from fastconv.cpu.simd import lanes, lanes_of
 
@@ -27,7 +27,7 @@ MATRIX_ENTRIES = 512  # later block rows repeat the first ones, further along th
 
 class _BoxMatrix(NamedTuple):
     stencil: Stencil
-    multiply: int
+    multiply: Address[sparse_rows]
     block_rows: int
     pattern: Pointer[Any]
     indptr: Pointer[int]

@@ -40,8 +40,6 @@ def Scratch(kind: Any, count: int = 1) -> Any:
     It starts on a cache line, and is not cleared. Fields that are given the same object share the
     memory, and so do records and lists.
     """
-    if isinstance(kind, int | np.integer):
-        return _Scratch(int(kind))  # TRANSITION
     return _Scratch(size_of(kind) * count)
 
 

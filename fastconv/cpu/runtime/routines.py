@@ -222,7 +222,7 @@ def call_unchecked(address: int, *arguments: Any) -> int:
 
 def _type_call(address: types.Type, *kinds: types.Type) -> Any:
     if not isinstance(address, AddressType):
-        return types.int64(address, *kinds)  # TRANSITION
+        raise TypingError(f"call needs a field of type Address[...], not {address}")
     return types.int64(address, *checked_call(address.prototype, kinds)[0])
 
 
