@@ -1,6 +1,7 @@
 """Streams of calls that each bring a new shape or a new σ. One timed call is a whole stream."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -121,7 +122,7 @@ class Stream(Operation):
     name = "stream"
     title = "Streams of shapes seen once"
     keys = {  # noqa: RUF012
-        "stream": choice(*KINDS),
+        "stream": replace(choice(*KINDS), default=None),  # so that every label names it
         "items": integer(),
         "dtype": dtypes("float32", "float64", "uint8"),
     }

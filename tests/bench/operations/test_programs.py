@@ -23,7 +23,7 @@ def test_no_item_of_a_stream_repeats_another(name):
 
 
 def test_every_pass_starts_with_no_plans():
-    case, built = case_of(operation="stream", items=3), []
+    case, built = case_of(operation="stream", stream="cutouts", items=3), []
     plan, call = caching.cached(built.append), STREAM.call(case, STREAM.inputs(case), "auto")
     for _ in range(2):
         call.run()
@@ -32,7 +32,7 @@ def test_every_pass_starts_with_no_plans():
 
 
 def test_a_wrong_item_is_named():
-    case = case_of(operation="stream", items=20)
+    case = case_of(operation="stream", stream="cutouts", items=20)
     inputs = STREAM.inputs(case)
     results = STREAM.call(case, inputs, "auto").run()
     results[19][3, 4] += 1
