@@ -435,3 +435,11 @@ def test_cval_keeps_the_digits_that_float32_would_round_away():
     options = {"mode": "constant", "cval": 101325.3}
     expected = scipy.ndimage.laplace(x.astype(float), **options)
     np.testing.assert_allclose(ndimage.laplace(x, **options), expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_gradient_beside_a_no_data_value_is_finite(dtype):
+    x = np.zeros((30, 40), dtype)
+    x[:, :20] = np.finfo(dtype).min
+    expected = abs(ndimage.gaussian_filter(x, 2, (0, 1)))
+    np.testing.assert_allclose(ndimage.gaussian_gradient_magnitude(x, 2), expected, 1e-6)

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
+from fastconv.core.problem import OVERFLOWED
 from fastconv.cpu import tuning
 from fastconv.cpu.runtime import Operand, Pointer, Real, ShapeOf, routine
+from fastconv.cpu.runtime.float_state import overflowed, watch_range
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
 
@@ -31,6 +33,7 @@ def _measure(job: Pointer[_Lengths], index: int) -> int:
     task, first = job[0], index * TASK_SAMPLES
     size = clamp(task.shape[0] - first, 0, TASK_SAMPLES)
     values, lengths = task.components + first, task.lengths + first
+    watch_range()
     for i in range(size):
         lengths[i] = values[i] * values[i]
     for _ in range(1, task.terms):
@@ -39,7 +42,7 @@ def _measure(job: Pointer[_Lengths], index: int) -> int:
             lengths[i] += values[i] * values[i]
     for i in range(size):
         lengths[i] = math.sqrt(lengths[i])
-    return 0
+    return OVERFLOWED if overflowed() else 0
 
 
 @cached
@@ -54,4 +57,7 @@ def _job(dtype: np.dtype, count: int, size: int) -> Job:
 
 def magnitude(components: np.ndarray, out: np.ndarray, workers: int | None) -> None:
     """Both arrays are C-contiguous, of one native float32 or float64 dtype."""
-    _job(out.dtype, len(components), 1 << out.size.bit_length())(workers, components, out.ravel())
+    job = _job(out.dtype, len(components), 1 << out.size.bit_length())
+    if job(workers, components, out.ravel()):  # a square can overflow where its root would not
+        with np.errstate(all="ignore"):
+            np.copyto(out, np.hypot.reduce(components, initial=0), where=np.isinf(out))
