@@ -9,7 +9,8 @@ import numpy as np
 
 from fastconv.core.first_use import load
 
-FLOAT32, FLOAT64, INT16, INT64 = map(np.dtype, ("float32", "float64", "int16", "int64"))
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+INT8, INT16, INT64 = np.dtype(np.int8), np.dtype(np.int16), np.dtype(np.int64)
 # Every integer below the bound, and so every partial sum, is exact in the dtype.
 EXACT_SUMS = ((2**24, FLOAT32), (2**53, FLOAT64), (2**63, INT64))
 LEAST_FLOAT32, MOST_FLOAT32 = 2.0**-126, float(np.finfo(np.float32).max)

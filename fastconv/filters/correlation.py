@@ -13,7 +13,6 @@ from fastconv import plan
 from fastconv.core import dtypes
 from fastconv.core.arrays import (
     STAGGERED_BYTES,
-    all_finite,
     allocate,
     contiguous_strides,
     empty_apart_from,
@@ -23,12 +22,9 @@ from fastconv.core.caching import cached, cached_by_type, once
 from fastconv.core.factors import is_uniform, join_factors, may_factor, outer
 from fastconv.core.first_use import load
 from fastconv.core.float_mode import in_standard_mode
-from fastconv.core.geometry import Axis, Geometry
+from fastconv.core.geometry import Geometry
 from fastconv.core.problem import (
-    MAY_HIDE_INF,
     NOT_COMPILED,
-    OVERFLOWED,
-    REMARKS,
     WANTS_PRECISION,
     Derivative,
     Problem,
@@ -36,11 +32,10 @@ from fastconv.core.problem import (
     split_complex,
     split_weights,
 )
-from fastconv.core.results import overflow, store_exact, writes_in_place
+from fastconv.core.results import store_exact, writes_in_place
 from fastconv.core.size_classes import size_class
-from fastconv.core.slabs import Slab, in_pieces, slabs
+from fastconv.core.slabs import in_pieces, slabs
 from fastconv.cpu.runtime.routines import compile_demanded
-from fastconv.filters import headroom, infinities
 from fastconv.filters.auto import Route
 from fastconv.filters.by_class import Shape, least_shape, rough_strides, shape_rule
 
@@ -48,9 +43,7 @@ from fastconv.filters.by_class import Shape, least_shape, rough_strides, shape_r
 Layout: TypeAlias = tuple[np.dtype, tuple | None, tuple | None]
 Prepared: TypeAlias = tuple[Callable[..., int], tuple]  # what to run, and the kernel's operands
 
-INT8 = np.dtype(np.int8)
 MEMO_ENTRIES = 8
-INFINITY_SAMPLES = 1 << 16  # so that the signs of a lone Inf are counted only near it
 LIMB_SAMPLES = 1 << 16  # at a time, since each takes several Python integers
 TOO_LARGE = "pass a Dask array as the input, or write to a np.memmap that lies apart from it"
 
@@ -92,7 +85,7 @@ class Correlation:
         self.geometry, self.shape = geometry, geometry.output_shape
         self.source, self.dtype = source, dtypes.result_dtype(source, kernel, result)
         self.method, self.clip, self.skip_zeros, self.chain = method, clip, skip_zeros, chain
-        self._uniform, self._dtype_argument = uniform, dtype_argument
+        self._uniform, self.dtype_argument = uniform, dtype_argument
 
         integers = dtypes.is_integer(source) and dtypes.is_integer(kernel)
         fill = dtypes.checked_fill(fill, self.dtype, integers)
@@ -112,7 +105,8 @@ class Correlation:
         self._complex_kernel = self.dtype.kind == "c" and (kernel.kind == "c" or source.kind != "c")
         self._ignores_offset &= not self._complex_kernel
         self._derivatives = () if self._complex_kernel else derivatives
-        self._kernel, self._is_part, self._is_scaled = kernel, False, False
+        self._kernel, self._is_part = kernel, False
+        self.has_headroom = self._exact  # so that no sum can overflow on the way
         self._widen_source = isinstance(self.fill, complex) and source.kind != "c"
 
         # Twice the lanes of float32, for the small kernels that 8-bit images mostly meet.
@@ -204,7 +198,7 @@ class Correlation:
             if self._exact or self._is_trivial or self._widen_source:
                 prepared = self._prepare_special(layout, kernel)
             else:
-                compute = self._float_compute(kernel) if self._narrows else self._compute
+                compute = self.float_compute(kernel) if self._narrows else self._compute
                 prepared = self._prepare(find_route(self, layout, compute), kernel, compute)
             if memo is not None and len(memo) < MEMO_ENTRIES and in_standard_mode():
                 memo[layout] = prepared
@@ -213,66 +207,17 @@ class Correlation:
                 compile_demanded()
                 status = prepared[0](workers, x, result, *prepared[1])
             if status & WANTS_PRECISION:
-                _in_float64(self)(x, kernel, result, workers)
+                in_float64(self)(x, kernel, result, workers)
             elif status:
-                self.sized(x.shape)._mend(status, x, kernel, result, workers)
+                mend = load("fastconv.filters.mending").mend
+                mend(self.sized(x.shape), status, x, kernel, result, workers)
         return result
-
-    def _mend(
-        self, status: int, x: np.ndarray, kernel: Any, result: np.ndarray, workers: int | None
-    ) -> None:
-        if status & OVERFLOWED and self._repeat_with_headroom(x, kernel, result, workers):
-            return
-        if status & ~REMARKS:
-            raise overflow(status, self.dtype, self._dtype_argument)
-        if status & MAY_HIDE_INF and self.dtype.kind == "f":
-            self._restore_infinities(x, kernel, result, workers)
-
-    def _repeat_with_headroom(
-        self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: int | None
-    ) -> bool:
-        """Compute the result again if a sum can have overflowed, and say whether it did."""
-        if self._exact or self._is_scaled:
-            return False
-        exponent = headroom.sum_exponent(x, self.fill, self._weights(kernel), self.geometry.taps)
-        if exponent <= np.finfo(self._float_compute(kernel)).maxexp:
-            return False
-        bits, is_whole = max(0, exponent - np.finfo(np.float64).maxexp), self.dtype.kind in "iub"
-        for slab in slabs(self.geometry):
-            part, out = _scaled(self, bits).on(slab.geometry), result[slab.outputs]
-            if not is_whole and all_finite(out):
-                continue
-            correlate = functools.partial(part, kernel=slab.weights(kernel), workers=workers)
-            values = headroom.scaled_down(correlate, slab.samples(x), bits)
-            if is_whole:
-                add_into(out, values[np.newaxis], self.clip, self._dtype_argument, workers)
-            else:  # the finite ones keep their bits, whatever lies far away
-                with np.errstate(all="ignore"):
-                    np.copyto(out, values, where=~np.isfinite(out))
-        return True
-
-    def _restore_infinities(
-        self, x: np.ndarray, kernel: Any, result: np.ndarray, workers: int | None
-    ) -> None:
-        def count(slab: Slab, change: Callable, weights: np.ndarray) -> np.ndarray:
-            arrays, fill = (change(slab.samples(x)), weights), int(change(self.fill))
-            counter = Correlation.find(slab.geometry, INT8, INT8, dtypes.INT64, fill=fill)
-            return counter(*arrays, None, workers)
-
-        weights = self._weights(kernel)
-        is_everywhere = math.isinf(abs(self.fill)) or np.isinf(weights).any()
-        if not (is_everywhere or any(np.isinf(piece).any() for piece in in_pieces(x))):
-            return
-        for slab in slabs(self.geometry, None if is_everywhere else INFINITY_SAMPLES):
-            if is_everywhere or np.isinf(slab.samples(x)).any():
-                out, counts = result[slab.outputs], functools.partial(count, slab)
-                infinities.restore(out, counts, slab.weights(weights), self.skip_zeros)
 
     def flat_values(self, x: np.ndarray, kernel: Any, workers: int | None) -> np.ndarray:
         """The outputs of the windows that are flat but for NaN samples, and Inf for the others."""
-        result, compute = np.empty(self.shape, self.dtype), self._float_compute(kernel)
+        result, compute = np.empty(self.shape, self.dtype), self.float_compute(kernel)
         job, given = _flat_job(self, x.dtype, x.strides, compute)
-        weights = self._given(self._weights(kernel), given)
+        weights = self._given(self.weights(kernel), given)
         while job(workers, x, result, weights, weights) & NOT_COMPILED:
             compile_demanded()
         return result
@@ -283,7 +228,7 @@ class Correlation:
         if self._widen_source and layout[0].kind != "c":
             return self._run_widened, (kernel,)
         gain = self._gain(kernel) if self._exact else 0
-        compute = self._exact_for_any_samples(gain) if self._exact else self._float_compute(kernel)
+        compute = self._exact_for_any_samples(gain) if self._exact else self.float_compute(kernel)
         if compute is None:
             return self._run_measured, (kernel, gain, layout, {})
         return self._prepare(find_route(self, layout, compute), kernel, compute)
@@ -308,7 +253,7 @@ class Correlation:
         """For integers so wide that the samples decide which dtype adds them exactly."""
         compute = self._exact_for_samples(x, gain)
         if compute is None and self.dtype.kind == "f":
-            _in_float64(self)(x, kernel, result, workers)
+            in_float64(self)(x, kernel, result, workers)
             return 0
         if compute is None:
             return self.sized(x.shape)._run_in_limbs(x, kernel, result, workers)
@@ -317,7 +262,7 @@ class Correlation:
         run, operands = memo[compute]
         return run(workers, x, result, *operands)
 
-    def _float_compute(self, kernel: Any) -> np.dtype:
+    def float_compute(self, kernel: Any) -> np.dtype:
         """float64 for weights that float32 cannot hold, even if it holds the samples and sums."""
         if not self._narrows:
             return self._compute
@@ -350,7 +295,7 @@ class Correlation:
     def _largest_magnitude(self, x: np.ndarray) -> int:
         return max(map(dtypes.largest_magnitude, in_pieces(x)))
 
-    def _weights(self, kernel: Any) -> np.ndarray:
+    def weights(self, kernel: Any) -> np.ndarray:
         """The kernel as the correlation sees it, with an axis for each of the input's."""
         weights = outer(kernel) if self.chain else kernel
         if weights.shape != self._kernel_shape:
@@ -370,7 +315,7 @@ class Correlation:
         return np.ascontiguousarray(weights, dtype)
 
     def _prepare(self, route: Route, kernel: Any, compute: np.dtype) -> Prepared:
-        factors, uniform, whole = None, False, self._weights(kernel)
+        factors, uniform, whole = None, False, self.weights(kernel)
         if self.chain and route.wants_factors:
             weights = factors = join_factors(kernel, compute)
         elif self._complex_kernel:
@@ -399,12 +344,12 @@ class Correlation:
             limb = self.find(geometry, x.dtype, weights.dtype, method=method, fill=fill)
             return limb(x, weights, None, workers)
 
-        weights = self._weights(kernel)
+        weights = self.weights(kernel)
         for slab in slabs(self.geometry, LIMB_SAMPLES):
             limb = functools.partial(correlate, slab.geometry)
             arrays = slab.samples(x), slab.weights(weights)
             total = sum_in_limbs(limb, *arrays, self.fill, self.geometry.taps)
-            store_exact(total, result[slab.outputs], self.clip, self._dtype_argument)
+            store_exact(total, result[slab.outputs], self.clip, self.dtype_argument)
         return 0
 
     def _rules(self, compute: np.dtype) -> Rules:
@@ -460,20 +405,12 @@ def _sized(wide: Correlation, input_shape: Shape) -> Correlation:
 
 
 @cached
-def _in_float64(narrow: Correlation) -> Correlation:
+def in_float64(narrow: Correlation) -> Correlation:
     """For sums that float32 cannot hold, or that pass 64 bits on their way to a float result."""
     wide = copy.copy(narrow)
-    wide._exact, wide._narrows, wide._compute = False, False, dtypes.FLOAT64
+    wide._exact = wide._narrows = wide.has_headroom = False
+    wide._compute = dtypes.FLOAT64
     return wide
-
-
-@cached
-def _scaled(whole: Correlation, bits: int) -> Correlation:
-    """For samples scaled by 2**-bits, with a result as wide as they are."""
-    small = copy.copy(_in_float64(whole))
-    small._is_scaled = True
-    small.dtype, small.fill = np.promote_types(whole.dtype, np.float64), whole.fill * 2.0**-bits
-    return small
 
 
 @cached
@@ -496,18 +433,3 @@ def find_route(correlation: Correlation, layout: Layout, compute: np.dtype) -> R
 def _clear(_: Any, __: np.ndarray, result: np.ndarray) -> int:
     result[...] = 0
     return 0
-
-
-def add_into(
-    out: np.ndarray, terms: np.ndarray, clip: bool, dtype_argument: str, workers: int | None
-) -> None:
-    """Store the sum of `terms` over their first axis, rounded and checked like any result."""
-    if terms.flags.c_contiguous and out.flags.c_contiguous:  # one axis has fewer classes
-        terms, out = terms.reshape(len(terms), out.size), np.asarray(out).reshape(-1)
-    count, *shape = terms.shape
-    geometry, options = (
-        Geometry((Axis(count, count), *map(Axis, shape))),
-        (terms.dtype, INT8, out.dtype),
-    )
-    total = Correlation.find_shared(geometry, *options, clip=clip, dtype_argument=dtype_argument)
-    total(terms, np.ones(count, INT8), out[np.newaxis], workers)

@@ -10,8 +10,8 @@ from fastconv.core import dtypes
 from fastconv.core.first_use import load
 from fastconv.core.float_mode import lasting
 from fastconv.core.slabs import Slab
-from fastconv.filters.correlation import Correlation, add_into
-from fastconv.filters.stepwise import Stepwise, working_dtype
+from fastconv.filters.correlation import Correlation
+from fastconv.filters.stepwise import Stepwise, add_into, working_dtype
 
 SUM_ERROR = 1000 * float(np.finfo(np.float64).eps)  # of Σ|k|, in any method's float64 sum
 

@@ -53,7 +53,7 @@ class CudaCorrelation(Correlation):
         compute: Any = self._compute
         if self._narrows:
             kernel = to_host(kernel)
-            compute = self._float_compute(kernel)
+            compute = self.float_compute(kernel)
         if self._exact:
             kernel = to_host(kernel)
             compute = self._exact_compute(x, kernel)
@@ -71,7 +71,7 @@ class CudaCorrelation(Correlation):
             run = find_route(self, key[:3], compute).dense.run
             if type(kernel) is DeviceArray and kernel.dtype == compute and not self._complex_kernel:
                 # Read where it is: fetching it would wait for all the work in the stream.
-                prepared = functools.partial(run, in_place=True), self._weights(kernel)
+                prepared = functools.partial(run, in_place=True), self.weights(kernel)
             else:
                 weights = self._pack(to_host(kernel), x.dtype, compute)
                 keep = memo is not None and len(memo) < MEMO_ENTRIES
@@ -82,7 +82,7 @@ class CudaCorrelation(Correlation):
 
     def _pack(self, kernel: np.ndarray, source: np.dtype, compute: np.dtype) -> Any:
         """The weights in the dtype of the sums, and then any verdicts. Few enough become bytes."""
-        weights, verdicts = self._weights(kernel), None
+        weights, verdicts = self.weights(kernel), None
         # Sums of integers are exact, unless they pass 64 bits on their way to a float result.
         if not self._exact or (self.dtype.kind == "f" and compute == np.float64):
             verdicts = flat_windows.judge(kernel, self.geometry, self.dtype, compute)

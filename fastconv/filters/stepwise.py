@@ -9,11 +9,11 @@ import numpy as np
 
 from fastconv.core import dtypes
 from fastconv.core.arrays import allocate
-from fastconv.core.geometry import Geometry
+from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.results import writes_in_place
 from fastconv.core.slabs import Slab, slabs
 from fastconv.filters.by_class import Shape
-from fastconv.filters.correlation import TOO_LARGE
+from fastconv.filters.correlation import TOO_LARGE, Correlation
 
 
 class Stepwise(ABC):
@@ -83,3 +83,18 @@ def working_dtype(source: np.dtype, result: np.dtype, is_complex: bool) -> np.dt
     """The dtype of values between the steps, so that the result is rounded only once."""
     real = dtypes.float_compute_dtype(source, result)
     return np.result_type(real, np.complex64) if is_complex else real
+
+
+def add_into(
+    out: np.ndarray, terms: np.ndarray, clip: bool, dtype_argument: str, workers: int | None
+) -> None:
+    """Store the sum of `terms` over their first axis, rounded and checked like any result."""
+    if terms.flags.c_contiguous and out.flags.c_contiguous:  # one axis has fewer classes
+        terms, out = terms.reshape(len(terms), out.size), np.asarray(out).reshape(-1)
+    count, *shape = terms.shape
+    geometry, options = (
+        Geometry((Axis(count, count), *map(Axis, shape))),
+        (terms.dtype, dtypes.INT8, out.dtype),
+    )
+    total = Correlation.find_shared(geometry, *options, clip=clip, dtype_argument=dtype_argument)
+    total(terms, np.ones(count, dtypes.INT8), out[np.newaxis], workers)

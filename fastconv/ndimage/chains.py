@@ -16,8 +16,8 @@ from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.problem import Derivative
 from fastconv.core.results import store_exact
 from fastconv.core.slabs import Slab
-from fastconv.filters.correlation import Correlation, add_into
-from fastconv.filters.stepwise import Stepwise, working_dtype
+from fastconv.filters.correlation import Correlation
+from fastconv.filters.stepwise import Stepwise, add_into, working_dtype
 
 # Fused passes filter the halo of each box again and again. These are the most taps an axis at
 # which that still costs less than a temporary, for two fused axes and for three.
