@@ -33,7 +33,7 @@ from fastconv.matrices.stored import (
 
 def _convert(queue: Queue, source: DeviceArray, target: DeviceArray, clip: bool) -> None:
     """Round and check the range as for any result, by a correlation with a single 1."""
-    one, identity = np.ones((1,) * len(source.shape), bool), Geometry(map(Axis, source.shape))
+    one, identity = np.ones((1,) * source.ndim, bool), Geometry(map(Axis, source.shape))
     convert: Any = CudaCorrelation.find(identity, source.dtype, one.dtype, target.dtype, clip=clip)
     convert.write(source, one, None, queue, target)
 

@@ -49,6 +49,10 @@ class DeviceArray:
         return self.address
 
     @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

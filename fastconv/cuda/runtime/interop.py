@@ -15,7 +15,7 @@ from fastconv.cuda import SIMULATED
 from fastconv.cuda.runtime.arrays import DeviceArray, Queue, Shape, packed_strides
 
 backend = importlib.import_module(f"{__package__}.{'simulator' if SIMULATED else 'driver'}")
-find_queue = backend.find_queue
+find_queue = backend.only_queue if SIMULATED else backend.find_queue
 
 
 class GpuArrayLibrary:

@@ -59,5 +59,5 @@ class SimulatedQueue(Queue):
 _QUEUE = SimulatedQueue()
 
 
-def find_queue(device: int | None = None, stream: int = 0) -> Queue:
+def only_queue(device: int | None = None, stream: int = 0) -> Queue:
     return _QUEUE
