@@ -18,9 +18,9 @@ _class_of = functools.lru_cache(1024)(size_class)
 
 @functools.lru_cache(1024)
 def rough_strides(strides: Shape, itemsize: int) -> Shape:
-    """Long ones keep only what planning asks of them: their order and their alignment."""
+    """Long ones keep only what planning asks of them: their order, sign and alignment."""
     order = sorted(map(abs, strides))
-    rough = [(order.index(abs(s)) + 1 << 20) + s % itemsize for s in strides]
+    rough = [(order.index(abs(s)) + 1 << 20) * (-1 if s < 0 else 1) + s % itemsize for s in strides]
     return tuple([s if abs(s) <= EXACT_STRIDE else r for s, r in zip(strides, rough, strict=True)])
 
 

@@ -24,7 +24,7 @@ def _centred(*shape: int) -> list[np.ndarray]:
 
 def _decay(_: np.random.Generator) -> Problem:
     x = np.exp(-np.linspace(0, 50, 10**5))
-    return x, x, "full"
+    return x, x.copy(), "full"
 
 
 def _reverb(rng: np.random.Generator) -> Problem:
@@ -37,7 +37,7 @@ def _reverb(rng: np.random.Generator) -> Problem:
 
 def _integers(rng: np.random.Generator) -> Problem:
     x = rng.integers(0, 2**20, 10**5)
-    return x, x, "full"
+    return x, x.copy(), "full"
 
 
 def _galaxy(_: np.random.Generator) -> Problem:
@@ -63,7 +63,7 @@ def _beads(rng: np.random.Generator) -> Problem:
 
 def _five_axes(rng: np.random.Generator) -> Problem:
     x = rng.random((8,) * 5)
-    return x, x, "full"
+    return x, x.copy(), "full"
 
 
 PROBLEMS: dict[str, Callable[[np.random.Generator], Problem]] = {

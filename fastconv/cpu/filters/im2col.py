@@ -22,7 +22,7 @@ BLOCK_TAPS = BLOCK_BYTES // TILE_BYTES
 @inline
 def _feed(stencil: Stencil, _: BlockSum, taps: int, corner: Pointer, pitch: int) -> Any:
     tile, strip = zero_tile(corner, ROWS, STRIP), STRIP * lanes(corner)
-    weights, matrix = stencil.workspace, stencil.workspace + ROWS * strip
+    weights, matrix = stencil.workspace, stencil.workspace + register_tiles.BLOCK_TAPS
     for tap in range(taps):
         samples = load_rows(corner + stencil.offsets[tap], pitch, tile)
         store_rows(matrix + tap * ROWS * strip, strip, samples)
