@@ -13,15 +13,17 @@ import numpy as np
 from .units import nbytes
 
 
-def installed() -> int | None:
+def installed() -> int:
     if sys.platform == "win32":
-        return None
+        import psutil  # only here: asv runs this file beside revisions that did not require it
+
+        return psutil.virtual_memory().total
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def allowance() -> int:
     """Bytes for one backend: a third of the machine's, so that no case drives it to swap."""
-    return (installed() or sys.maxsize) // 3
+    return installed() // 3
 
 
 def require(size: int, what: str) -> None:

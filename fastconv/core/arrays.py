@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import math
-import os
 from collections.abc import Callable, Sequence
 from numbers import Number
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from fastconv.core.masks import is_lazy, with_mask
 
@@ -19,6 +19,7 @@ SURELY_FITS = 1 << 26  # bytes; smaller requests are left to the allocator
 PAGE_BYTES, HUGE_PAGE_BYTES = 4096, 2 << 20
 STAGGERED_BYTES = 1 << 20  # in smaller arrays, finding the addresses would take what it saves
 FRESH_BYTES = 32 << 20  # glibc maps new pages for every block this large
+CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 def checked_dtype(name: str, dtype: Any) -> np.dtype:
@@ -105,10 +106,11 @@ def describe_bytes(nbytes: int) -> str:
 def memory_bytes() -> int:
     """The machine's memory, or the container's share of it."""
     limits = [2**62]
-    with contextlib.suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with contextlib.suppress(OSError):  # a sandbox may hide it
+        limits.append(psutil.virtual_memory().total)
+    for path in CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
     return min(limits)
 
 

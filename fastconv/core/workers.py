@@ -5,11 +5,13 @@ import functools
 import math
 import operator
 import os
+import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
-_chosen: ContextVar[int | None] = ContextVar("fastconv_workers", default=None)
+# With the thread that chose it, since on a free-threaded build new threads inherit the context.
+_chosen: ContextVar[tuple] = ContextVar("fastconv_workers", default=(None, None))
 
 
 @functools.cache
@@ -36,7 +38,8 @@ if hasattr(os, "register_at_fork"):
 
 def default_workers() -> int:
     """What `workers=None` means here and now."""
-    return _chosen.get() or _capped_cpus()
+    count, thread = _chosen.get()
+    return count if count and thread is threading.current_thread() else _capped_cpus()
 
 
 def checked_workers(workers: int | None) -> int | None:
@@ -63,7 +66,7 @@ def set_workers(workers: int) -> Iterator[None]:
     Negative counts go back from the number of CPUs: -1 is all of them. Results never depend on
     the count.
     """
-    token = _chosen.set(checked_workers(workers))
+    token = _chosen.set((checked_workers(workers), threading.current_thread()))
     try:
         yield
     finally:

@@ -1,9 +1,9 @@
 """A real `dask.distributed` cluster of local processes."""
 
 import os
-import signal
 
 import numpy as np
+import psutil
 import pytest
 
 import fastconv
@@ -22,7 +22,7 @@ def test_a_worker_killed_in_mid_run_costs_nothing_but_time(tmp_path):
     def die_once(chunk, block_id=None):
         if block_id == (2, 2) and not death.exists():
             death.write_text(str(os.getpid()))
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         return chunk
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}

@@ -1,5 +1,6 @@
 """Rule 7: threads, fork, the compile cache, and leaving the process as it was."""
 
+import contextvars
 import os
 import shutil
 import subprocess
@@ -7,9 +8,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 import fastconv
+from fastconv.core import arrays
 from fastconv.core.workers import available_cpus, default_workers
 from tests.checks import ROOT, run_python
 
@@ -89,7 +92,12 @@ stop.set()
 def test_a_call_runs_where_no_thread_can_start():
     refuse = """
 import threading
-threading.stack_size(1 << 60)
+try:
+    threading.stack_size(1 << 60)
+except ValueError:  # Windows allows no such size
+    def refuse(*_, **__):
+        raise RuntimeError("can't start new thread")
+    threading.Thread.start = refuse
 check()
 check()
 """
@@ -136,7 +144,9 @@ def test_set_workers_nests_and_stays_in_its_thread():
             assert default_workers() == available_cpus()
         assert default_workers() == 7
         with ThreadPoolExecutor(1) as thread:
+            inherited = contextvars.copy_context()  # as on a free-threaded build
             assert thread.submit(default_workers).result() == outside
+            assert thread.submit(inherited.run, default_workers).result() == outside
     assert default_workers() == outside
 
 
@@ -144,6 +154,15 @@ def test_set_workers_nests_and_stays_in_its_thread():
 def test_the_environment_caps_the_workers(name):
     script = "from fastconv.core.workers import default_workers; print(default_workers())"
     assert succeeds(script, **{name: "1"}) == "1\n"
+
+
+def test_the_memory_is_the_machines_or_the_containers(monkeypatch, tmp_path):
+    limit, find = tmp_path / "limit", arrays.memory_bytes.__wrapped__
+    monkeypatch.setattr(arrays, "CONTAINER_LIMITS", [limit, tmp_path / "absent"])
+    monkeypatch.delattr(os, "sysconf", raising=False)  # as on Windows
+    for text, expected in ("max\n", psutil.virtual_memory().total), ("123456\n", 123456):
+        limit.write_text(text)
+        assert find() == expected
 
 
 def test_the_cache_survives_races_damage_and_edits(tmp_path):

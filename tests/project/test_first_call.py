@@ -3,8 +3,7 @@
 import ctypes
 import functools
 import os
-import platform
-import sys
+import sysconfig
 
 import numpy as np
 import pytest
@@ -107,6 +106,17 @@ threading.Thread(target=late).start()
     assert succeeds(LONG_FFT + script) == "81.0\n"
 
 
+def test_a_long_fft_obeys_set_workers():
+    script = """
+import fastconv
+from fastconv.cpu.runtime.pool import shared_pool
+with fastconv.set_workers(1):
+    fft(np.ones((1000, 1000)), 9)
+print(shared_pool().threads)
+"""
+    assert succeeds(LONG_FFT + script) == "0\n"
+
+
 def test_a_daemon_thread_does_not_hold_up_the_exit():
     script = """
 x = np.ones((1500, 1500))
@@ -119,15 +129,19 @@ print([thread.daemon for thread in threading.enumerate()])
     assert succeeds(LONG_FFT + script) == "[False, True]\n"
 
 
-# The word of glibc's fenv_t that holds the mode, and its bits for flushing and for rounding down.
-MODE_BITS = {"x86_64": (7, 0x8040, 0x2000), "aarch64": (0, 1 << 24, 2 << 22)}
+# The word of fenv_t that holds the mode, and its bits for flushing and for rounding down.
+MODE_BITS = {
+    "linux-x86_64": (7, 0x8040, 0x2000),
+    "linux-aarch64": (0, 1 << 24, 2 << 22),
+    "win-amd64": (0, 0x400, 0x100),
+}
 
 
 @pytest.fixture(params=[1, 2], ids=["flush to zero", "round down"])
 def odd_mode(request):
-    if sys.platform != "linux" or platform.machine() not in MODE_BITS:
+    if sysconfig.get_platform() not in MODE_BITS:
         pytest.skip("needs a known fenv_t")
-    bits, mode = MODE_BITS[platform.machine()], current_mode()
+    bits, mode = MODE_BITS[sysconfig.get_platform()], current_mode()
     ctypes.cast(mode, ctypes.POINTER(ctypes.c_uint32))[bits[0]] |= bits[request.param]
     return mode
 

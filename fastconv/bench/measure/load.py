@@ -9,6 +9,11 @@ TICKS_SECONDS = 0.03  # the system counts in ticks, so a few of them prove nothi
 QUIET_CPUS = 0.4  # what a desktop's own chores take
 
 
+def load_average() -> str:
+    """Over the last minute. Windows keeps none: there psutil would start one now, or fail to."""
+    return "unknown" if psutil.WINDOWS else f"{psutil.getloadavg()[0]:.2f}"
+
+
 class LoadMeter:
     """Measures from its creation on, over the CPUs that this process may use."""
 

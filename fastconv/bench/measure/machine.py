@@ -22,12 +22,11 @@ PEERS = ["cv2", "torch", "onnxruntime", "halide", "torch_geometric", "cupy"]
 def describe() -> dict[str, str]:
     cpuinfo = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.+)", cpuinfo.read_text() if cpuinfo.exists() else "")
-    memory = installed()
     return {
         "CPU": models[0] if models else platform.processor() or platform.machine(),
         "Vectors": f"{VECTORS.name}, {VECTORS.registers} registers of {8 * VECTORS.bytes} bits",
         "Threads": str(default_workers()),
-        "Memory": nbytes(memory) if memory else "unknown",
+        "Memory": nbytes(installed()),
         "System": f"{platform.system()} {platform.machine()}",
     }
 

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
-import psutil
-
 from ..case import BenchError, Case
 from ..files import make_directory
 from ..results import LOAD_AVERAGE, Results
 from . import machine
 from .backends import BackendName
+from .load import load_average
 from .runner import CaseRunner
 from .schedule import Schedule
 
@@ -32,7 +31,7 @@ def execute(
     results = Results(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         input=", ".join(inputs),
-        machine=machine.describe() | {LOAD_AVERAGE: f"{psutil.getloadavg()[0]:.2f}"},
+        machine=machine.describe() | {LOAD_AVERAGE: load_average()},
         versions=machine.versions() | machine.commits(),
         remarks=list(dict.fromkeys(case.remark for case, _ in planned if case.remark)),
     )

@@ -13,6 +13,7 @@ from fastconv.core.caching import once
 from fastconv.core.first_use import uninterrupted
 from fastconv.core.float_mode import in_standard_mode, lasting
 from fastconv.core.problem import REMARKS, Problem
+from fastconv.core.workers import default_workers
 from fastconv.cpu import tuning
 from fastconv.cpu.filters import direct
 from fastconv.cpu.filters.fft import tile
@@ -67,7 +68,7 @@ class FftRound:
         if not (patient or self._is_long):
             return self._job(workers, *operands)
         # A task may now take long, and Ctrl-C cannot wait for it.
-        control[PATIENT] = 1
+        control[PATIENT], workers = 1, workers or default_workers()  # this thread's default
         return uninterrupted(
             lambda: self._job(workers, *operands), stop=lambda: control.put(STOP, 1)
         )
