@@ -6,7 +6,15 @@ from fastconv.core import first_use as _first_use
 from fastconv.core.workers import set_workers
 from fastconv.filters.plan import Plan
 from fastconv.matrices import col2im, im2col, linear_operator, toeplitz
-from fastconv.signal import convolve, convolve2d, correlate, correlate2d, fftconvolve, oaconvolve
+from fastconv.signal import (
+    convolve,
+    convolve2d,
+    correlate,
+    correlate2d,
+    fftconvolve,
+    oaconvolve,
+    upfirdn,
+)
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,6 +30,7 @@ __all__ = [
     "oaconvolve",
     "set_workers",
     "toeplitz",
+    "upfirdn",
 ]
 _SUBMODULES = ("graph", "kernels", "ndimage", "nn", "reference")
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastconv.core.arrays import as_array, as_operand
 from fastconv.core.geometry import Mode, PerAxis, checked_axes
+from fastconv.filters import resampling
 from fastconv.filters.calls import run
 
 
@@ -261,3 +262,39 @@ def oaconvolve(
 ) -> Any:
     """`scipy.signal.oaconvolve`'s shapes and dtypes. The same as `fftconvolve`."""
     return fftconvolve(in1, in2, mode, axes, accuracy=accuracy)
+
+
+def upfirdn(
+    h: ArrayLike,
+    x: ArrayLike,
+    up: int = 1,
+    down: int = 1,
+    axis: int = -1,
+    mode: str = "constant",
+    cval: complex = 0,
+    *,
+    workers: int | None = None,
+) -> np.ndarray:
+    """Upsample, filter and downsample along one axis, as `scipy.signal.upfirdn` does.
+
+    y[m] = Σ x[i]·h[m·down − i·up], with no work on inserted zeros or dropped outputs. The result
+    has ⌈((n − 1)·up + len(h)) / down⌉ samples of dtype `np.result_type(h, x, np.float32)`.
+
+    Parameters
+    ----------
+    h, x
+        The filter's weights, in one dimension, and the input. Neither is changed.
+    up, down
+        Put up − 1 zeros between the samples, and keep every down-th output from the first.
+    axis
+        The axis of time; the others are a batch.
+    mode
+        What lies beyond `a b c d`: "constant", "wrap", "edge" (a a|a b), "symmetric" (b a|a b),
+        "reflect" (c b|a b), "antisymmetric" (−b −a|a b), "antireflect" (2a−c 2a−b|a b), or the
+        line through the last two samples, "smooth", or through both ends, "line".
+    cval
+        The sample beyond the ends in "constant" mode.
+    workers
+        The number of threads; see `set_workers`. It never changes the result.
+    """
+    return resampling.run(h, x, up, down, axis, mode, cval, workers)

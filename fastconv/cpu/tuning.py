@@ -45,6 +45,13 @@ INTEGER_FACTORING_SECONDS = 40e-6
 FACTORING_TAP_SECONDS = 1.5e-9
 GRADIENT_SAMPLE_SECONDS = 0.3e-9
 
+# Resampling
+RESAMPLING_STRIP_TERM_FMAS = 1.3  # a load for each
+RESAMPLING_MOVE_FMAS = 8.0  # to copy and transpose a vector of samples or of sums
+RESAMPLING_DOT_FMAS, RESAMPLING_DOT_TERM_FMAS = 6.0, 2.5  # for an output, and a vector of its taps
+RESAMPLING_TAP_BYTE_SECONDS = 0.003e-9  # by either loop, roughly: for a byte of the result
+RESAMPLING_OUTPUT_TAPS = 20  # take as long as all else that an output needs
+
 # Filters: FFT
 FFT_CYCLE_SECONDS = 0.33e-9
 FFT_CALL_SECONDS = 9e-6

@@ -8,6 +8,7 @@ from fastconv.reference.graphs import gat, gcn, graph_conv, normalize
 from fastconv.reference.grid import convolve, convolve2d, correlate, correlate2d
 from fastconv.reference.layers import conv, conv_transpose
 from fastconv.reference.matrices import col2im, im2col, toeplitz
+from fastconv.reference.resampling import upfirdn
 
 __all__ = [
     "col2im",
@@ -23,4 +24,5 @@ __all__ = [
     "im2col",
     "normalize",
     "toeplitz",
+    "upfirdn",
 ]

@@ -41,8 +41,8 @@ def _transpose(source: Pointer, target: Pointer, planes: Run, rows: Run, columns
 
 
 @routine
-def copy_strided(source: Pointer[Real], target: Pointer[Real], runs: Pointer[Run]) -> int:
-    """`copy_rectangles` for three `runs` in any order, which it overwrites."""
+def order_runs(runs: Pointer[Run]) -> int:
+    """Make three runs the planes, rows and columns that `copy_rectangles` is quickest for."""
     planes, rows, columns = runs[0], runs[1], runs[2]
     if planes.length > 1 and (columns.length == 1 or abs(planes.pitch) < abs(columns.pitch)):
         planes, columns = columns, planes
@@ -53,9 +53,17 @@ def copy_strided(source: Pointer[Real], target: Pointer[Real], runs: Pointer[Run
     if _is_inner(planes, rows):
         planes, rows = rows, planes
     planes, rows = _joined(planes, rows)
+    runs[0], runs[1], runs[2] = planes, rows, columns
+    return 0
+
+
+@routine
+def copy_strided(source: Pointer[Real], target: Pointer[Real], runs: Pointer[Run]) -> int:
+    """`copy_rectangles` for three `runs` in any order, which it overwrites."""
+    order_runs(runs)
+    planes, rows, columns = runs[0], runs[1], runs[2]
     in_vectors = columns.pitch == 1 and columns.length >= lanes(target)
     if in_vectors and rows.length > 1 and rows.step == itemsize(source) != columns.step:
         _transpose(source, target, planes, rows, columns)
         return 0
-    runs[0], runs[1], runs[2] = planes, rows, columns
     return copy_rectangles(source, target, runs)
