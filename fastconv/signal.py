@@ -10,6 +10,7 @@ from fastconv.core.arrays import as_array, as_operand
 from fastconv.core.geometry import Mode, PerAxis, checked_axes
 from fastconv.filters import resampling
 from fastconv.filters.calls import run
+from fastconv.filters.omit_nan import omits_nan
 
 
 def correlate2d(
@@ -214,13 +215,14 @@ def fftconvolve(
     axes: PerAxis | None = None,
     *,
     accuracy: str = "window",
+    nan: str = "propagate",
 ) -> Any:
     """`scipy.signal.fftconvolve`'s shapes and dtypes, by whichever method is fastest.
 
     Unlike a plain FFT, a NaN reaches only the windows that hold it, and zeros give zeros.
-    `correlate` describes `accuracy`.
+    `correlate` describes `accuracy` and `nan`.
     """
-    x, kernel = as_operand("in1", in1), as_array("in2", in2)
+    x, kernel = as_operand("in1", in1, omits_nan(nan)), as_array("in2", in2)
     if x.ndim != kernel.ndim:
         raise ValueError(
             f"in1 and in2 should have the same dimensionality, not {x.shape} and {kernel.shape}"
@@ -237,6 +239,8 @@ def fftconvolve(
         dtype = np.result_type(
             np.float32, *(a.dtype if a.dtype.kind in "fc" else float for a in (x, kernel))
         )
+    if nan == "omit" and mode != "valid":  # all taps count towards Σk, also those beyond x
+        transformed = list(named)
     if mode == "same":  # of the first array's shape along every axis
         middle = [
             slice(None)
@@ -245,11 +249,10 @@ def fftconvolve(
             for axis, (size, taps) in enumerate(zip(x.shape, kernel.shape, strict=True))
         ]
         kernel = np.asarray(kernel[tuple(middle)])
+    options: dict[str, Any] = {"accuracy": accuracy, "nan": nan, "dtype": dtype}
     if not transformed:
-        return convolve(
-            x[np.newaxis], kernel[np.newaxis], mode, axes=0, accuracy=accuracy, dtype=dtype
-        )[0]
-    return convolve(x, kernel, mode, axes=transformed, accuracy=accuracy, dtype=dtype)
+        return convolve(x[np.newaxis], kernel[np.newaxis], mode, axes=0, **options)[0]
+    return convolve(x, kernel, mode, axes=transformed, **options)
 
 
 def oaconvolve(
@@ -259,9 +262,10 @@ def oaconvolve(
     axes: PerAxis | None = None,
     *,
     accuracy: str = "window",
+    nan: str = "propagate",
 ) -> Any:
     """`scipy.signal.oaconvolve`'s shapes and dtypes. The same as `fftconvolve`."""
-    return fftconvolve(in1, in2, mode, axes, accuracy=accuracy)
+    return fftconvolve(in1, in2, mode, axes, accuracy=accuracy, nan=nan)
 
 
 def upfirdn(

@@ -14,7 +14,7 @@ import psutil
 from fastconv.core.masks import is_lazy, with_mask
 
 _NUMBERS = frozenset("?bBhHiIlLqQefdFD")
-_OMIT_THEM = ", or leave them out with fastconv.correlate(..., nan='omit')"
+_OMIT_THEM = ", or leave them out with nan='omit', where a filter takes that"
 SURELY_FITS = 1 << 26  # bytes; smaller requests are left to the allocator
 PAGE_BYTES, HUGE_PAGE_BYTES = 4096, 2 << 20
 STAGGERED_BYTES = 1 << 20  # in smaller arrays, finding the addresses would take what it saves

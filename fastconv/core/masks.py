@@ -42,9 +42,15 @@ def _is_maskless(rows: Sequence, depth: int = 0) -> bool:
     return _LISTS.issuperset(map(type, rows)) and _is_maskless([*chain(*rows)], depth + 1)
 
 
+def _is_ordinary(masked: Any) -> bool:
+    return masked.baseclass is np.ndarray and masked.dtype.kind in "biufc"
+
+
 def with_mask(value: Any) -> np.ndarray:
     """`np.asarray`, but a `np.ma` array if `value` or anything inside it has a mask."""
     kind = type(value)
+    if kind is getattr(sys.modules.get("numpy.ma"), "MaskedArray", None) and _is_ordinary(value):
+        return value
     if kind is list or (isinstance(value, Sequence) and not isinstance(value, str | memoryview)):
         if _is_maskless(value):
             return np.asarray(value)

@@ -10,6 +10,7 @@ from fastconv.core.geometry import Axis, Geometry
 
 # A run's status has these bits; 0 is success.
 OUT_OF_RANGE, NOT_A_NUMBER = 1, 2  # of an integer result
+NEEDS_STEPS = 1 << 38  # this kernel or method cannot leave out NaN box by box
 WANTS_PRECISION = 1 << 39  # too many nearly flat windows need more than float32
 NOT_COMPILED = 1 << 40  # it stopped for a routine that is compiled on demand
 OVERFLOWED = 1 << 41  # a float may have, on the way
@@ -25,7 +26,7 @@ class Rules(NamedTuple):
     complex_kernel: bool
     ignores_offset: bool
     is_part: bool  # of a larger filter, whose other parts may add their terms in another order
-    omits_nan: bool = False
+    omits_nan: bool = False  # a window is flat if its other samples are
 
 
 class Derivative(NamedTuple):
@@ -63,6 +64,7 @@ class Problem(NamedTuple):
     array_axes: tuple[int | None, ...] = ()
     may_merge: bool = True  # False if strides that allow merging here may not in those arrays
     peak_accuracy: bool = False  # errors may follow the largest sample, not only their own window
+    omits_nan: bool = False  # each sum is over the other samples, and scaled to all of Σk
 
 
 class Runner(NamedTuple):

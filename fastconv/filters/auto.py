@@ -7,11 +7,17 @@ import numpy as np
 from fastconv import plan
 from fastconv.core.caching import once
 from fastconv.core.factors import LEAST_BOX_TAPS, integer_factors
-from fastconv.core.problem import Problem, Runner
+from fastconv.core.problem import NEEDS_STEPS, Problem, Runner
 from fastconv.cpu import tuning
 
 LEAST_FFT_TAPS = 32  # with fewer, direct sums win at every size
 Structure = tuple[bool, bool]  # whether the kernel is factored, and whether its weights are equal
+
+
+def _prepare(method: plan.Method, problem: Problem) -> Runner:
+    if problem.omits_nan and method.name == "fft":  # which has no loop to run twice on a box
+        return Runner(lambda *_: NEEDS_STEPS)
+    return method.prepare(problem)
 
 
 class Route:
@@ -58,7 +64,7 @@ class Route:
 
     @once
     def dense(self) -> Runner:
-        return self._dense_method.prepare(self._problem)
+        return _prepare(self._dense_method, self._problem)
 
     def _choose(self, structure: Structure) -> tuple[plan.Method, Problem]:
         if structure not in self._methods:
@@ -70,8 +76,7 @@ class Route:
 
     def structured(self, structure: Structure) -> Runner:
         if structure not in self._runners:
-            method, problem = self._choose(structure)
-            self._runners[structure] = method.prepare(problem)
+            self._runners[structure] = _prepare(*self._choose(structure))
         return self._runners[structure]
 
     @once

@@ -15,7 +15,7 @@ from fastconv.core.slabs import in_pieces
 from fastconv.core.workers import checked_workers
 from fastconv.filters.by_class import Shape, finder
 from fastconv.filters.correlation import Correlation
-from fastconv.filters.omit_nan import Omission
+from fastconv.filters.omit_nan import Omission, omits_nan
 
 SPARED_PRODUCTS = 8000  # take as long as the box that each kernel of a bank needs for itself
 
@@ -56,8 +56,7 @@ class Filter:
                 f"{options.function} inputs must both be 2-D arrays, not of shapes {shape} and "
                 f"{kernel_shape}; {options.function[:-2]} takes any number of dimensions"
             )
-        if options.nan not in ("propagate", "omit"):
-            raise ValueError(f"nan must be 'propagate' or 'omit', not {options.nan!r}")
+        omitting = omits_nan(options.nan)
         if options.accuracy not in ("window", "peak"):
             raise ValueError(f"accuracy must be 'window' or 'peak', not {options.accuracy!r}")
         geometry = make_geometry(
@@ -85,7 +84,7 @@ class Filter:
             fill=options.fillvalue,
             clip=flag("clip", options.clip),
             # Omitting divides by sums that may be tiny, so those need the window bound.
-            peak_accuracy=options.accuracy == "peak" and options.nan != "omit",
+            peak_accuracy=options.accuracy == "peak" and not omitting,
         )
         directed = functools.partial(
             correlation, flip=self._convolves, conjugate=not self._convolves
@@ -99,10 +98,11 @@ class Filter:
             and _kernel_is_larger(geometry, axes)
         )
         self._exchanged = None
-        if options.nan == "omit":
+        if omitting:
+            build = functools.partial(directed, geometry)
             if self._must_exchange:  # the samples stay the first array
-                self._plain = directed(_middle_of_full(geometry), dtype, kernel_dtype, fill=0)
-            self._plain = Omission(self._plain, kernel_dtype, directed)
+                build = functools.partial(directed, _middle_of_full(geometry), fill=0)
+            self._plain = Omission(build(dtype, kernel_dtype), kernel_dtype, build)
             self.shape = self._plain.shape
         elif self._must_exchange or _exchange_pays(self._plain, axes):
             lags = [
@@ -126,7 +126,7 @@ class Filter:
 
     def widen(self) -> tuple["Filter", Shape | None]:
         """Serve smaller inputs too, and say down to which shape."""
-        if not (self.is_one_correlation and self._order is None):
+        if not (self._exchanged is None and self._order is None):
             return self, None
         self._plain = self._plain.widened
         self.apply = self._plain.__call__

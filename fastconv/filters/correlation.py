@@ -56,6 +56,7 @@ class Correlation:
     `uniform` promises that all weights are equal, and `derivatives` that they are odd or even.
     With `ignores_offset`, a float32 result follows the differences between its samples alone.
     `peak_accuracy` allows errors in proportion to the largest sample, and waives the result rules.
+    `keeps_rules=False` waives only those. `omits_nan` is for `Omission`.
     `dtype_argument` is what the caller's users pass to widen the result.
     """
 
@@ -79,6 +80,8 @@ class Correlation:
         derivatives: tuple[Derivative, ...] = (),
         ignores_offset: bool = False,
         peak_accuracy: bool = False,
+        keeps_rules: bool = True,
+        omits_nan: bool = False,
         dtype_argument: str = "dtype",
     ) -> None:
         plan.candidates("correlate", method, self.device)
@@ -93,6 +96,8 @@ class Correlation:
         self._exact = integers and isinstance(fill, int) and self.dtype.kind != "c"
         self._peak_accuracy = peak_accuracy and self.device == "cpu"
         self._exact &= not (self._peak_accuracy and self.dtype.kind == "f")
+        self._keeps_rules = keeps_rules and not self._peak_accuracy
+        self.omits_nan = omits_nan
         self._compute = dtypes.float_compute_dtype(source, self.dtype)
         self._ignores_offset = ignores_offset and self.dtype.char in "fF" and kernel.kind != "c"
         rounds_samples = self._ignores_offset and not (
@@ -213,10 +218,10 @@ class Correlation:
                 mend(self.sized(x.shape), status, x, kernel, result, workers)
         return result
 
-    def flat_values(self, x: np.ndarray, kernel: Any, workers: int | None) -> np.ndarray:
-        """The outputs of the windows that are flat but for NaN samples, and Inf for the others."""
-        result, compute = np.empty(self.shape, self.dtype), self.float_compute(kernel)
-        job, given = _flat_job(self, x.dtype, x.strides, compute)
+    def flat_values(self, x: np.ndarray, kernel: Any, out: Any, workers: int | None) -> np.ndarray:
+        """The outputs of the windows that are flat but for NaN; NaN if that is all, else Inf."""
+        result = np.empty(self.shape, self.dtype) if out is None else out  # in C order
+        job, given = _flat_job(self, x.dtype, x.strides, self.float_compute(kernel))
         weights = self._given(self.weights(kernel), given)
         while job(workers, x, result, weights, weights) & NOT_COMPILED:
             compile_demanded()
@@ -380,10 +385,11 @@ class Correlation:
             skip_zeros=self.skip_zeros,
             uniform=self._uniform,
             derivatives=() if self._exact else self._derivatives,
-            rules=None if self._exact or self._peak_accuracy else self._rules(compute),
+            rules=self._rules(compute) if self._keeps_rules and not self._exact else None,
             array_axes=tuple(range(len(self.geometry))) if self.least else (),
             may_merge=not (self.least and (strides or out_strides)),
             peak_accuracy=self._peak_accuracy,
+            omits_nan=self.omits_nan,
         )
         return split_complex(problem, self._complex_kernel) if self.dtype.kind == "c" else problem
 

@@ -11,12 +11,12 @@ import numpy as np
 from fastconv.core import dtypes
 from fastconv.core.arrays import all_finite
 from fastconv.core.caching import cached
-from fastconv.core.problem import MAY_HIDE_INF, OVERFLOWED, REMARKS
+from fastconv.core.problem import MAY_HIDE_INF, NEEDS_STEPS, OVERFLOWED, REMARKS
 from fastconv.core.results import overflow
 from fastconv.core.slabs import Slab, in_pieces, slabs
 from fastconv.filters import headroom, infinities
 from fastconv.filters.correlation import Correlation, in_float64
-from fastconv.filters.stepwise import add_into
+from fastconv.filters.stepwise import NeedsSteps, add_into
 
 INFINITY_SAMPLES = 1 << 16  # so that the signs of a lone Inf are counted only near it
 
@@ -25,9 +25,13 @@ def mend(
     whole: Correlation, status: int, x: np.ndarray, kernel: Any, result: np.ndarray, workers: Any
 ) -> None:
     """Put `result` right, or raise if its dtype cannot hold a value."""
+    if status & NEEDS_STEPS:
+        raise NeedsSteps
     if status & OVERFLOWED and not whole.has_headroom:
         exponent = headroom.sum_exponent(x, whole.fill, whole.weights(kernel), whole.geometry.taps)
         if exponent > np.finfo(whole.float_compute(kernel)).maxexp:
+            if whole.omits_nan:
+                raise NeedsSteps
             bits = max(0, exponent - np.finfo(np.float64).maxexp)
             _repeat_scaled(whole, bits, x, kernel, result, workers)
             return

@@ -16,6 +16,10 @@ from fastconv.filters.by_class import Shape
 from fastconv.filters.correlation import TOO_LARGE, Correlation
 
 
+class NeedsSteps(Exception):
+    """A `Correlation` with `omits_nan` cannot serve this call, and may have spoiled `out`."""
+
+
 class Stepwise(ABC):
     """Called like a `Correlation`. A subclass says how to compute one slab."""
 

@@ -8,6 +8,9 @@ clip
     Saturate integer results that do not fit, instead of raising OverflowError.
 workers
     The number of threads; see `fastconv.set_workers`.
+nan
+    Of the correlations, convolutions, Gaussian blurs and means: "omit" leaves NaN and masked
+    samples out, and multiplies each output by Σk / Σk(present).
 
 The result has the input's dtype, unless `output` is another dtype or an array to write into.
 Integer results are rounded to nearest, once, after all passes. `mode` extends `a b c d`:
@@ -60,6 +63,7 @@ def correlate(
     origin: PerAxis = 0,
     *,
     axes: PerAxis | None = None,
+    nan: str = "propagate",
     method: str = "auto",
     clip: bool = False,
     workers: int | None = None,
@@ -70,7 +74,7 @@ def correlate(
     takes no part, even against NaN.
     """
     kernel = as_operand("weights", weights)
-    options = cval, method, clip, _has_zeros(kernel), False, mode, origin, axes
+    options = cval, method, clip, nan, _has_zeros(kernel), False, mode, origin, axes
     return run(filters.weighted, input, kernel, output, workers, options)
 
 
@@ -83,6 +87,7 @@ def convolve(
     origin: PerAxis = 0,
     *,
     axes: PerAxis | None = None,
+    nan: str = "propagate",
     method: str = "auto",
     clip: bool = False,
     workers: int | None = None,
@@ -93,7 +98,7 @@ def convolve(
     takes no part, even against NaN.
     """
     kernel = as_operand("weights", weights)
-    options = cval, method, clip, _has_zeros(kernel), True, mode, origin, axes
+    options = cval, method, clip, nan, _has_zeros(kernel), True, mode, origin, axes
     return run(filters.weighted, input, kernel, output, workers, options)
 
 
@@ -106,13 +111,14 @@ def correlate1d(
     cval: complex = 0.0,
     origin: int = 0,
     *,
+    nan: str = "propagate",
     method: str = "auto",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """Correlate along one axis. Unlike in `correlate`, a zero weight multiplies: 0·NaN is NaN."""
     kernel = as_operand("weights", weights)
-    options = cval, method, clip, False, mode, origin, axis
+    options = cval, method, clip, nan, False, mode, origin, axis
     return run(filters.weighted_line, input, kernel, output, workers, options)
 
 
@@ -125,13 +131,14 @@ def convolve1d(
     cval: complex = 0.0,
     origin: int = 0,
     *,
+    nan: str = "propagate",
     method: str = "auto",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """Convolve along one axis. Unlike in `convolve`, a zero weight multiplies: 0·NaN is NaN."""
     kernel = as_operand("weights", weights)
-    options = cval, method, clip, True, mode, origin, axis
+    options = cval, method, clip, nan, True, mode, origin, axis
     return run(filters.weighted_line, input, kernel, output, workers, options)
 
 
@@ -146,6 +153,7 @@ def gaussian_filter(
     *,
     radius: Radii = None,
     axes: PerAxis | None = None,
+    nan: str = "propagate",
     method: str = "auto",
     clip: bool = False,
     workers: int | None = None,
@@ -155,7 +163,7 @@ def gaussian_filter(
     `sigma`, `order`, `mode` and `radius` take one value, or one for each of `axes`. An axis has
     2·radius + 1 taps; the default radius is truncate·sigma, rounded. Sigma 0 leaves an axis alone.
     """
-    options = cval, method, clip, sigma, order, mode, truncate, radius, axes
+    options = cval, method, clip, nan, sigma, order, mode, truncate, radius, axes
     return run(filters.gaussian, input, None, output, workers, options)
 
 
@@ -170,12 +178,13 @@ def gaussian_filter1d(
     truncate: float = 4.0,
     *,
     radius: int | None = None,
+    nan: str = "propagate",
     method: str = "auto",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """`gaussian_filter` along one axis."""
-    options = cval, method, clip, sigma, axis, order, mode, truncate, radius
+    options = cval, method, clip, nan, sigma, axis, order, mode, truncate, radius
     return run(filters.gaussian_line, input, None, output, workers, options)
 
 
@@ -197,7 +206,7 @@ def gaussian_laplace(
 
     As in SciPy, each of several modes extends all axes for the derivative along its own.
     """
-    options = cval, method, clip, 2, sigma, mode, truncate, radius, axes
+    options = cval, method, clip, "propagate", 2, sigma, mode, truncate, radius, axes
     return run(filters.gaussian_derivatives, input, None, output, workers, options)
 
 
@@ -220,7 +229,7 @@ def gaussian_gradient_magnitude(
     As in SciPy, `sigma` is for every axis of the input, in `axes` or not: give 0 for a batch axis.
     Each of several modes extends all axes for the derivative along its own.
     """
-    options = cval, method, clip, 1, sigma, mode, truncate, radius, axes
+    options = cval, method, clip, "propagate", 1, sigma, mode, truncate, radius, axes
     return run(filters.gaussian_derivatives, input, None, output, workers, options)
 
 
@@ -233,12 +242,13 @@ def uniform_filter(
     origin: PerAxis = 0,
     *,
     axes: PerAxis | None = None,
+    nan: str = "propagate",
     method: str = "auto",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """The mean of each box of `size` samples. A NaN reaches only the boxes that hold it."""
-    options = cval, method, clip, size, mode, origin, axes
+    options = cval, method, clip, nan, size, mode, origin, axes
     return run(filters.uniform, input, None, output, workers, options)
 
 
@@ -251,12 +261,13 @@ def uniform_filter1d(
     cval: complex = 0.0,
     origin: int = 0,
     *,
+    nan: str = "propagate",
     method: str = "auto",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """`uniform_filter` along one axis."""
-    options = cval, method, clip, size, axis, mode, origin
+    options = cval, method, clip, nan, size, axis, mode, origin
     return run(filters.uniform_line, input, None, output, workers, options)
 
 
@@ -272,7 +283,7 @@ def laplace(
     workers: int | None = None,
 ) -> Any:
     """The sum of the second differences [1, -2, 1] along `axes`."""
-    options = cval, method, clip, mode, axes
+    options = cval, method, clip, "propagate", mode, axes
     return run(filters.laplace, input, None, output, workers, options)
 
 
@@ -288,7 +299,7 @@ def sobel(
     workers: int | None = None,
 ) -> Any:
     """The difference [-1, 0, 1] along `axis`, smoothed with [1, 2, 1] along every other."""
-    options = cval, method, clip, (1, 2, 1), axis, mode
+    options = cval, method, clip, "propagate", (1, 2, 1), axis, mode
     return run(filters.edges, input, None, output, workers, options)
 
 
@@ -304,5 +315,5 @@ def prewitt(
     workers: int | None = None,
 ) -> Any:
     """The difference [-1, 0, 1] along `axis`, smoothed with [1, 1, 1] along every other."""
-    options = cval, method, clip, (1, 1, 1), axis, mode
+    options = cval, method, clip, "propagate", (1, 1, 1), axis, mode
     return run(filters.edges, input, None, output, workers, options)

@@ -14,6 +14,7 @@ from fastconv.core.first_use import load
 from fastconv.core.geometry import flag
 from fastconv.core.workers import checked_workers
 from fastconv.filters.by_class import Shape, finder
+from fastconv.filters.omit_nan import Omission, omits_nan
 from fastconv.ndimage import filters
 from fastconv.ndimage.arguments import NAMES_OF_DTYPES, checked_output
 from fastconv.ndimage.chains import Combination, Design, Request
@@ -32,6 +33,7 @@ def _plan(
     cval: Any,
     method: str,
     clip: Any,
+    nan: Any,
     *options: Any,
 ) -> tuple[Any, Any, Memo | None]:
     """The operation, its own weights if it has any, and a memo for their packed form.
@@ -42,7 +44,7 @@ def _plan(
     if design is filters.gaussian and (radius := filters.lone_radius(*options)):
         # Programs often take a new sigma for each call, and all of one radius can share a design.
         sigma, order, mode, truncate, _, axes = options
-        alike = cval, method, clip, radius / truncate, order, mode, truncate, radius, axes
+        alike = cval, method, clip, nan, radius / truncate, order, mode, truncate, radius, axes
         operation, lines, _ = _find((shape, design, source, forms), alike)
         if type(lines) is list and {len(line) for line in lines} <= {1, 2 * radius + 1}:
             fresh = kernels.gaussian_line(sigma, 0, radius)  # no line was folded to fit its axis
@@ -61,7 +63,25 @@ def _plan(
     cval = dtypes.checked_fill(cval, np.dtype(complex), True, "cval")
     request = Request(shape, source, result, cval, method, flag("clip", clip))
     operation, weights = design(request, *given, *options)
+    if omits_nan(nan):
+        filters.refuse_derivatives(design, options)
+        build = functools.partial(_like, design, request, given, options)
+        operation = Omission(operation, given[1] if given else dtypes.FLOAT64, build)
     return operation, weights, None if weights is None else Memo()
+
+
+def _like(
+    design: Callable[..., Design],
+    request: Request,
+    given: tuple,
+    options: tuple,
+    source: np.dtype,
+    kernel: np.dtype,
+    **changes: Any,
+) -> Any:
+    """The same filter for other dtypes, as `Omission` asks for it."""
+    request = request._replace(source=source, cval=changes.pop("fill", request.cval), **changes)
+    return design(request, *(given and (given[0], kernel)), *options).operation
 
 
 def _widen(plan: tuple) -> tuple[tuple, Shape | None]:
@@ -80,10 +100,10 @@ def run(
     workers: int | None,
     options: tuple,
 ) -> Any:
-    """`given` are the caller's weights, or None. `options` start with cval, method and clip."""
+    """`given` are the caller's weights, or None. `options` start: cval, method, clip, nan."""
     x, lazy = input, False
     if type(x) is not np.ndarray or not (given is None or type(given) is np.ndarray):
-        x = as_operand("input", input, omits=False)
+        x = as_operand("input", input, omits=options[3] == "omit")
         lazy = is_lazy(x) or is_lazy(given)
     out = None
     if output is not None:

@@ -41,6 +41,8 @@ class Request(NamedTuple):
     cval: complex
     method: str
     clip: bool
+    keeps_rules: bool = True
+    omits_nan: bool = False
 
     def correlation(self, geometry: Geometry, kernel: np.dtype, **options: Any) -> Correlation:
         exact = dtypes.is_integer(self.source) and dtypes.is_integer(kernel)
@@ -54,6 +56,8 @@ class Request(NamedTuple):
             fill=dtypes.checked_fill(fill, self.result, exact, "cval", "output"),
             clip=self.clip,
             ignores_offset=True,
+            keeps_rules=self.keeps_rules,
+            omits_nan=self.omits_nan,
             dtype_argument="output",
             **options,
         )
@@ -253,6 +257,8 @@ def _in_limbs(
 class Passes(Stepwise):
     """A chain whose groups of axes are filtered one after another."""
 
+    dtype_argument = "output"
+
     def __init__(
         self,
         request: Request,
@@ -262,6 +268,7 @@ class Passes(Stepwise):
     ) -> None:
         super().__init__(geometry, request.result)
         self._request, self._groups, self._kernel = request, groups, kernel
+        self.source, self.fill, self.clip = request.source, request.cval, request.clip
         self._work = request.for_terms().result
         if dtypes.is_integer(request.source) and dtypes.is_integer(kernel):
             self._work = request.exact_dtype()
@@ -289,6 +296,12 @@ class Passes(Stepwise):
             (step.on(part), [f if n in group.axes else one for n, f in enumerate(factors)], {})
             for step, part, group in zip(self._steps, parts, self._groups, strict=True)
         ]
+
+    def flat_values(self, x: np.ndarray, kernel: list, out: Any, workers: int | None) -> np.ndarray:
+        """As a `Correlation`'s: a window is flat if its lines are, and their values are equal."""
+        for step, factors, _ in (steps := self._prepare(self.geometry, kernel)):
+            x = step.flat_values(x, factors, out if step is steps[-1][0] else None, workers)
+        return x
 
     def compute(
         self,

@@ -175,6 +175,16 @@ def gaussian(
     return chain(request, passes) if any(orders) else _average(request, passes)
 
 
+def refuse_derivatives(design: Any, options: tuple) -> None:
+    """For `nan="omit"`, given a design's options."""
+    order = options[1] if design is gaussian else options[2] if design is gaussian_line else 0
+    if np.any(order):
+        raise ValueError(
+            f"nan='omit' needs order=0, not {order!r}, since a derivative's weights add up to "
+            "zero: fill the gaps first, with a blur that omits them"
+        )
+
+
 def lone_radius(sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any, axes: Any) -> int:
     """That of a plain blur with one sigma for all axes, given the options of `gaussian`, or 0."""
     is_plain = radius is None and type(order) is int and order == 0

@@ -59,6 +59,14 @@ def _named_filters(dtype: str) -> None:
             ndimage.uniform_filter(array, size)
 
 
+def _gaps(dtype: str) -> None:
+    for image in _pictures(dtype, (300, 400)):
+        image[::7, ::9] = np.nan
+        for gappy, size in itertools.product((image, np.ma.masked_invalid(image)), (3, 25, 101)):
+            ndimage.gaussian_filter(gappy, size / 8, nan="omit")
+            ndimage.uniform_filter(gappy, size, nan="omit")
+
+
 def _small_kernels(dtype: str) -> None:
     for image, size in itertools.product(_pictures(dtype, *IMAGE_SHAPES), (3, 4, 7)):
         for kernel in _kernels(dtype, size, size):
@@ -142,4 +150,5 @@ GROUPS: tuple[Callable[[], None], ...] = (
     *(partial(_small_kernels, dtype) for dtype in FLOATS + PIXELS),
     *(partial(_large_kernels, dtype) for dtype in PIXELS),
     _masks_and_counts,
+    *(partial(_gaps, dtype) for dtype in FLOATS),
 )

@@ -137,3 +137,46 @@ def test_a_plan_in_place(thin_slabs):
     np.testing.assert_allclose(plan(np.ma.masked_invalid(x)), expected, rtol=1e-5)
     assert pickle.loads(pickle.dumps(plan))(x, out=x) is x
     np.testing.assert_allclose(x, expected, rtol=1e-5)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize("method", ["direct", "separable"])
+def test_boxes_read_in_place_or_copied_and_new_shapes(method):
+    kernel = np.outer([1, 3, 2, 7], [1, 2, 4]).astype(np.float32)
+    for shape in (70, 700), (67, 650), (9, 12):
+        x = with_gaps(shape, np.float32)
+        x[20:, 300:] = np.nan_to_num(x[20:, 300:])  # some parts have no gaps
+        for view in x, x.T, x[::-1, ::2].astype(">f4"):
+            y = fastconv.correlate(view, kernel, "same", method, nan="omit")
+            np.testing.assert_allclose(y, definition(view, kernel, "same"), rtol=1e-5)
+
+
+def test_a_long_kernel_with_few_outputs():
+    x, kernel = with_gaps((41, 40)), np.random.default_rng(0).random((40, 39))
+    y = fastconv.correlate(x, kernel, "valid", "direct", nan="omit")
+    np.testing.assert_allclose(y, definition(x, kernel, "valid"))
+
+
+def test_the_largest_floats_and_the_least_weights():
+    top = np.finfo(np.float32).max
+    y = fastconv.correlate(np.float32([top, NAN, top, -top]), np.ones(4, "f4") / 2, nan="omit")
+    np.testing.assert_allclose(y[3], top / 1.5, rtol=1e-6)
+    for method in "direct", "fft":
+        x, kernel = np.float32([5, 7, NAN]), [1e-50, 1e-50, 1]
+        y = fastconv.correlate(x, kernel, "valid", method, dtype="f4", nan="omit")
+        np.testing.assert_allclose(y, [6], rtol=1e-6)
+
+
+def test_a_fill_of_nan_is_present():
+    y = fastconv.correlate([1, NAN, 3], [1, 1], fillvalue=NAN, nan="omit")
+    np.testing.assert_array_equal(y, [NAN, 2, 6, NAN])
+
+
+@pytest.mark.parametrize("function", [fastconv.fftconvolve, fastconv.oaconvolve])
+@pytest.mark.parametrize("mode", ["full", "same"])
+@pytest.mark.parametrize("rows", [1, 12])
+def test_the_fft_functions_are_convolve(function, mode, rows):
+    x, kernel = with_gaps((12, 15))[:rows], np.array([[0, 1.0, 2], [3, 0, 5], [1, 0, 1]])
+    expected = definition(x, kernel, mode, reference.convolve)
+    for samples in x, np.ma.array(np.nan_to_num(x), mask=np.isnan(x)):
+        np.testing.assert_allclose(function(samples, kernel, mode, nan="omit"), expected)

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import fastconv
 from fastconv import kernels, ndimage, reference
-from tests.checks import CPU_METHODS, assert_correlation
+from tests.checks import CPU_METHODS, assert_correlation, assert_within_bound
 
 every_method = pytest.mark.parametrize("method", ["auto", *CPU_METHODS])
 both_floats = pytest.mark.parametrize("dtype", [pytest.param("f4", marks=pytest.mark.edges), "f8"])
@@ -139,6 +139,24 @@ def test_flat_stays_flat_around_omitted_samples(method, total, masked, thin_slab
     low, high = window_extremes(gaps, (5, 3))
     assert (low == high).sum() > 100
     assert_flat_stays_flat(y, low == high, low, total)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize("method", ["direct", "separable"])
+@settings(max_examples=12)
+@given(geometries(), st.sampled_from([1, None]), st.sampled_from([0.02, 0.7]), seeds)
+def test_flat_stays_flat_around_gaps_in_any_geometry(method, geometry, total, gaps, seed):
+    (shape, taps, options), rng = geometry, np.random.default_rng(seed)
+    x, kernel = plateaus(rng, shape, "f4"), kernel_that_sums_to(total, rng, taps, "f4")
+    x[rng.random(shape) < gaps] = np.nan
+    y = fastconv.correlate(x, kernel, "same", method, nan="omit", **options)
+    low, high = window_extremes(x, taps, **options)
+    assert_flat_stays_flat(y, low == high, low, total)
+    sums = reference.correlate(np.nan_to_num(x), kernel, "same", **options)
+    shares = reference.correlate(~np.isnan(x), kernel, "same", **options | {"fillvalue": 1})
+    sizes = reference.correlate(abs(np.nan_to_num(x)), kernel, "same", **options)
+    with np.errstate(invalid="ignore"):
+        assert_within_bound(y, *(a * kernel.sum(dtype=float) / shares for a in (sums, sizes)))
 
 
 FILTERS = {

@@ -10,12 +10,13 @@ from fastconv.core.problem import NOT_COMPILED, OVERFLOWED
 from fastconv.cpu import tuning
 from fastconv.cpu.copying.reader import BoxAxis, Interval, Reading, make_reading, read_box
 from fastconv.cpu.copying.writer import Writing, write_box, writer
-from fastconv.cpu.filters import flat_windows
+from fastconv.cpu.filters import flat_windows, gaps
 from fastconv.cpu.filters.box import RESULT, SOURCE, WEIGHTS, Box, Loop, sum_box
 from fastconv.cpu.filters.box_axes import axis_table, box_count, fitted, make_buffer, make_writing
 from fastconv.cpu.filters.flat_windows.probes import gain_of, search
 from fastconv.cpu.filters.flat_windows.records import FlatWindows
 from fastconv.cpu.filters.flat_windows.three_by_three import sum_with_care
+from fastconv.cpu.filters.gaps import NO_GAPS, Gaps, sum_present
 from fastconv.cpu.filters.grid import Grid
 from fastconv.cpu.runtime import (
     UNUSED,
@@ -65,6 +66,8 @@ class _BoxJob(NamedTuple):
     settings: Pointer[Any]
     search: Address[search]  # 0 if no rule asks for that
     flat_windows: Pointer[FlatWindows]
+    sum_present: Address[sum_present]  # 0 unless NaN is left out
+    gaps: Pointer[Gaps]
     is_3x3: int
     resum_share: float  # for each output, the products that may go on summing windows again
     write: Address[write_box]
@@ -110,6 +113,10 @@ def _clear_buffer(job: _BoxJob) -> None:
 @inline
 def _sum(job: _BoxJob, box: Box, weights: Pointer, kernel: int) -> int:
     """Fill in the box's sums, with its flat windows corrected. Returns a status."""
+    if job.sum_present:
+        status = call(job.sum_present, job.gaps, box, weights, kernel)
+        if status != NO_GAPS:
+            return status
     needs_care = bool(job.search) and gain_of(job.flat_windows[0], kernel).matters != 0
     if needs_care and job.is_3x3:
         is_summed = sum_with_care(job.flat_windows, box, weights)
@@ -224,6 +231,7 @@ def box_job(grid: Grid, loop: Loop, seconds: float, box: tuple[int, int, int] | 
         and (loop.roundings or problem.rules.is_part)
         and grid.buffer_dtype == compute
     )
+    settings = loop.settings(layouts)
     record = _BoxJob(
         sizing=sizing,
         box=reading.box,
@@ -238,13 +246,15 @@ def box_job(grid: Grid, loop: Loop, seconds: float, box: tuple[int, int, int] | 
         and grid.layouts_in_place(layouts) is not None
         and all(layout.strided.axis.taps == 1 for layout in layouts[:-3]),
         loop=loop.address,
-        settings=loop.settings(layouts),
+        settings=settings,
         search=search.compile(Real=compute) if has_flat_windows else 0,
         flat_windows=flat_windows.describe(
             problem, layouts, compute, loop.roundings, always=loop.varies_order
         )
         if has_flat_windows
         else UNUSED,
+        sum_present=sum_present.compile(Real=compute) if problem.omits_nan else 0,
+        gaps=gaps.describe(problem, layouts, loop, settings) if problem.omits_nan else UNUSED,
         is_3x3=loop.is_3x3,
         # Past that, summing the whole call in float64 is quicker, if it is not that already.
         resum_share=seconds / grid.outputs / tuning.RESUM_SECONDS if compute.itemsize < 8 else 1e30,

@@ -21,6 +21,7 @@ from fastconv.cpu.simd import lanes_of
 
 MAX_DEPTH = 64  # a longer last axis fills vectors well enough as the columns
 BUFFER_BYTES = 256 << 10  # a box's samples and results stay in L2 together
+GAP_BUFFERS = 2  # times as many of both, where NaN is left out
 LINE_SAMPLES = 192  # starting a row costs as much as copying this many samples
 LONGEST_TASK_SECONDS = 0.02
 
@@ -169,6 +170,7 @@ class Grid:
             return sheets * rows * (columns * depth + line)
 
         room = BUFFER_BYTES // self.problem.compute.itemsize
+        room //= GAP_BUFFERS if self.problem.omits_nan else 1
         box = list(shape)
         if math.prod(box) > most_outputs or copied(box) > room:
             box = list(map(min, granule, shape))

@@ -152,6 +152,11 @@ def multiply(_: Any, a: Any, b: Any) -> Intrinsic:
 
 
 @intrinsic
+def divide(_: Any, a: Any, b: Any) -> Intrinsic:
+    return elementwise(ir.IRBuilder.fdiv, a, b)
+
+
+@intrinsic
 def muladd(_: Any, a: Any, b: Any, c: Any) -> Intrinsic:
     """a·b + c."""
     return elementwise(emit_muladd, a, b, c)

@@ -38,20 +38,21 @@ AVERAGE_NEARNESS = 32 * FLOAT32_EPS
 LEAST_BUDGET = 200_000  # products for summing again, which even the smallest box may take
 
 
-def _probed_taps(layout: AxisLayout, is_last: bool) -> range:
+def _probed_taps(layout: AxisLayout, is_last: bool, to_edges: bool) -> range:
     """Not those at the edges, whose weights may be so faint that an average still overshoots."""
     taps = 1 if layout.strided.picks_fill else layout.strided.axis.taps  # of the real part
     edge = (taps - 1) // 4 if is_last and taps > 5 else (taps - 1) // 8 * (taps > 17)
-    return range(edge, taps - edge)
+    return range(taps) if to_edges else range(edge, taps - edge)
 
 
-def _probes(layouts: list[AxisLayout], cell_rows: int) -> np.ndarray:
+def _probes(layouts: list[AxisLayout], cell_rows: int, to_edges: bool) -> np.ndarray:
     """The places of a few taps, far apart, that serve this many rows of windows at once."""
-    taps = [_probed_taps(layout, layout is layouts[-1]) for layout in layouts]
+    taps = [_probed_taps(layout, layout is layouts[-1], to_edges) for layout in layouts]
     taps[-2] = taps[-2][cell_rows - 1 :]
     size, picked = math.prod(map(len, taps)), []
     step = next(s for s in range(size * 3 // 8 + 1, size + 2) if math.gcd(s, size) == 1)
-    for number in dict.fromkeys([0, size - 1, *(i * step % size for i in range(MOST_PROBES))]):
+    corners = [0, size - 1, *[len(taps[-1]) - 1, size - len(taps[-1])] * to_edges]
+    for number in dict.fromkeys([*corners, *(i * step % size for i in range(MOST_PROBES))]):
         chosen = []
         for along in reversed(taps):
             number, index = divmod(number, len(along))
@@ -64,7 +65,7 @@ def _cell_rows(rows: AxisLayout, sheet_taps: int) -> int:
     """As many as still share enough samples to probe."""
     if rows.phases > 1 or rows.jump > 1:
         return 1
-    height = len(_probed_taps(rows, False))
+    height = len(_probed_taps(rows, False, False))
     shared = -(-3 // sheet_taps) + height // 5
     return clamp(height - shared + 1, 1, rows.box)
 
@@ -130,8 +131,10 @@ def describe(
     strip, beyond = STRIP * lanes_of(dtype), columns.halo * columns.pitch
     cell_columns = round_up(min(max(1, 2 * beyond), columns.box * columns.pitch), strip)
     pitch = round_up(cell_columns + beyond, lanes_of(dtype))
-    shared_probes, probes = _probes(layouts, cell_rows), _probes(layouts, 1)
+    # Beside a hole, only a window's corners may hold samples.
+    shared_probes, probes = (_probes(layouts, n, problem.rules.omits_nan) for n in (cell_rows, 1))
     kernels = _kernels(problem, dtype, roundings, always)
+    has_means = problem.omits_nan and problem.rules.omits_nan
     return FlatWindows(
         kernels=kernels,
         gain=kernels.gain,
@@ -145,6 +148,7 @@ def describe(
             layouts[n].offset(1) for n in filtered if layouts[n].strided.picks_fill
         ),
         skip_zeros=problem.skip_zeros or problem.rules.omits_nan,
+        mean_error=2 * gain.ALLOWED_EPS * float(np.finfo(dtype).eps) * has_means,
         cell_rows=cell_rows,
         cell_columns=cell_columns,
         shared_probes=shared_probes,

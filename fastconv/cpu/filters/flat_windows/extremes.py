@@ -100,7 +100,7 @@ def correct(settings: Pointer[FlatWindows], cell: Box, error: float) -> int:
     for part in range(1 + (w.imaginary_offset != 0)):
         extremes = w.extremes + 2 * part * size
         _find_extremes(w, cell.samples + part * w.imaginary_offset, cell, extremes)
-    allowed = splat(cell.sums, error * gain.error_spread)
+    allowed, has_sums = splat(cell.sums, error * gain.error_spread), w.kernels[0].has_sums
     for r in range(cell.rows):
         lows, sums = w.extremes + r * w.pitch, cell.sums + r * cell.sums_row
         for j in range(0, cell.columns, width):
@@ -116,6 +116,8 @@ def correct(settings: Pointer[FlatWindows], cell: Box, error: float) -> int:
                 flat = muladd(other, gain.imaginary, flat)
             new = smaller(high, larger(low, old)) if gain.averages else old
             new = where_at_most(old, np.inf, where_zero(spread, flat, new), old)  # NaN stays
+            if not has_sums:  # a window of NaN alone is NaN
+                new = where_at_most(spread, -np.inf, np.nan, new)
             store_first(sums + j, cell.columns - j, new)
             if gain.nearness:
                 offset, distance = low, spread

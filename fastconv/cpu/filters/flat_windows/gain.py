@@ -63,7 +63,8 @@ def measure(
 
     # Where the samples are nearly equal, no partial sum passes the weights of one sign together.
     error = k.precision * (k.roundings * (size + abs(real)) / (4 * size) + 1)
-    has_offset = (k.ignores_offset != 0) & (largest(highest) > 0) & (largest(deepest) > 0)
+    is_signed = (largest(highest) > 0) & (largest(deepest) > 0)
+    has_offset = (k.ignores_offset != 0) & is_signed
     is_exact = k.size == 1 and snapped == real  # a copy
     matters = k.always != 0 or ((snaps | has_offset) and size > k.harmless and not is_exact)
     averages = snapped == 1 and largest(deepest) == 0 and k.has_sums > k.is_complex
@@ -77,6 +78,8 @@ def measure(
         kernel=number,
         matters=int(matters and size < np.inf),
         averages=int(averages),
+        is_signed=int(is_signed),
+        size=size,
         total=_as_summed(real, k),
         snapped=_as_summed(snapped, k),
         imaginary=_as_summed(-turned, k),

@@ -8,6 +8,7 @@ from fastconv.cpu.filters.box import Box, offset_in, part_of
 from fastconv.cpu.filters.flat_windows.extremes import correct
 from fastconv.cpu.filters.flat_windows.offsets import STRIP
 from fastconv.cpu.filters.flat_windows.records import (
+    LEAST_SHARE,
     MOST_SPREAD,
     FlatWindows,
     Gain,
@@ -29,11 +30,19 @@ FLOAT64_EPS = float(np.finfo(np.float64).eps)
 
 
 @inline
-def _survives(strip: Box, probes: Pointer, stop: int, limits: Any) -> bool:
-    """Whether the probed samples leave any of a strip's windows possibly flat, or nearly."""
+def _survives(strip: Box, probes: Pointer, stop: int, limits: Any, means: Any) -> bool:
+    """Whether the probed samples leave any of a strip's windows possibly flat, or nearly.
+
+    Where NaN is left out, few samples may be present. So the outputs are probes too: `means` are
+    1/Σk and their relative error, or zeros.
+    """
     (inverse_nearness, allowed, floor), corner = limits, strip.samples
     low = add(zero_strip(corner, STRIP), np.inf)
     high = multiply(low, -1)
+    if means[1]:
+        mean = multiply(load_strip_within(strip.sums, strip.columns), means[0])
+        error = multiply(magnitude(mean), means[1])
+        low, high = add(mean, error), subtract(mean, error)
     for pair in range(0, stop, 2):
         a = load_strip_within(corner + offset_in(strip, probes[pair]), strip.columns)
         b = load_strip_within(corner + offset_in(strip, probes[pair + 1]), strip.columns)
@@ -87,6 +96,9 @@ def search(
     inverse_nearness = 1 / (found.nearness if found.nearness else FLOAT64_EPS)
     limits = inverse_nearness, error * found.error_spread + floor, floor
     is_plain, w.budget[0] = limits[1] == 0 and not w.skip_zeros, budget
+    means = 0.0, 0.0
+    if w.mean_error:
+        means = 1 / found.snapped, w.mean_error / (LEAST_SHARE if found.is_signed else 1)
     one, other = offset_in(box, w.shared_probes[0]), offset_in(box, w.shared_probes[1])
     for plane in range(box.planes):
         for top in range(0, box.rows, w.cell_rows):
@@ -100,12 +112,11 @@ def search(
                 if left >= box.columns:
                     break
                 row, size = top, (1, box.columns - left)
-                if not _survives(
-                    part_of(box, plane, top, left, size), w.shared_probes, w.shared_count, limits
-                ):
+                strips = part_of(box, plane, top, left, size)
+                if not _survives(strips, w.shared_probes, w.shared_count, limits, (0.0, 0.0)):
                     row = stop
                 while row < stop and not _survives(
-                    part_of(box, plane, row, left, size), w.probes, w.probe_count, limits
+                    part_of(box, plane, row, left, size), w.probes, w.probe_count, limits, means
                 ):
                     row += 1
                 if row == stop:

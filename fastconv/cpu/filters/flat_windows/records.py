@@ -9,6 +9,8 @@ Given = Annotated[Any, "Given"]  # the dtype of the caller's own weights
 # A window counts as nearly flat only if its spread is under this many times its least sample.
 # Beyond that, the bound on Σ|x||k| is the tighter one. This also leaves out zeros, which are right.
 MOST_SPREAD = 99
+# Of Σ|k|: where NaN is left out, weights of both signs that add up to less have cancelled too far.
+LEAST_SHARE = 1 / 32
 
 
 class TapAxis(NamedTuple):
@@ -28,6 +30,8 @@ class Gain(NamedTuple):
     kernel: int  # its number in the bank, or -1 before any is measured
     matters: int = 0  # whether the method's own sums can break a rule
     averages: int = 0  # no weight is negative, and they add up to 1
+    is_signed: int = 0  # it has weights of both signs
+    size: float = 0  # Σ|k|
     total: float = 0  # Σk
     snapped: float = 0  # the same, but exactly 0 or 1 where it is that to within rounding
     imaginary: float = 0  # the factor for the imaginary part of complex samples
@@ -47,7 +51,7 @@ class Kernels(NamedTuple):
     tolerance: float  # of Σ|k|
     is_narrow: int  # the sums are float32
     ignores_offset: int
-    has_sums: int  # otherwise the outputs hold only a mark, which must stay as it is
+    has_sums: int  # otherwise the outputs hold a mark or leave out NaN, and only flat ones change
     always: int  # flat windows need correcting under any kernel
     roundings: int  # that one product can meet in the method's sums
     precision: float  # their eps, in float32's
@@ -74,6 +78,7 @@ class FlatWindows(NamedTuple):
     columns: TapAxis
     imaginary_offset: int  # from a sample's real part, under a complex kernel; otherwise 0
     skip_zeros: int  # so a NaN sample need not spoil its windows
+    mean_error: float  # relative, of outputs that leave out NaN; 0 for any others
     cell_rows: int
     cell_columns: int
     shared_probes: Pointer[
