@@ -177,7 +177,9 @@ class Omission(Stepwise):
 
 
 def _is_masked(samples: Any) -> bool:
-    return type(samples) is not np.ndarray and np.count_nonzero(getattr(samples, "mask", 0)) > 0
+    return (
+        type(samples) is not np.ndarray and int(np.count_nonzero(getattr(samples, "mask", 0))) > 0
+    )
 
 
 def _with_nan(samples: Any, dtype: np.dtype, workers: int | None) -> np.ndarray:
