@@ -20,6 +20,7 @@ MODES = {
     "smooth": (NEAREST, END_SLOPE),
     "line": (NEAREST, WHOLE_SLOPE),
 }
+MOST_STRIP_TAPS = 512  # longer windows need partial sums, and go one output at a time
 
 
 class Resampling(NamedTuple):
@@ -32,3 +33,4 @@ class Resampling(NamedTuple):
     ndim: int
     boundary: int
     change: int
+    skips_fill: int  # the windows are long, and what lies beyond the ends would only add zeros

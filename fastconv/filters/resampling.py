@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fastconv.core.arrays import SURELY_FITS, allocate, as_array, checked_dtype
+from fastconv.core.arrays import SURELY_FITS, all_finite, allocate, as_array, checked_dtype
+from fastconv.core.boundary import FILL
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import real_part
 from fastconv.core.first_use import load
-from fastconv.core.resampling import MODES, UNCHANGED, Resampling
+from fastconv.core.resampling import MODES, MOST_STRIP_TAPS, UNCHANGED, Resampling
 from fastconv.core.workers import checked_workers
 from fastconv.filters import headroom
 
@@ -54,7 +55,7 @@ def run(h: Any, x: Any, up: Any, down: Any, axis: Any, mode: Any, cval: Any, wor
     size = shape[axis]
     positions = (size - 1) * up + len(h)
     shape[axis] = outputs = (positions - 1) // down + 1
-    if outputs < 0 or (outputs and not size and extension != MODES["constant"]):
+    if outputs < 0 or (outputs and not size and extension[0] != FILL):
         problem = (
             "negative dimensions are not allowed" if outputs < 0 else f"{mode!r} needs samples"
         )
@@ -68,14 +69,22 @@ def run(h: Any, x: Any, up: Any, down: Any, axis: Any, mode: Any, cval: Any, wor
     if positions + up > MOST_POSITIONS:
         raise ValueError(f"up={up} spreads {size} samples over more than 2**60 positions")
     down = down if down < positions else positions
-    call = up, down, up // math.gcd(up, down), axis % ndim, ndim, *extension
+    is_long = len(h) > up * MOST_STRIP_TAPS and len(h) > up * size // 8
+    skips_fill = is_long and extension[0] == FILL and not fill and all_finite(h)
+    call = Resampling(up, down, up // math.gcd(up, down), axis % ndim, ndim, *extension, skips_fill)
     if _resample(call, h, x, fill, result, real, workers):
-        _repeat_scaled(Resampling(*call), h, x, fill, result, workers)
+        _repeat_scaled(call, h, x, fill, result, workers)
     return result
 
 
 def _resample(
-    call: tuple, h: Any, x: Any, fill: complex, result: np.ndarray, real: np.dtype, workers: Any
+    call: Resampling,
+    h: Any,
+    x: Any,
+    fill: complex,
+    result: np.ndarray,
+    real: np.dtype,
+    workers: Any,
 ) -> int:
     """Fill in the result, and say whether a sum overflowed."""
     resample = load("fastconv.cpu.resampling").resample

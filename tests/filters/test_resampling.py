@@ -20,7 +20,7 @@ CASES = {
     "channels": (14, (300, 5, 30), 3, 2, 0),
     "signals": (14, (3, 50, 200), 3, 2, -1),
     "dots without a period": (20_001, (700, 2), 1009, 1000, 0),
-    "dots of long windows": (40_001, (40, 3), 2, 1777, 0),
+    "dots of long windows": (1301, (400, 3), 2, 7, 0),
     "dots with gaps": (5, (2, 4000), 2, 901, 1),
     "dots of few outputs": (9, (4,), 1, 1, 0),
 }
@@ -51,8 +51,8 @@ def test_each_loop_keeps_the_window_bound(case):
     rng = np.random.default_rng(0)
     h, x = random_array(rng, taps, "f4"), random_array(rng, shape, "f4")
     x *= 10 ** rng.uniform(-8, 8, shape)
-    for mode in "constant", "antireflect":
-        assert_resampled(fastconv.upfirdn(h, x, *rates, mode, 2), h, x, *rates, mode, 2)
+    for ends in ("constant", 0), ("constant", 2), ("antireflect", 0):
+        assert_resampled(fastconv.upfirdn(h, x, *rates, *ends), h, x, *rates, *ends)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -101,6 +101,13 @@ def test_new_lengths_ratios_and_weights_share_a_job():
     for n in range(1, 20):
         fastconv.upfirdn(np.ones(n), np.ones(n + 3), n, n + 1, mode="wrap")
     assert resampling._job.cache_info().misses == 1
+
+
+def test_a_long_filter_spends_nothing_on_the_zeros_around_a_short_signal():
+    h = np.arange(2e6)  # with them, 4e12 products
+    np.testing.assert_array_equal(fastconv.upfirdn(h, [1, 2]), np.convolve(h, [1, 2]))
+    h[-1] = np.nan  # which does meet them
+    assert np.isnan(fastconv.upfirdn(h[-600:], [1, 2])).all()
 
 
 def test_a_long_sum_keeps_the_bound():

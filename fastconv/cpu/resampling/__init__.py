@@ -27,7 +27,7 @@ from fastconv.cpu.resampling.boxes import (
     plan_boxes,
 )
 from fastconv.cpu.resampling.reading import SampleReading, Samples, read_samples
-from fastconv.cpu.resampling.sums import Phases, sum_dots, sum_strips
+from fastconv.cpu.resampling.sums import Phases, SampleLine, sum_dots, sum_strips
 from fastconv.cpu.runtime import (
     Operand,
     Pointer,
@@ -48,6 +48,7 @@ from fastconv.cpu.simd import lanes_of
 
 SOURCE, RESULT, WEIGHTS, CALL, FILL = range(5)
 BUFFER_BYTES = 1 << 18
+TASK_SECONDS = 1e-3  # the longest
 LEAST_WEIGHTS_CLASS, LEAST_TAPS_CLASS = 13, 12  # as powers of two
 _ZEROS = np.zeros(STRIP * VECTORS.bytes, np.uint8)
 
@@ -125,6 +126,10 @@ def _run_box(job: _ResamplingJob, index: int) -> None:
 
     newest, phase = first * call.down // call.up, first * call.down % call.up
     length = (phase + (outputs - 1) * call.down) // call.up + boxes.taps
+    oldest = start = newest + 1 - boxes.taps
+    if call.skips_fill:
+        start = clamp(oldest, 0, time.size)
+        length = clamp(oldest + length, 0, time.size) - start
     steps = call.down // call.up, call.down % call.up
     phases = Phases(job.packed, boxes.taps, boxes.long_phases, call.up, steps[0], steps[1], phase)
     width, buffer, sums = boxes.box_channels * copies, job.samples, job.sums
@@ -141,12 +146,13 @@ def _run_box(job: _ResamplingJob, index: int) -> None:
         Run(depth, channels.source_stride, channel_pitch),
         Run(abreast, signals.source_stride, 1),
     )
-    read_samples(job.reading, samples, newest + 1 - boxes.taps, length, buffer)
+    read_samples(job.reading, samples, start, length, buffer)
 
     pitch, apart = time.result_stride // nbytes, channels.result_stride // nbytes
     if boxes.loop == DOTS:
         for c in range(depth):
-            sum_dots(phases, buffer + c * length, result + c * apart, outputs, pitch)
+            line = SampleLine(buffer + c * length, length, oldest - start)
+            sum_dots(phases, line, result + c * apart, outputs, pitch)
         return
     if boxes.loop == FOLDS:
         fold = boxes.box_outputs // copies
@@ -184,7 +190,7 @@ def _job(source: np.dtype, real: np.dtype, weights_class: int, taps_class: int, 
     """For up to 2**weights_class weights, 2**taps_class in a phase, and about 4**work µs."""
     part, lanes, seconds = real_part(source), lanes_of(real), 4**work * 1e-6
     room = max(BUFFER_BYTES // real.itemsize, 4 << taps_class)
-    tasks = max(1, int(min(seconds / SECONDS_PER_THREAD, MAX_WORKERS)), int(seconds / 1e-3))
+    tasks = max(1, int(min(seconds / SECONDS_PER_THREAD, MAX_WORKERS)), int(seconds / TASK_SECONDS))
     runs = Scratch(Run, 3)
     record = _ResamplingJob(
         call=Operand(CALL),
@@ -220,11 +226,12 @@ def _job(source: np.dtype, real: np.dtype, weights_class: int, taps_class: int, 
 
 
 def resample(
-    call: tuple, h: np.ndarray, x: np.ndarray, fill: complex, result: np.ndarray, workers: Any
+    call: Resampling, h: np.ndarray, x: np.ndarray, fill: complex, result: np.ndarray, workers: Any
 ) -> int:
-    """`call` has the fields of `Resampling`, and `h` the dtype of the result's parts."""
-    taps = (len(h) - 1) // call[0]
-    nbytes = result.nbytes * (taps + tuning.RESAMPLING_OUTPUT_TAPS)
+    """`h` has the dtype of the result's parts. Returns a status."""
+    taps = (len(h) - 1) // call.up
+    terms = min(taps, x.shape[call.axis]) if call.skips_fill else taps
+    nbytes = result.nbytes * (terms + tuning.RESAMPLING_OUTPUT_TAPS)
     work = int(nbytes * tuning.RESAMPLING_TAP_BYTE_SECONDS * 1e6).bit_length() + 1 >> 1
     weights_class = (len(h) | 1 << LEAST_WEIGHTS_CLASS).bit_length()
     taps_class = (taps | 1 << LEAST_TAPS_CLASS).bit_length()
@@ -233,4 +240,4 @@ def resample(
         with np.errstate(all="ignore"):
             fills = np.full(STRIP * lanes_of(h.dtype), fill, result.dtype)
     job = _job(x.dtype, h.dtype, weights_class, taps_class, work)
-    return job(workers, x, result, h, np.array(call, np.int64), fills)
+    return job(workers, x, result, h, np.fromiter(call, np.int64, len(call)), fills)

@@ -5,7 +5,7 @@ The arrays are seen as time, the channels inside it, the signals outside those, 
 
 from typing import NamedTuple
 
-from fastconv.core.resampling import Resampling
+from fastconv.core.resampling import MOST_STRIP_TAPS, Resampling
 from fastconv.cpu.runtime import Pointer, inline, routine
 from fastconv.cpu.runtime.indices import at_least, clamp
 from fastconv.cpu.tuning import (
@@ -17,7 +17,6 @@ from fastconv.cpu.tuning import (
 
 DOTS, CHANNELS, SIGNALS, FOLDS = range(4)  # the loop of dot products, or what a strip's lanes hold
 STRIP = 4
-MOST_STRIP_TAPS = 512  # longer windows need partial sums
 USUAL_ROWS = 256  # strips in a box's samples, or in its sums
 DOT_OUTPUTS, DOT_PRODUCTS, LEAST_DOT_OUTPUTS = 1 << 13, 1 << 22, 16  # in a box
 LONGEST_GAP = 256  # samples between two windows that are copied sooner than skipped
@@ -105,7 +104,8 @@ def plan_boxes(given: Pointer[Resampling], operands: Pointer[Arrays], plan: Poin
 
     loop, copies, strip = DOTS, 1, STRIP * lanes
     depth = clamp(channels.size, 1, lanes if 2 * taps * lanes <= room else 2)
-    box = clamp(DOT_PRODUCTS // (taps * depth), LEAST_DOT_OUTPUTS, DOT_OUTPUTS // depth)
+    terms = clamp(arrays.source[call.axis], 1, taps) if call.skips_fill else taps
+    box = clamp(DOT_PRODUCTS // (terms * depth), LEAST_DOT_OUTPUTS, DOT_OUTPUTS // depth)
     box = clamp(_outputs_within(room // depth, taps, call), 1, box)
     if call.down // call.up > taps + LONGEST_GAP:
         box = 1

@@ -6,9 +6,10 @@ skips its first place: a weight of zero there would spread NaN beyond its window
 
 from typing import NamedTuple
 
+from fastconv.core.resampling import MOST_STRIP_TAPS
 from fastconv.cpu.resampling.boxes import STRIP
 from fastconv.cpu.runtime import Pointer, Real, inline, routine
-from fastconv.cpu.runtime.indices import pulled_in
+from fastconv.cpu.runtime.indices import at_least, clamp, pulled_in
 from fastconv.cpu.runtime.pointer import settled
 from fastconv.cpu.simd import add, lanes, load, load_strip, muladd, store, total, zero_strip
 from fastconv.cpu.simd.compare import load_between
@@ -24,6 +25,14 @@ class Phases(NamedTuple):
     advance: int  # from one output to the next: whole samples,
     turn: int  # and phases
     first: int  # the phase of the box's first output
+
+
+class SampleLine(NamedTuple):
+    """One channel's samples. Long windows may reach past them, and leave those taps out."""
+
+    samples: Pointer[Real]
+    length: int
+    start: int  # of the first window
 
 
 @inline
@@ -90,20 +99,18 @@ def _long_dot(
 
 @routine
 def sum_dots(
-    phases: Phases, samples: Pointer[Real], result: Pointer[Real], outputs: int, pitch: int
+    phases: Phases, line: SampleLine, result: Pointer[Real], outputs: int, pitch: int
 ) -> int:
     """For one channel. The lanes hold neighbouring taps, so it needs no repeating phases."""
-    start, phase, is_long = 0, phases.first, phases.taps > BLOCK_STRIPS * STRIP * lanes(samples)
+    start, phase = line.start, phases.first
     for _ in range(outputs):
-        skipped = int(phase >= phases.long_phases)
-        window, weights = (
-            samples + (start + skipped),
-            phases.packed + (phase * phases.taps + skipped),
-        )
-        if is_long:
-            _long_dot(window, weights, phases.taps - skipped, result)
+        tap, weights = int(phase >= phases.long_phases), phases.packed + phase * phases.taps
+        if phases.taps > MOST_STRIP_TAPS:
+            tap = at_least(tap, -start)
+            taps = clamp(line.length - start, 0, phases.taps) - tap
+            _long_dot(line.samples + (start + tap), weights + tap, at_least(taps, 0), result)
         else:
-            result[0] = _dot(window, weights, phases.taps - skipped)
+            result[0] = _dot(line.samples + (start + tap), weights + tap, phases.taps - tap)
         result += pitch
         start, phase = _following(phases, start, phase)
     return 0
