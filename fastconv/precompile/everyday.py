@@ -111,6 +111,12 @@ def _matrices() -> None:
             fastconv.toeplitz(image[:side, :side], (28, 28), mode="same")
 
 
+def _resampling() -> None:
+    for samples in (*FLOATS, "int16"):
+        for weights in _floats_for(samples):
+            fastconv.upfirdn(np.ones(61, weights), np.ones((5000, 2), samples), 3, 2, axis=0)
+
+
 def _layers() -> None:
     for channels, filters, taps, stride, groups, side in (
         (1, 8, 5, 1, 1, 28),
@@ -144,6 +150,7 @@ GROUPS: tuple[Callable[[], None], ...] = (
     _layers,
     _graphs,
     _matrices,
+    _resampling,
     partial(_large_kernels, "float64"),
     partial(_large_kernels, "float32"),
     *(partial(_named_filters, dtype) for dtype in ("float64", *PIXELS)),

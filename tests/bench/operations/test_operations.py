@@ -21,6 +21,8 @@ TABLES = {
     "ndimage": 'function = ["sobel", "convolve"]\nsize = "19x30"\nboundary = ["reflect", "mirror"]',
     "col2im": f'{WINDOWS}\nlayout = ["c", "cropped"]',
     "operator": f'{WINDOWS}\nform = ["forward", "adjoint", "blocks"]',
+    "upfirdn": 'size = 90\nup = 3\ndown = 2\nchannels = [1, 2]\norder = ["time-first", "time-last"]\n'
+    'dtype = ["float32", "complex128"]',
     "graph_gcn": f"{GRAPHS}\nfeatures = 8\nhops = 2",
     "graph_adjacency": f'{GRAPHS}\nedges = ["directed", "undirected"]',
     "graph_conv": f"{GRAPHS}\nfeatures = 8\noutputs = [8, 16]",
@@ -106,7 +108,9 @@ def test_a_quick_case_is_checked_against_scipys_correlate2d(tmp_path, monkeypatc
     assert not operations()["correlate2d"].is_checked_by_scipy(large)
 
 
-@pytest.mark.parametrize("name", ["signal", "ndimage", "col2im", "operator", "graph_gcn"])
+@pytest.mark.parametrize(
+    "name", ["signal", "ndimage", "col2im", "operator", "graph_gcn", "upfirdn"]
+)
 def test_one_wrong_output_fails_the_check(tmp_path, name):
     operation, case = operations()[name], cases(tmp_path, name)[-1]
     inputs = operation.inputs(case)
