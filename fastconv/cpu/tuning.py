@@ -49,7 +49,10 @@ GRADIENT_SAMPLE_SECONDS = 0.3e-9
 RESAMPLING_STRIP_TERM_FMAS = 1.3  # a load for each
 RESAMPLING_MOVE_FMAS = 8.0  # to copy and transpose a vector of samples or of sums
 RESAMPLING_DOT_FMAS, RESAMPLING_DOT_TERM_FMAS = 6.0, 2.5  # for an output, and a vector of its taps
+RESAMPLING_BOX_FMAS = 700.0  # to find a box, and to start its copies
 RESAMPLING_TAP_BYTE_SECONDS = 0.003e-9  # by either loop, roughly: for a byte of the result
+RESAMPLING_UNCACHED_SLOWDOWN = 16  # at worst, for windows that outgrow the L2 cache
+RESAMPLING_TASK_SECONDS = 1e-3  # the longest task
 RESAMPLING_OUTPUT_TAPS = 20  # take as long as all else that an output needs
 
 # Filters: FFT

@@ -13,10 +13,10 @@ from tests.checks import assert_within_bound, random_array
 
 # (weights, shape, up, down, axis), by what fills the lanes at any width of vectors.
 CASES = {
-    "folds": (61, (9000,), 3, 2, 0),
-    "folds of channels": (23, (2, 5000, 3), 2, 5, 1),
-    "folds of one tap or none": (2, (3000,), 3, 1, 0),
-    "folds with a common factor": (50, (7000,), 6, 4, 0),
+    "segments": (61, (9000,), 3, 2, 0),
+    "segments of channels": (23, (2, 5000, 3), 2, 5, 1),
+    "segments of one tap or none": (2, (3000,), 3, 1, 0),
+    "segments with a common factor": (50, (7000,), 6, 4, 0),
     "channels": (14, (300, 5, 30), 3, 2, 0),
     "signals": (14, (3, 50, 200), 3, 2, -1),
     "dots without a period": (20_001, (700, 2), 1009, 1000, 0),

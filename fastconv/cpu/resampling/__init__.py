@@ -1,8 +1,8 @@
 """`upfirdn`: for each box of outputs, read the samples, sum them by phases, and write the sums.
 
 Neighbouring outputs have different weights, so a strip's lanes hold outputs of one phase instead:
-of many channels, of many signals, or of one signal that is cut into folds of whole periods. Where
-none of those would fill the lanes, each output is a dot product.
+of many channels, of many signals, or of one signal that is cut into segments of whole periods.
+Where none of those would fill the lanes, each output is a dot product.
 """
 
 from typing import Any, NamedTuple
@@ -18,7 +18,8 @@ from fastconv.cpu.copying.rectangles import Run, copy_rectangles
 from fastconv.cpu.copying.strided import copy_strided
 from fastconv.cpu.resampling.boxes import (
     DOTS,
-    FOLDS,
+    LEAST_DOT_OUTPUTS,
+    SEGMENTS,
     SIGNALS,
     STRIP,
     Arrays,
@@ -48,8 +49,7 @@ from fastconv.cpu.simd import lanes_of
 
 SOURCE, RESULT, WEIGHTS, CALL, FILL = range(5)
 BUFFER_BYTES = 1 << 18
-TASK_SECONDS = 1e-3  # the longest
-LEAST_WEIGHTS_CLASS, LEAST_TAPS_CLASS = 13, 12  # as powers of two
+LEAST_WEIGHTS_CLASS, LEAST_TAPS_CLASS, CACHED_TAPS_CLASS = 13, 12, 16  # as powers of two
 _ZEROS = np.zeros(STRIP * VECTORS.bytes, np.uint8)
 
 
@@ -66,7 +66,7 @@ class _ResamplingJob(NamedTuple):
     runs: Pointer[Run]
     samples: Pointer[Real]
     sums: Pointer[Real]
-    unfolded: Pointer[Real]  # a box's samples, and later its sums, in the order of time
+    in_order: Pointer[Real]  # a box's samples, and later its sums, in the order of time
 
 
 @routine
@@ -136,8 +136,8 @@ def _run_box(job: _ResamplingJob, index: int) -> None:
     time_pitch, channel_pitch = width, copies
     if boxes.loop == DOTS:
         time_pitch, channel_pitch = 1, length
-    elif boxes.loop == FOLDS:
-        time_pitch, channel_pitch, buffer = depth, 1, job.unfolded
+    elif boxes.loop == SEGMENTS:
+        time_pitch, channel_pitch, buffer = depth, 1, job.in_order
     elif depth * abreast < width:
         _clear(buffer, length * width)
     samples = Samples(
@@ -154,15 +154,18 @@ def _run_box(job: _ResamplingJob, index: int) -> None:
             line = SampleLine(buffer + c * length, length, oldest - start)
             sum_dots(phases, line, result + c * apart, outputs, pitch)
         return
-    if boxes.loop == FOLDS:
-        fold = boxes.box_outputs // copies
-        shift, rows = fold * call.down // call.up, (fold - 1) * call.down // call.up + boxes.taps
+    if boxes.loop == SEGMENTS:
+        segment = boxes.box_outputs // copies
+        shift, rows = (
+            segment * call.down // call.up,
+            (segment - 1) * call.down // call.up + boxes.taps,
+        )
         _clear(buffer + length * depth, ((copies - 1) * shift + rows - length) * depth)
-        one, folds = Run(1, 0, 0), Run(copies, shift * depth * nbytes, 1)
-        _move(buffer, job.samples, job.runs, (one, Run(rows * depth, nbytes, copies), folds))
-        sum_strips(phases, job.samples, sums, fold, width)
-        folds = Run(copies, nbytes, fold * depth)
-        _move(sums, buffer, job.runs, (one, folds, Run(fold * depth, copies * nbytes, 1)))
+        one, segments = Run(1, 0, 0), Run(copies, shift * depth * nbytes, 1)
+        _move(buffer, job.samples, job.runs, (one, Run(rows * depth, nbytes, copies), segments))
+        sum_strips(phases, job.samples, sums, segment, width)
+        segments = Run(copies, nbytes, segment * depth)
+        _move(sums, buffer, job.runs, (one, segments, Run(segment * depth, copies * nbytes, 1)))
         sums = buffer
     else:
         sum_strips(phases, buffer, sums, outputs, width)
@@ -190,7 +193,14 @@ def _job(source: np.dtype, real: np.dtype, weights_class: int, taps_class: int, 
     """For up to 2**weights_class weights, 2**taps_class in a phase, and about 4**work µs."""
     part, lanes, seconds = real_part(source), lanes_of(real), 4**work * 1e-6
     room = max(BUFFER_BYTES // real.itemsize, 4 << taps_class)
-    tasks = max(1, int(min(seconds / SECONDS_PER_THREAD, MAX_WORKERS)), int(seconds / TASK_SECONDS))
+    slowdown = tuning.RESAMPLING_UNCACHED_SLOWDOWN if taps_class > CACHED_TAPS_CLASS else 1
+    least_box = (2 * LEAST_DOT_OUTPUTS << taps_class) * real.itemsize
+    seconds *= slowdown
+    # The first round takes as many tasks as should fill it, and a task is at least one box.
+    longest = max(
+        tuning.RESAMPLING_TASK_SECONDS, least_box * tuning.RESAMPLING_TAP_BYTE_SECONDS * slowdown
+    )
+    tasks = max(1, int(min(seconds / SECONDS_PER_THREAD, MAX_WORKERS)), int(seconds / longest))
     runs = Scratch(Run, 3)
     record = _ResamplingJob(
         call=Operand(CALL),
@@ -220,7 +230,7 @@ def _job(source: np.dtype, real: np.dtype, weights_class: int, taps_class: int, 
         runs=runs,
         samples=Scratch(real, room),
         sums=Scratch(np.uint8, BUFFER_BYTES),
-        unfolded=Scratch(np.uint8, BUFFER_BYTES),
+        in_order=Scratch(np.uint8, BUFFER_BYTES),
     )
     return Job(_run_boxes.compile(Real=real), record, tasks, seconds, _fit.compile(Real=real))
 

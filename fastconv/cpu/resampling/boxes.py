@@ -9,13 +9,16 @@ from fastconv.core.resampling import MOST_STRIP_TAPS, Resampling
 from fastconv.cpu.runtime import Pointer, inline, routine
 from fastconv.cpu.runtime.indices import at_least, clamp
 from fastconv.cpu.tuning import (
+    RESAMPLING_BOX_FMAS,
     RESAMPLING_DOT_FMAS,
     RESAMPLING_DOT_TERM_FMAS,
     RESAMPLING_MOVE_FMAS,
     RESAMPLING_STRIP_TERM_FMAS,
 )
 
-DOTS, CHANNELS, SIGNALS, FOLDS = range(4)  # the loop of dot products, or what a strip's lanes hold
+DOTS, CHANNELS, SIGNALS, SEGMENTS = range(
+    4
+)  # the loop of dot products, or what a strip's lanes hold
 STRIP = 4
 USUAL_ROWS = 256  # strips in a box's samples, or in its sums
 DOT_OUTPUTS, DOT_PRODUCTS, LEAST_DOT_OUTPUTS = 1 << 13, 1 << 22, 16  # in a box
@@ -54,7 +57,7 @@ class Boxes(NamedTuple):
     other_axes: int  # the first so many, but for time
     box_outputs: int
     box_channels: int
-    copies: int  # of each channel in a row of the buffers: signals, or folds
+    copies: int  # of each channel in a row of the buffers: signals, or segments
     total: int
 
 
@@ -87,10 +90,11 @@ def _outputs_within(rows: int, taps: int, call: Resampling) -> int:
 
 
 @inline
-def _strip_fmas(outputs: int, taps: int, call: Resampling) -> float:
-    """For a vector of lanes that each give this many outputs."""
+def _box_fmas(outputs: int, vectors: int, taps: int, call: Resampling) -> float:
+    """For a box of strips, in which each lane gives this many outputs."""
     moved = taps + outputs * (1 + call.down / call.up)
-    return outputs * taps * RESAMPLING_STRIP_TERM_FMAS + moved * RESAMPLING_MOVE_FMAS
+    each = outputs * taps * RESAMPLING_STRIP_TERM_FMAS + moved * RESAMPLING_MOVE_FMAS
+    return RESAMPLING_BOX_FMAS + vectors * each
 
 
 @routine
@@ -111,27 +115,27 @@ def plan_boxes(given: Pointer[Resampling], operands: Pointer[Arrays], plan: Poin
         box = 1
     # Costs are for one channel of one signal.
     least = outputs * (RESAMPLING_DOT_FMAS + pieces(taps, lanes) * RESAMPLING_DOT_TERM_FMAS)
+    least += pieces(outputs, box) * RESAMPLING_BOX_FMAS / depth
 
     if taps <= MOST_STRIP_TAPS and box > 1:
         is_wide = 2 * channels.size >= strip
         abreast = 1 if is_wide else lanes * pieces(STRIP, channels.size)
         held = strip if is_wide else channels.size
-        rows, spare = room // (held * abreast), pieces(held * abreast, strip) * strip / held / lanes
+        rows, vectors = room // (held * abreast), pieces(held * abreast, strip) * STRIP
         usual = clamp(at_least(USUAL_ROWS, 4 * taps), 1, rows)
         run = clamp(_outputs_within(usual, taps, call), 0, usual)
         if run:
-            across = channels.size if is_wide else signals.size
-            count, size = pieces(outputs, run), strip if is_wide else abreast
-            share = pieces(across, size) * spare / across * (strip if is_wide else 1)
-            fmas = count * _strip_fmas(pieces(outputs, count), taps, call) * share
+            count, across = pieces(outputs, run), 1 if is_wide else signals.size
+            fmas = count * _box_fmas(pieces(outputs, count), vectors, taps, call)
+            fmas *= pieces(channels.size, held) * pieces(across, abreast) / (channels.size * across)
             if fmas < least:
                 loop, least, box = CHANNELS if is_wide else SIGNALS, fmas, pieces(outputs, count)
                 depth, copies = held, abreast
         if not is_wide and call.period <= clamp(_outputs_within(rows - 1, taps, call), 0, rows):
             count = pieces(outputs, abreast * at_least(run // call.period, 1) * call.period)
-            fold = pieces(outputs, count * abreast * call.period) * call.period
-            if count * _strip_fmas(fold, taps, call) * spare < least:
-                loop, box, depth, copies = FOLDS, fold * abreast, held, abreast
+            segment = pieces(outputs, count * abreast * call.period) * call.period
+            if count * _box_fmas(segment, vectors, taps, call) / held < least:
+                loop, box, depth, copies = SEGMENTS, segment * abreast, held, abreast
 
     total = pieces(channels.size, depth) * pieces(outputs, box)
     total *= pieces(signals.size, copies) if loop == SIGNALS else signals.size

@@ -21,8 +21,8 @@ TABLES = {
     "ndimage": 'function = ["sobel", "convolve"]\nsize = "19x30"\nboundary = ["reflect", "mirror"]',
     "col2im": f'{WINDOWS}\nlayout = ["c", "cropped"]',
     "operator": f'{WINDOWS}\nform = ["forward", "adjoint", "blocks"]',
-    "upfirdn": 'size = 90\nup = 3\ndown = 2\nchannels = [1, 2]\norder = ["time-first", "time-last"]\n'
-    'dtype = ["float32", "complex128"]',
+    "upfirdn": "size = 90\nup = 3\ndown = 2\nchannels = [1, 2]\n"
+    'order = ["time-first", "time-last"]\ndtype = ["float32", "complex128"]',
     "graph_gcn": f"{GRAPHS}\nfeatures = 8\nhops = 2",
     "graph_adjacency": f'{GRAPHS}\nedges = ["directed", "undirected"]',
     "graph_conv": f"{GRAPHS}\nfeatures = 8\noutputs = [8, 16]",
