@@ -2,6 +2,7 @@
 
 from types import ModuleType
 
+from fastconv.acceleration import accelerate
 from fastconv.core import first_use as _first_use
 from fastconv.core.workers import set_workers
 from fastconv.filters.plan import Plan
@@ -19,6 +20,7 @@ from fastconv.signal import (
 __version__ = "0.1.0"
 __all__ = [
     "Plan",
+    "accelerate",
     "col2im",
     "convolve",
     "convolve2d",

@@ -4,7 +4,7 @@ import codecs
 import io
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 
 from fastconv import __version__
+from fastconv.acceleration.program import run_program
 from fastconv.bench import RANDOM_CASES, TIMEOUT
 from fastconv.bench.case import BenchError, Case
 from fastconv.bench.files import make_directory
@@ -29,7 +30,7 @@ Values = list[str] | None
 PLAIN = {"µ": "u", "×": "x", "–": "-", "−": "-", "Σ": "S", "′": "'", "→": "->", "²": "2", "…": "."}
 
 app = typer.Typer(
-    help="Benchmark fastconv beside its peers.",
+    help="Run a program on fastconv, or benchmark it beside its peers.",
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
@@ -187,6 +188,23 @@ def compile_ahead(
     typer.echo(f"Machine code: {folder}")
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    context: typer.Context,
+    program: Annotated[str, typer.Argument(metavar="SCRIPT", help="Or, after -m, a module.")],
+    arguments: Annotated[Values, typer.Argument(metavar="[ARGUMENTS]...")] = None,
+    module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
+    report: Annotated[
+        bool, typer.Option("--report", help="End with what became of each call, on stderr.")
+    ] = False,
+) -> None:
+    """Run a Python program with SciPy's filters and convolutions on fastconv."""
+    if not (module or Path(program).exists()):
+        raise BenchError(f"there is no script {program}")
+    # It starts once this parser has ended, which would take its errors and Ctrl-C for our own.
+    context.obj.append(partial(run_program, program, arguments or [], module, report))
+
+
 @app.command()
 def info() -> None:
     """Show the CPU, the GPUs and the installed peers."""
@@ -226,10 +244,15 @@ def _plain(error: Any) -> tuple[str, int]:
 def main() -> None:
     codecs.register_error("fastconv-plain", _plain)
     for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
+        if isinstance(stream, io.TextIOWrapper) and sys.argv[1:2] != ["run"]:
             stream.reconfigure(errors="fastconv-plain")
+    programs: list[Callable[[], None]] = []
     try:
-        app(prog_name="fastconv")
+        app(prog_name="fastconv", obj=programs)
+    except SystemExit:
+        if not programs:
+            raise
     except (BenchError, OSError) as error:
         typer.echo(f"fastconv: {error}", err=True)
         sys.exit(2)
+    programs[0]()

@@ -81,6 +81,7 @@ class _Wait:
     """Compiles that follow each other closely, which a user sees as one."""
 
     seconds, ended, is_announced = 0.0, 0.0, False
+    total = 0.0  # of all waits
 
     def announce(self) -> None:
         self.is_announced = True
@@ -89,6 +90,11 @@ class _Wait:
 
 
 _wait = _Wait()
+
+
+def seconds_waited() -> float:
+    """For compiles, by this process so far."""
+    return _Wait.total
 
 
 def _is_watched() -> bool:
@@ -113,6 +119,7 @@ def announced() -> Iterator[None]:
     finally:
         wait.ended = time.monotonic()
         wait.seconds += wait.ended - start
+        _Wait.total += wait.ended - start
         if is_timed:
             timer.cancel()
             timer.join()

@@ -166,3 +166,16 @@ GRAPH_RAGGED_ROW_FMAS = 16  # for a row that ends inside a vector
 GRAPH_LANE_SUM_FMAS = 6  # to add up the lanes of a dot product
 
 # (end of matrices and graphs)
+
+# `accelerate()` serves a call where SciPy would take longer than one of these two.
+SERVING_SECONDS = 15e-6  # our checks and a small call, with room to earn back its class's plan
+PLANNING_SECONDS = 600e-6  # for a call that plans for each new shape or sigma
+LEAST_SERVED_SAMPLES = 256
+SCIPY_NDIMAGE_PRODUCT_SECONDS = 0.45e-9
+SCIPY_PASS_SAMPLE_SECONDS = 5e-9  # for each axis of a filter that it runs in passes
+SCIPY_2D_PRODUCT_SECONDS = 2e-9  # in `convolve2d`
+SCIPY_ND_PRODUCT_SECONDS = 15e-9  # in `convolve`, beyond one dimension,
+NUMPY_PRODUCT_SECONDS = 0.1e-9  # and in one,
+NUMPY_OUTPUT_SECONDS = 1e-9  # besides this for each output
+SCIPY_FFT_SECONDS = 25e-6
+SCIPY_FFT_SAMPLE_SECONDS = 10e-9

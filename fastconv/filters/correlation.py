@@ -80,6 +80,7 @@ class Correlation:
         derivatives: tuple[Derivative, ...] = (),
         ignores_offset: bool = False,
         peak_accuracy: bool = False,
+        sums_in_float64: bool = False,
         keeps_rules: bool = True,
         omits_nan: bool = False,
         dtype_argument: str = "dtype",
@@ -103,7 +104,8 @@ class Correlation:
         rounds_samples = self._ignores_offset and not (
             np.can_cast(source, np.complex64) and dtypes.is_float32(self.fill)
         )
-        if rounds_samples or not all(map(dtypes.suits_float32, map(abs, (fill.real, fill.imag)))):
+        suits_fill = all(map(dtypes.suits_float32, map(abs, (fill.real, fill.imag))))
+        if sums_in_float64 or rounds_samples or not suits_fill:
             self._compute = dtypes.FLOAT64
         self._narrows = self._compute == dtypes.FLOAT32 and kernel.char in "dD"
         # A real kernel serves a complex input as it is; any other complex result needs both parts.

@@ -4,6 +4,8 @@ Each function has SciPy's arguments, and these besides, by keyword:
 
 method
     "auto", or a name from `fastconv.plan.METHODS`. It changes the time, and not the answer.
+accuracy
+    "window" sums float32 in float32; "double" in float64 as SciPy does, at about half the speed.
 clip
     Saturate integer results that do not fit, instead of raising OverflowError.
 workers
@@ -65,6 +67,7 @@ def correlate(
     axes: PerAxis | None = None,
     nan: str = "propagate",
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
@@ -74,7 +77,7 @@ def correlate(
     takes no part, even against NaN.
     """
     kernel = as_operand("weights", weights)
-    options = cval, method, clip, nan, _has_zeros(kernel), False, mode, origin, axes
+    options = cval, method, accuracy, clip, nan, _has_zeros(kernel), False, mode, origin, axes
     return run(filters.weighted, input, kernel, output, workers, options)
 
 
@@ -89,6 +92,7 @@ def convolve(
     axes: PerAxis | None = None,
     nan: str = "propagate",
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
@@ -98,7 +102,7 @@ def convolve(
     takes no part, even against NaN.
     """
     kernel = as_operand("weights", weights)
-    options = cval, method, clip, nan, _has_zeros(kernel), True, mode, origin, axes
+    options = cval, method, accuracy, clip, nan, _has_zeros(kernel), True, mode, origin, axes
     return run(filters.weighted, input, kernel, output, workers, options)
 
 
@@ -113,12 +117,13 @@ def correlate1d(
     *,
     nan: str = "propagate",
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """Correlate along one axis. Unlike in `correlate`, a zero weight multiplies: 0·NaN is NaN."""
     kernel = as_operand("weights", weights)
-    options = cval, method, clip, nan, False, mode, origin, axis
+    options = cval, method, accuracy, clip, nan, False, mode, origin, axis
     return run(filters.weighted_line, input, kernel, output, workers, options)
 
 
@@ -133,12 +138,13 @@ def convolve1d(
     *,
     nan: str = "propagate",
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """Convolve along one axis. Unlike in `convolve`, a zero weight multiplies: 0·NaN is NaN."""
     kernel = as_operand("weights", weights)
-    options = cval, method, clip, nan, True, mode, origin, axis
+    options = cval, method, accuracy, clip, nan, True, mode, origin, axis
     return run(filters.weighted_line, input, kernel, output, workers, options)
 
 
@@ -155,6 +161,7 @@ def gaussian_filter(
     axes: PerAxis | None = None,
     nan: str = "propagate",
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
@@ -163,7 +170,7 @@ def gaussian_filter(
     `sigma`, `order`, `mode` and `radius` take one value, or one for each of `axes`. An axis has
     2·radius + 1 taps; the default radius is truncate·sigma, rounded. Sigma 0 leaves an axis alone.
     """
-    options = cval, method, clip, nan, sigma, order, mode, truncate, radius, axes
+    options = cval, method, accuracy, clip, nan, sigma, order, mode, truncate, radius, axes
     return run(filters.gaussian, input, None, output, workers, options)
 
 
@@ -180,11 +187,12 @@ def gaussian_filter1d(
     radius: int | None = None,
     nan: str = "propagate",
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """`gaussian_filter` along one axis."""
-    options = cval, method, clip, nan, sigma, axis, order, mode, truncate, radius
+    options = cval, method, accuracy, clip, nan, sigma, axis, order, mode, truncate, radius
     return run(filters.gaussian_line, input, None, output, workers, options)
 
 
@@ -199,6 +207,7 @@ def gaussian_laplace(
     truncate: float = 4.0,
     radius: Radii = None,
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
@@ -206,7 +215,7 @@ def gaussian_laplace(
 
     As in SciPy, each of several modes extends all axes for the derivative along its own.
     """
-    options = cval, method, clip, "propagate", 2, sigma, mode, truncate, radius, axes
+    options = cval, method, accuracy, clip, "propagate", 2, sigma, mode, truncate, radius, axes
     return run(filters.gaussian_derivatives, input, None, output, workers, options)
 
 
@@ -221,6 +230,7 @@ def gaussian_gradient_magnitude(
     truncate: float = 4.0,
     radius: Radii = None,
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
@@ -229,7 +239,7 @@ def gaussian_gradient_magnitude(
     As in SciPy, `sigma` is for every axis of the input, in `axes` or not: give 0 for a batch axis.
     Each of several modes extends all axes for the derivative along its own.
     """
-    options = cval, method, clip, "propagate", 1, sigma, mode, truncate, radius, axes
+    options = cval, method, accuracy, clip, "propagate", 1, sigma, mode, truncate, radius, axes
     return run(filters.gaussian_derivatives, input, None, output, workers, options)
 
 
@@ -244,11 +254,12 @@ def uniform_filter(
     axes: PerAxis | None = None,
     nan: str = "propagate",
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """The mean of each box of `size` samples. A NaN reaches only the boxes that hold it."""
-    options = cval, method, clip, nan, size, mode, origin, axes
+    options = cval, method, accuracy, clip, nan, size, mode, origin, axes
     return run(filters.uniform, input, None, output, workers, options)
 
 
@@ -263,11 +274,12 @@ def uniform_filter1d(
     *,
     nan: str = "propagate",
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """`uniform_filter` along one axis."""
-    options = cval, method, clip, nan, size, axis, mode, origin
+    options = cval, method, accuracy, clip, nan, size, axis, mode, origin
     return run(filters.uniform_line, input, None, output, workers, options)
 
 
@@ -279,11 +291,12 @@ def laplace(
     *,
     axes: PerAxis | None = None,
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """The sum of the second differences [1, -2, 1] along `axes`."""
-    options = cval, method, clip, "propagate", mode, axes
+    options = cval, method, accuracy, clip, "propagate", mode, axes
     return run(filters.laplace, input, None, output, workers, options)
 
 
@@ -295,11 +308,12 @@ def sobel(
     cval: complex = 0.0,
     *,
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """The difference [-1, 0, 1] along `axis`, smoothed with [1, 2, 1] along every other."""
-    options = cval, method, clip, "propagate", (1, 2, 1), axis, mode
+    options = cval, method, accuracy, clip, "propagate", (1, 2, 1), axis, mode
     return run(filters.edges, input, None, output, workers, options)
 
 
@@ -311,9 +325,10 @@ def prewitt(
     cval: complex = 0.0,
     *,
     method: str = "auto",
+    accuracy: str = "window",
     clip: bool = False,
     workers: int | None = None,
 ) -> Any:
     """The difference [-1, 0, 1] along `axis`, smoothed with [1, 1, 1] along every other."""
-    options = cval, method, clip, "propagate", (1, 1, 1), axis, mode
+    options = cval, method, accuracy, clip, "propagate", (1, 1, 1), axis, mode
     return run(filters.edges, input, None, output, workers, options)

@@ -1,12 +1,12 @@
 """One call of an ndimage function: finds its design, once for each kind of call, and runs it."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastconv import kernels
 from fastconv.core import dtypes
 from fastconv.core.arrays import as_operand, checked_dtype, is_lazy, refuse_lazy_out
 from fastconv.core.caching import Memo
@@ -15,7 +15,7 @@ from fastconv.core.geometry import flag
 from fastconv.core.workers import checked_workers
 from fastconv.filters.by_class import Shape, finder
 from fastconv.filters.omit_nan import Omission, omits_nan
-from fastconv.ndimage import filters
+from fastconv.ndimage import filters, sigmas
 from fastconv.ndimage.arguments import NAMES_OF_DTYPES, checked_output
 from fastconv.ndimage.chains import Combination, Design, Request
 
@@ -32,6 +32,7 @@ def _plan(
     forms: tuple[Any, tuple],
     cval: Any,
     method: str,
+    accuracy: str,
     clip: Any,
     nan: Any,
     *options: Any,
@@ -41,14 +42,12 @@ def _plan(
     `forms` are `output`, and the shape and dtype of the caller's weights if there are any.
     """
     output, given = forms
-    if design is filters.gaussian and (radius := filters.lone_radius(*options)):
-        # Programs often take a new sigma for each call, and all of one radius can share a design.
-        sigma, order, mode, truncate, _, axes = options
-        alike = cval, method, clip, nan, radius / truncate, order, mode, truncate, radius, axes
-        operation, lines, _ = _find((shape, design, source, forms), alike)
-        if type(lines) is list and {len(line) for line in lines} <= {1, 2 * radius + 1}:
-            fresh = kernels.gaussian_line(sigma, 0, radius)  # no line was folded to fit its axis
-            return operation, [line if len(line) == 1 else fresh for line in lines], Memo()
+    if shared := sigmas.shared_options(design, options):
+        common = cval, method, accuracy, clip, nan
+        with contextlib.suppress(RuntimeError):  # a refusal must name the caller's own sigma
+            operation, lines, _ = _find((shape, design, source, forms), (*common, *shared))
+            if own := sigmas.own_weights(design, options, len(shape), lines):
+                return operation, own, Memo()
     complex_weights = bool(given) and given[1].kind == "c"
     source = checked_dtype("input", source)
     if output is None:
@@ -61,7 +60,9 @@ def _plan(
             f"Cannot provide a complex-valued cval when the input is real; cval is {cval!r}"
         )
     cval = dtypes.checked_fill(cval, np.dtype(complex), True, "cval")
-    request = Request(shape, source, result, cval, method, flag("clip", clip))
+    if accuracy not in ("window", "double"):
+        raise ValueError(f"accuracy must be 'window' or 'double', not {accuracy!r}")
+    request = Request(shape, source, result, cval, method, accuracy == "double", flag("clip", clip))
     operation, weights = design(request, *given, *options)
     if omits_nan(nan):
         filters.refuse_derivatives(design, options)
@@ -100,10 +101,10 @@ def run(
     workers: int | None,
     options: tuple,
 ) -> Any:
-    """`given` are the caller's weights, or None. `options` start: cval, method, clip, nan."""
+    """`given` are the caller's weights, or None. `options` start with those of `_plan`."""
     x, lazy = input, False
     if type(x) is not np.ndarray or not (given is None or type(given) is np.ndarray):
-        x = as_operand("input", input, omits=options[3] == "omit")
+        x = as_operand("input", input, omits=options[4] == "omit")
         lazy = is_lazy(x) or is_lazy(given)
     out = None
     if output is not None:

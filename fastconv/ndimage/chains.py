@@ -40,6 +40,7 @@ class Request(NamedTuple):
     result: np.dtype
     cval: complex
     method: str
+    sums_in_float64: bool
     clip: bool
     keeps_rules: bool = True
     omits_nan: bool = False
@@ -56,6 +57,7 @@ class Request(NamedTuple):
             fill=dtypes.checked_fill(fill, self.result, exact, "cval", "output"),
             clip=self.clip,
             ignores_offset=True,
+            sums_in_float64=self.sums_in_float64,
             keeps_rules=self.keeps_rules,
             omits_nan=self.omits_nan,
             dtype_argument="output",

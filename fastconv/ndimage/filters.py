@@ -185,14 +185,6 @@ def refuse_derivatives(design: Any, options: tuple) -> None:
         )
 
 
-def lone_radius(sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any, axes: Any) -> int:
-    """That of a plain blur with one sigma for all axes, given the options of `gaussian`, or 0."""
-    is_plain = radius is None and type(order) is int and order == 0
-    are_floats = isinstance(sigma, float) and isinstance(truncate, float)
-    is_usual = is_plain and are_floats and 0 < sigma < 1000 and 1 <= truncate < 30
-    return int(truncate * sigma + 0.5) if is_usual else 0
-
-
 def gaussian_derivatives(
     request: Request, order: int, sigma: Any, mode: Any, truncate: Any, radius: Any, axes: Any
 ) -> Design:

@@ -86,6 +86,9 @@ def test_new_shapes_of_a_class_build_no_job(monkeypatch):
         x = rng.random(rng.integers(24, 97, 2), np.float32)
         fastconv.correlate2d(x, kernel, "same")
         ndimage.gaussian_filter(x, rng.uniform(1.4, 1.6))
+        ndimage.gaussian_filter(x, tuple(rng.uniform(1.4, 1.6, 2)), (0, 1))
+        ndimage.gaussian_filter1d(x, rng.uniform(1.4, 1.6))
+        ndimage.gaussian_gradient_magnitude(x, rng.uniform(1.4, 1.6))
         ndimage.gaussian_laplace(x[:64, :64], 1.5)
         fastconv.convolve(x.ravel()[:4000], kernel.ravel())
 
@@ -113,9 +116,21 @@ def test_a_refusal_names_the_callers_own_shape():
 
 
 @pytest.mark.parametrize("shape", [(40, 50), (3, 50), (1, 50), (300,), (20, 21, 22)])
-def test_a_sigma_gets_its_own_weights_from_a_shared_design(shape):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("gaussian_filter", {}),
+        ("gaussian_filter", {"order": 1}),
+        ("gaussian_filter1d", {"axis": 0, "order": 1}),
+        ("gaussian_filter1d", {"order": 2}),
+        ("gaussian_gradient_magnitude", {"axes": -1}),
+        ("gaussian_gradient_magnitude", {}),
+    ],
+)
+def test_a_sigma_gets_its_own_weights_from_a_shared_design(shape, name, options):
     x = np.random.default_rng(4).random(shape)
-    for sigma in 0.1, 0.13, 1.4, 1.45, 1.6, 9.9, 10.1:
-        expected = ndimage.gaussian_filter(x, [sigma] * x.ndim)
-        np.testing.assert_array_equal(ndimage.gaussian_filter(x, sigma), expected)
-        np.testing.assert_allclose(expected, scipy.ndimage.gaussian_filter(x, sigma), 1e-13)
+    uneven = [] if "1d" in name else [s[: x.ndim] for s in ((1.4, 1.6, 0), (0, 2.1, 0.1))]
+    for sigma in 0.1, 0.13, 1.4, 1.45, 1.6, 9.9, 10.1, *uneven:
+        y = getattr(ndimage, name)(x, sigma, **options)
+        expected = getattr(scipy.ndimage, name)(x, sigma, **options)
+        np.testing.assert_allclose(y, expected, 1e-13, 1e-14)

@@ -90,7 +90,7 @@ class TestEachFunction:
                     other.kind,
                     other.default,
                 )
-        assert list(ours)[-3:] == ["method", "clip", "workers"]
+        assert list(ours)[-4:] == ["method", "accuracy", "clip", "workers"]
         assert len(ours) > len(theirs)
 
     @pytest.mark.parametrize("method", CPU_METHODS)

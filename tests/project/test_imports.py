@@ -37,7 +37,7 @@ def rows_of_parts():
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
     cells = re.findall(r"^\| (`.*?) \|", page.partition("## Layout")[2].partition("\n## ")[0], re.M)
     rows = {part: row for row, cell in enumerate(cells) for part in re.findall(r"`(\w+)", cell)}
-    return rows | {"__main__": rows["cli"], "": rows["signal"], "reference": len(cells)}
+    return rows | {"__main__": rows["cli"], "": rows["acceleration"], "reference": len(cells)}
 
 
 def test_imports_point_down_the_table():

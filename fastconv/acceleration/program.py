@@ -1,0 +1,43 @@
+"""`fastconv run`: a program under `accelerate()`, started as `python` would start it."""
+
+import atexit
+import builtins
+import os
+import pkgutil
+import runpy
+import sys
+import types
+from pathlib import Path
+
+from fastconv.acceleration import Acceleration, accelerate
+
+
+def run_program(target: str, arguments: list[str], is_module: bool, report: bool) -> None:
+    """Its exit status is this process's. `target` is a script, a folder, a zip file or a module."""
+    handle = accelerate(report=report)
+    if report:
+        atexit.register(_print_report, handle, os.getpid())
+    # `runpy.run_path` would take this module away again while threads and pools still need it.
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+    sys.argv[:] = [target, *arguments]
+    is_script = not is_module and pkgutil.get_importer(target) is None
+    path = Path.cwd() if is_module else Path(target).resolve()
+    if not (sys.flags.safe_path and (is_module or is_script)):
+        sys.path[: not sys.flags.safe_path] = [str(path.parent if is_script else path)]
+    try:
+        if is_script:
+            main.__file__ = os.path.abspath(target)
+            exec(compile(path.read_bytes(), main.__file__, "exec", dont_inherit=True), vars(main))
+        else:  # as the interpreter does
+            runpy._run_module_as_main(target if is_module else "__main__", is_module)  # type: ignore[attr-defined]
+    except Exception as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next  # the program's own
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        sys.exit(1)
+
+
+def _print_report(handle: Acceleration, process: int) -> None:
+    if os.getpid() == process:  # and not in a child of `fork`
+        sys.stdout.flush()
+        print(handle.report(), file=sys.stderr)
