@@ -13,7 +13,7 @@ from fastconv.core.caching import charge
 from fastconv.core.problem import REMARKS
 from fastconv.core.workers import default_workers
 from fastconv.cpu.runtime.host import BOUNDS_CHECKED, CACHE_LINE
-from fastconv.cpu.runtime.pool import MAX_WORKERS, POST_BYTES, shared_pool
+from fastconv.cpu.runtime.pool import MAX_WORKERS, POST_BYTES, shared_pool, team_lead
 from fastconv.cpu.runtime.record import Layout, pointer_words
 from fastconv.cpu.runtime.routines import Compiled
 from fastconv.cpu.runtime.signatures import parameters, target_of
@@ -25,9 +25,20 @@ KEPT_SCRATCH_BYTES = 16 << 20  # the most that a calling thread keeps between ca
 
 class _PerThread(threading.local):
     scratch = np.empty(0, np.uint8)
+    team_lead: Callable[..., int] | None = None
 
 
 _per_thread = _PerThread()
+
+
+def on_team(parallel: int, function: Callable, *arguments: Any, **options: Any) -> Any:
+    """Call a function, with its jobs on the OpenMP runtime whose `GOMP_parallel` is there."""
+    before = _per_thread.team_lead
+    try:
+        _per_thread.team_lead = team_lead(parallel)
+        return function(*arguments, **options)
+    finally:
+        _per_thread.team_lead = before
 
 
 @functools.cache
@@ -67,10 +78,12 @@ class Job:
 
         Any result but 0 and REMARKS may keep later tasks from running.
         """
-        seats = self._useful_seats
+        seats, lead = self._useful_seats, self._pool.lead
         if seats > 1:
             seats = min(seats, workers or default_workers())
-            if self._pool.threads < seats - 1:
+            if borrowed := _per_thread.team_lead:
+                lead = borrowed
+            elif self._pool.threads < seats - 1:
                 self._pool.grow(seats - 1)
         scratch = _per_thread.scratch
         if len(scratch) < seats * self._seat_bytes + CACHE_LINE:
@@ -82,16 +95,16 @@ class Job:
             words = zip(map(pointer_words, operands), map(pointer_words, shapes), strict=True)
             operands = tuple(np.array(data + shape) for data, shape in words)
         if self.seconds < ROUND_SECONDS:
-            return self._pool.lead(self._words, scratch, operands, 0, self._count, seats)
-        return self._run_in_rounds(scratch, operands, seats)
+            return lead(self._words, scratch, operands, 0, self._count, seats)
+        return self._run_in_rounds(lead, scratch, operands, seats)
 
-    def _run_in_rounds(self, scratch: np.ndarray, operands: tuple, seats: int) -> int:
+    def _run_in_rounds(self, lead: Callable, scratch: np.ndarray, operands: tuple, seats: int) -> int:
         first, status = 0, 0
         share = self._count * ROUND_SECONDS / self.seconds  # tasks a thread, in a round
         while first < self._count and not status & ~REMARKS:
             stop = min(first + seats * max(1, int(share)), self._count)
             start = time.perf_counter()
-            status |= self._pool.lead(self._words, scratch, operands, first, stop, seats)
+            status |= lead(self._words, scratch, operands, first, stop, seats)
             share = max(1, share) * min(2, ROUND_SECONDS / (time.perf_counter() - start + 1e-6))
             first = stop
         return status

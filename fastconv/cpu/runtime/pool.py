@@ -5,6 +5,9 @@ turn them into greenlets. Each spins on its mailbox for about 0.1 ms after a job
 short calls pays under a microsecond for each hand-off, and then sleeps on a lock. A caller hires
 whichever workers are free, takes a share itself, and withdraws the offers that nobody picked up:
 it never waits for a thread that has not started. Workers take on its floating-point mode.
+
+Another library's OpenMP threads spin for milliseconds when idle, on the cores that the workers
+need. Between that library's own calls, a caller can give the seats to its team instead.
 """
 
 import ctypes
@@ -39,6 +42,7 @@ POST_BYTES = 2 * CACHE_LINE
 # The pool's own words, and those of each worker's line after them.
 THREADS, ALWAYS_LOCKED, ACQUIRE, RELEASE, DETACH, ATTACH, FROM_PYTHON, TO_PYTHON = range(LINE)
 MAILBOX, LOCK, OWN_POOL = range(3)
+PARALLEL, MEMBER = range(2)  # the words of a team: `GOMP_parallel`, and what its threads run
 IDLE, ASLEEP, BUSY = range(3)  # any other value in a mailbox is the address of a post
 
 C_FUNCTIONS = {
@@ -110,7 +114,23 @@ def _work(post_address: int) -> int:
 
 
 @routine
-def _lead(_: int, arguments: int, __: int) -> int:
+def _take_seat(posts_address: int) -> int:
+    """One thread of a team. The caller is among them, and the team may have any size."""
+    posts = words_at(posts_address)
+    seat = fetch_add(posts + HIRED, 1)
+    if seat < posts[SEATS]:
+        post = advance(posts, seat * (POST_BYTES + words_at(posts[JOB])[AREA_BYTES]))
+        own_mode = read_mode()
+        write_mode(posts[MODE])
+        if seat:
+            _copy_record(address_of(post))
+        post[STATUS] = _work(address_of(post))
+        write_mode(own_mode)
+    return 0
+
+
+@routine
+def _lead(team: int, arguments: int, _: int) -> int:
     """The builtin `lead(job, scratch, operands, first, stop, seats)`: run tasks first to stop.
 
     Python calls it directly, since ctypes would take as long as a small filter.
@@ -138,7 +158,16 @@ def _lead(_: int, arguments: int, __: int) -> int:
         post[NEXT] = first + (stop - first) * seat // seats
         post[STOP] = first + (stop - first) * (seat + 1) // seats
         post[SEAT], post[SEATS], post[JOB], post[OPERANDS] = seat, seats, job, operands
-        post[FINISHED] = 0
+        post[FINISHED] = post[STATUS] = 0
+    if team and seats > 1:
+        posts[HIRED], posts[MODE], entries = 0, read_mode(), words_at(_data(team))
+        # Always the whole team: OpenMP ends the threads that a smaller one leaves out.
+        call_unchecked(entries[PARALLEL], entries[MEMBER], address_of(posts), 0, 0)
+        status = 0
+        for seat in range(seats):
+            status |= advance(posts, seat * spacing)[STATUS]
+        call_unchecked(pool[ATTACH], interpreter)
+        return call_unchecked(pool[TO_PYTHON], status)
     hired, worker = 0, 1
     while hired + 1 < seats and worker <= pool[THREADS]:
         mailbox, post = pool + worker * LINE, advance(posts, (hired + 1) * spacing)
@@ -203,11 +232,18 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-def _builtin(address: int) -> Callable[..., int]:
+def _builtin(address: int, team: np.ndarray | None = None) -> Callable[..., int]:
     method = _MethodDef.from_address(_lasting(ctypes.sizeof(_MethodDef)))
     method.name, method.function, method.flags, method.doc = NAME, address, METH_FASTCALL, None
     new = _c_function("PyCFunction_NewEx", *[ctypes.c_void_p] * 3, returns=ctypes.py_object)
-    return new(ctypes.addressof(method), None, None)
+    return new(ctypes.addressof(method), None if team is None else id(team), None)
+
+
+@functools.cache
+def team_lead(parallel: int) -> Callable[..., int]:
+    """`Pool.lead` on the calling thread's OpenMP team, given the address of `GOMP_parallel`."""
+    team = np.array([parallel, _take_seat.compile()], np.int64)
+    return _builtin(_lead.compile(), team)
 
 
 class Pool:
