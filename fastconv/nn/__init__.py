@@ -1,5 +1,6 @@
 """CNN layers on NumPy arrays, with the signatures and layouts of `torch.nn.functional`."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,7 +22,7 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
 ]
-Padding: TypeAlias = PerAxis | str
+Padding: TypeAlias = PerAxis | Sequence[int | tuple[int, int]] | str
 
 _find_spec = cached_by_options(LayerSpec)
 
@@ -30,7 +31,16 @@ def _layout(array: np.ndarray | None) -> tuple | None:
     return None if array is None else (array.shape, array.dtype, array.strides)
 
 
-def _apply(ndim: int, x: Any, weight: Any, bias: Any, workers: Any, settings: tuple) -> np.ndarray:
+def apply_layer(
+    ndim: int,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    workers: Any,
+    settings: tuple,
+    memo: dict | None = None,
+) -> np.ndarray:
+    """The settings are the last arguments of `LayerSpec`, and `memo` is that of `find_call`."""
     x, weight = as_array("input", x), as_array("weight", weight)
     bias = None if bias is None else as_array("bias", bias)
     try:
@@ -38,7 +48,7 @@ def _apply(ndim: int, x: Any, weight: Any, bias: Any, workers: Any, settings: tu
     except ValueError as error:
         raise ValueError(f"{error}; input has shape {x.shape}") from None
     call = find_call(spec, x.shape, x.dtype, x.strides)
-    return call(x, weight, bias, checked_workers(workers), None)
+    return call(x, weight, bias, checked_workers(workers), memo)
 
 
 def conv1d(
@@ -58,7 +68,7 @@ def conv1d(
 ) -> np.ndarray:
     """`conv2d` on an input of shape (batch, channels, width)."""
     settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
-    return _apply(1, input, weight, bias, workers, settings)
+    return apply_layer(1, input, weight, bias, workers, settings)
 
 
 def conv2d(
@@ -88,8 +98,9 @@ def conv2d(
     weight
         (out_channels, channels / groups, kernel_height, kernel_width).
     padding
-        Samples on both sides of each axis, "valid" for none, or "same" for the least that gives
-        ceil(size / stride) outputs, with any odd one after.
+        Samples on both sides, for all axes or for each; an axis may have a (before, after) pair,
+        as in [(2, 0), 1]. "valid" is none. "same" is the least that gives ceil(size / stride)
+        outputs, with any odd one after, and "causal" gives as many with all of it before.
     padding_mode
         "zeros", "reflect" (c b|a b), "replicate" (a a|a b) or "circular".
     method
@@ -101,7 +112,7 @@ def conv2d(
         The number of threads; by default all that the process may use.
     """
     settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
-    return _apply(2, input, weight, bias, workers, settings)
+    return apply_layer(2, input, weight, bias, workers, settings)
 
 
 def conv3d(
@@ -121,7 +132,7 @@ def conv3d(
 ) -> np.ndarray:
     """`conv2d` on an input of shape (batch, channels, depth, height, width)."""
     settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
-    return _apply(3, input, weight, bias, workers, settings)
+    return apply_layer(3, input, weight, bias, workers, settings)
 
 
 def conv_transpose1d(
@@ -142,7 +153,7 @@ def conv_transpose1d(
 ) -> np.ndarray:
     """`conv_transpose2d` on an input of shape (batch, channels, width)."""
     settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
-    return _apply(1, input, weight, bias, workers, (*settings, True, output_padding))
+    return apply_layer(1, input, weight, bias, workers, (*settings, True, output_padding))
 
 
 def conv_transpose2d(
@@ -169,7 +180,7 @@ def conv_transpose2d(
     those of `conv2d`.
     """
     settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
-    return _apply(2, input, weight, bias, workers, (*settings, True, output_padding))
+    return apply_layer(2, input, weight, bias, workers, (*settings, True, output_padding))
 
 
 def conv_transpose3d(
@@ -190,7 +201,7 @@ def conv_transpose3d(
 ) -> np.ndarray:
     """`conv_transpose2d` on an input of shape (batch, channels, depth, height, width)."""
     settings = method, dtype, clip, False, stride, padding, dilation, groups, padding_mode
-    return _apply(3, input, weight, bias, workers, (*settings, True, output_padding))
+    return apply_layer(3, input, weight, bias, workers, (*settings, True, output_padding))
 
 
 class Conv:

@@ -34,6 +34,18 @@ def _integers(name: str, value: Any, count: int, least: int) -> list[int]:
     return numbers
 
 
+def _sides(padding: Any, count: int) -> list[tuple[int, int]]:
+    """(before, after) for each axis, each given as a number or as that pair."""
+    if isinstance(padding, tuple) and len(padding) == 1:
+        padding *= count
+    elif isinstance(padding, tuple) and len(padding) == 2 and count == 1:
+        raise ValueError(f"padding has one entry for each axis: write [{padding}] for two sides")
+    sides = per_axis("padding", padding, count)
+    if any(isinstance(pair, tuple) and len(pair) != 2 for pair in sides):
+        raise ValueError(f"padding needs a number or (before, after) for each axis, not {padding}")
+    return [(a, b) for a, b in (_integers("padding", pair, 2, 0) for pair in sides)]
+
+
 class LayerFilters:
     """All that follows from the weight's shape and the options, checked."""
 
@@ -68,11 +80,13 @@ class LayerFilters:
             raise ValueError(f"padding_mode must be one of {modes} here, not {mode!r}")
         self.boundary, self.same = PADDING_MODES[mode], False
         if isinstance(padding, str):
-            names = ["valid"] if self.transposed else ["valid", "same"]
+            names = ["valid"] if self.transposed else ["valid", "same", "causal"]
             if padding not in names:
                 raise ValueError(f"padding must be numbers or one of {names} here, not {padding!r}")
-            self.same, padding = padding == "same", 0
-        self.paddings = _integers("padding", padding, self.ndim, 0)
+            axes = zip(self.taps, self.dilations, strict=True)
+            causal = tuple(((taps - 1) * dilation, 0) for taps, dilation in axes)
+            self.same, padding = padding == "same", causal if padding == "causal" else 0
+        self.paddings = _sides(padding, self.ndim)
 
     def geometry(self, shape: tuple[int, ...]) -> tuple[Geometry, tuple[int, ...]]:
         """The spatial axes of an input of this shape, checked, and their lengths in the result."""
@@ -107,7 +121,8 @@ class LayerFilters:
 
     def _axis(self, number: int, size: int) -> Axis:
         taps, stride, dilation = self.taps[number], self.strides[number], self.dilations[number]
-        before, after = self.paddings[number], self.paddings[number] - self.extras[number]
+        before, after = self.paddings[number]
+        after -= self.extras[number]
         if self.same:
             total = max(0, (size - 1) // stride * stride + (taps - 1) * dilation + 1 - size)
             before, after = total // 2, total - total // 2

@@ -27,6 +27,23 @@ def test_weights_beyond_the_range_of_a_narrow_result(sample, weight, unit, dtype
         np.testing.assert_allclose(y.item(), 18 * sample * weight * unit, rtol=1e-6)
 
 
+@pytest.mark.parametrize("method", ["auto", "im2col", "direct", "winograd"])
+@pytest.mark.parametrize(("mode", "numpy_mode"), [("zeros", "constant"), ("reflect", "reflect")])
+def test_uneven_padding(method, mode, numpy_mode):
+    forms = ("causal", [(2, 0), (4, 0)]), ([(0, 5), 1], [(0, 5), (1, 1)]), ([[3, 1]], [(3, 1)] * 2)
+    for padding, sides in forms:
+        y = nn.conv2d(X, W, B, 1, padding, (1, 2), padding_mode=mode, method=method)
+        assert_layer(y, np.pad(X, [(0, 0), (0, 0), *sides], numpy_mode), W, B, dilation=(1, 2))
+
+
+def test_causal_padding_and_its_adjoint():
+    assert nn.conv1d([[1, 2, 3]], [[[100, 10, 1]]], padding="causal").tolist() == [[1, 12, 123]]
+    y = nn.conv_transpose1d([[1, 2, 3]], [[[100, 10, 1]]], padding=[(2, 0)])
+    assert y.tolist() == [[321, 32, 3]]
+    with pytest.raises(ValueError, match=r"write \[\(2, 0\)\]"):
+        nn.conv1d([[1, 2, 3]], [[[100, 10, 1]]], padding=(2, 0))
+
+
 def test_same_padding_with_a_stride():
     y = nn.conv1d([[[1, 2, 3, 4]]], [[[1, 10, 100]]], stride=2, padding="same")
     assert y.tolist() == [[[321, 43]]]
@@ -169,6 +186,8 @@ def test_huge_steps():
         ({"stride": 1.0}, TypeError, "stride must be an integer"),
         ({"dilation": (1, 1, 1)}, ValueError, "dilation must be one value"),
         ({"padding": -1}, ValueError, "padding must be at least 0"),
+        ({"padding": [(1, -1), 0]}, ValueError, "padding must be at least 0"),
+        ({"padding": [(1, 2, 3), 0]}, ValueError, r"a number or \(before, after\)"),
         ({"padding": "full"}, ValueError, "'valid', 'same'"),
         ({"padding_mode": "wrap"}, ValueError, "'circular'"),
         ({"method": "fft"}, ValueError, "'winograd'"),
