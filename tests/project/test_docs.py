@@ -16,6 +16,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    if page.name == "torch.md":
+        pytest.importorskip("torch").set_grad_enabled(True)  # the bench's peers turn it off
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
     for example in examples(page):

@@ -98,7 +98,9 @@ class Job:
             return lead(self._words, scratch, operands, 0, self._count, seats)
         return self._run_in_rounds(lead, scratch, operands, seats)
 
-    def _run_in_rounds(self, lead: Callable, scratch: np.ndarray, operands: tuple, seats: int) -> int:
+    def _run_in_rounds(
+        self, lead: Callable, scratch: np.ndarray, operands: tuple, seats: int
+    ) -> int:
         first, status = 0, 0
         share = self._count * ROUND_SECONDS / self.seconds  # tasks a thread, in a round
         while first < self._count and not status & ~REMARKS:

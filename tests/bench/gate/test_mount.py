@@ -15,7 +15,7 @@ MOUNTED = [
     for path in [*BENCH.rglob("*.py"), *(ROOT / "benchmarks").glob("*.py")]
     if path.parent != BENCH / "measure" and path != BENCH / "__init__.py"
 ]
-PUBLIC = {*fastconv.__all__, "bench", "cuda", "graph", "kernels", "ndimage", "nn"}
+PUBLIC = {*fastconv.__all__, "bench", "cuda", "graph", "kernels", "ndimage", "nn", "torch"}
 
 
 def names_used(source, package):

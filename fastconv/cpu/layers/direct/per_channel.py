@@ -83,4 +83,4 @@ class _PerChannelLayer:
 
 def prepare(layer: Layer) -> LayerRunner:
     run = _PerChannelLayer(layer).run
-    return LayerRunner(run, lambda _, weights, bias: (np.ascontiguousarray(weights), bias), "plain")
+    return LayerRunner(run, lambda _, weights, bias: (weights.copy(), bias.copy()), "plain")
