@@ -10,6 +10,7 @@ from fastconv.core.arrays import as_array, as_operand
 from fastconv.core.geometry import Mode, PerAxis, checked_axes
 from fastconv.filters import resampling
 from fastconv.filters.calls import run
+from fastconv.filters.containers import as_input
 from fastconv.filters.omit_nan import omits_nan
 
 
@@ -144,7 +145,7 @@ def correlate(
     clip
         Saturate integer results that do not fit instead.
     out
-        An array to write into. It may overlap the inputs.
+        An array to write into: NumPy's, xarray's, zarr's or h5py's. It may overlap the inputs.
     workers
         The number of threads; see `set_workers`. It never changes the result.
     device
@@ -222,19 +223,19 @@ def fftconvolve(
     Unlike a plain FFT, a NaN reaches only the windows that hold it, and zeros give zeros.
     `correlate` describes `accuracy` and `nan`.
     """
-    x, kernel = as_operand("in1", in1, omits_nan(nan)), as_array("in2", in2)
-    if x.ndim != kernel.ndim:
+    x, kernel = as_input("in1", in1, omits_nan(nan)), as_array("in2", in2)
+    if len(x.shape) != kernel.ndim:
         raise ValueError(
             f"in1 and in2 should have the same dimensionality, not {x.shape} and {kernel.shape}"
         )
-    if not (x.size and kernel.size):
+    if not (all(x.shape) and kernel.size):
         return np.array([])
     if not (isinstance(mode, str) and mode in ("full", "same", "valid")):
         raise ValueError(f"acceptable mode flags are 'valid', 'same', or 'full'; mode is {mode!r}")
-    named = checked_axes(axes, x.ndim)
+    named = checked_axes(axes, kernel.ndim)
     # SciPy multiplies along an axis on which either array has one sample, whatever the mode.
     transformed = [axis for axis in named if 1 not in (x.shape[axis], kernel.shape[axis])]
-    dtype = np.result_type(x, kernel)
+    dtype = np.result_type(x.dtype, kernel.dtype)
     if transformed:
         dtype = np.result_type(
             np.float32, *(a.dtype if a.dtype.kind in "fc" else float for a in (x, kernel))
@@ -251,6 +252,7 @@ def fftconvolve(
         kernel = np.asarray(kernel[tuple(middle)])
     options: dict[str, Any] = {"accuracy": accuracy, "nan": nan, "dtype": dtype}
     if not transformed:
+        x = as_operand("in1", x, nan == "omit")  # a stored array takes no new axis
         return convolve(x[np.newaxis], kernel[np.newaxis], mode, axes=0, **options)[0]
     return convolve(x, kernel, mode, axes=transformed, **options)
 

@@ -80,14 +80,6 @@ def as_operand(name: str, value: Any, omits: bool | None = None) -> Any:
     return as_array(name, value, "" if omits is None else _OMIT_THEM)
 
 
-def refuse_lazy_out(out: Any, name: str = "out") -> None:
-    if out is not None:
-        raise TypeError(
-            f"a Dask array gives a lazy result, which cannot go to an array in {name}=: write it "
-            "with the result's .store(array)"
-        )
-
-
 def all_finite(array: np.ndarray) -> bool:
     return int(np.count_nonzero(np.isfinite(array))) == array.size  # `all` is slower to start
 

@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import weakref
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -67,3 +68,32 @@ def share_a_file(one: np.ndarray, other: np.ndarray) -> bool:
     (file, start), (other_file, other_start) = place, other_place
     meet = start < other_start + other_high - other_low and other_start < start + high - low
     return meet and file is not None and file == other_file
+
+
+def _path(array: Any) -> Path | None:
+    """The file or folder that holds all its samples, if it names one."""
+    name, inner = None, ""
+    if isinstance(array, np.ndarray):
+        name = next((o.filename for o in _owners(array) if isinstance(o, np.memmap)), None)
+    elif hasattr(array, "is_virtual"):  # HDF5
+        name = None if array.is_virtual or array.external else array.file.filename
+    elif hasattr(array, "store") and hasattr(array, "path"):  # zarr
+        name, inner = getattr(array.store, "root", getattr(array.store, "path", None)), array.path
+    if not (name and isinstance(name, str | os.PathLike) and os.path.exists(Path(name, inner))):
+        return None
+    return Path(name, inner).resolve()
+
+
+def lie_apart(one: Any, other: Any) -> bool:
+    """Whether two arrays, at least one of them stored, surely share no sample."""
+    if hasattr(one, "is_virtual") and hasattr(other, "is_virtual"):
+        is_whole = not any(a.is_virtual or a.external for a in (one, other))
+        if is_whole and one.id.fileno == other.id.fileno:  # of one open file
+            return bool(one.id != other.id)
+    path, other_path = _path(one), _path(other)
+    if path and other_path:
+        nested = path.is_relative_to(other_path) or other_path.is_relative_to(path)
+        return not (nested or path.samefile(other_path))
+    in_memory = other if path else one
+    is_own = isinstance(in_memory, np.ndarray) and isinstance(_owners(in_memory)[-1], np.ndarray)
+    return is_own and bool(path or other_path)

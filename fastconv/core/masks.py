@@ -1,4 +1,4 @@
-"""Finds the mask of an array, whichever library's container holds it. Imports none of them."""
+"""Tells the libraries' containers apart, and finds the mask in any of them. Imports none."""
 
 import sys
 from collections.abc import Sequence
@@ -16,15 +16,41 @@ _MOST_DIMENSIONS = 64  # NumPy refuses a deeper list, such as one that holds its
 
 def is_lazy(value: Any) -> bool:
     """Whether `value` is a Dask array."""
-    of_dask = hasattr(value, "__dask_graph__")
-    return of_dask and isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+    if not hasattr(type(value), "__dask_graph__"):
+        return False
+    homes = map(
+        sys.modules.get, ("dask.array", "dask.array.core")
+    )  # with query planning, two kinds
+    return any(isinstance(value, getattr(home, "Array", ())) for home in homes)
+
+
+def is_labelled(value: Any) -> bool:
+    """Whether `value` is xarray's, and so labels the array that is its `data`."""
+    kind = type(value)
+    return hasattr(kind, "dims") and (hasattr(kind, "to_masked_array") or hasattr(kind, "set_dims"))
+
+
+def _has(value: Any, name: str) -> bool:
+    """Not `hasattr`, by which xarray and pandas give a label of that name."""
+    return hasattr(type(value), name) or name in getattr(value, "__dict__", ())
+
+
+def is_stored(value: Any) -> bool:
+    """Whether `value` is read by slicing and has `chunks`, as a zarr array or an HDF5 dataset."""
+    return (
+        not isinstance(value, np.ndarray)
+        and all(_has(value, name) for name in ("chunks", "shape", "dtype", "__getitem__"))
+        and not (is_lazy(value) or is_labelled(value))
+        and isinstance(value.dtype, np.dtype)
+        and isinstance(value.shape, tuple)
+        and own_mask(value) is None
+    )
 
 
 def own_mask(value: Any) -> Any:
     """The mask that a container keeps beside its samples, true where they are absent, or None."""
     kind = type(value)
-    # Not `getattr` alone, by which xarray gives a coordinate or an attribute named "mask".
-    if hasattr(kind, "mask") or "mask" in getattr(value, "__dict__", ()):
+    if _has(value, "mask"):
         mask = value.mask
         if isinstance(mask, np.ndarray | np.bool_):
             return mask
@@ -56,7 +82,7 @@ def with_mask(value: Any) -> np.ndarray:
             return np.asarray(value)
         rows, ma = [with_mask(row) for row in value], load("numpy.ma")
         return ma.stack(rows) if any(map(ma.isMA, rows)) else np.asarray(rows)
-    if hasattr(kind, "dims") and hasattr(kind, "to_masked_array"):  # xarray labels another array
+    if is_labelled(value):
         return with_mask(value.data)
     if is_lazy(value):
         return with_mask(value.compute())

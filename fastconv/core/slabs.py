@@ -3,6 +3,7 @@
 Slabs of an array too large for temporaries and the chunks of a Dask array are both such boxes.
 """
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -84,6 +85,32 @@ class Slab(NamedTuple):
             return kernel
         boxes = zip(self.geometry, self.outputs[:-1], strict=True)
         return kernel[tuple(box if axis.bank else slice(None) for axis, box in boxes)]
+
+
+class Piece(NamedTuple):
+    """Part of one chunk, along one axis."""
+
+    chunk: int
+    start: int
+    stop: int
+    size: int  # of the chunk
+
+    @property
+    def length(self) -> int:
+        return self.stop - self.start
+
+
+def pieces_of(runs: Iterable[slice], edges: Sequence[int]) -> list[Piece]:
+    """These runs of samples, in chunks that start and end at these edges."""
+    pieces = []
+    for run in runs:
+        chunks = range(bisect.bisect(edges, run.start) - 1, bisect.bisect_left(edges, run.stop))
+        for chunk in chunks:
+            offset, size = edges[chunk], edges[chunk + 1] - edges[chunk]
+            if size:
+                start, stop = max(run.start - offset, 0), min(run.stop - offset, size)
+                pieces.append(Piece(chunk, start, stop, size))
+    return pieces
 
 
 def join(pieces: Sequence[np.ndarray], lengths: Iterable[Sequence[int]]) -> np.ndarray:

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastconv.core.arrays import all_finite, as_operand, checked_dtype, is_lazy, refuse_lazy_out
+from fastconv.core.arrays import all_finite, as_operand, checked_dtype
 from fastconv.core.boundary import FILL
 from fastconv.core.devices import involves_gpu
 from fastconv.core.first_use import load
 from fastconv.core.geometry import Geometry, checked_axes, flag, make_geometry
+from fastconv.core.masks import is_lazy, is_stored
 from fastconv.core.slabs import in_pieces
 from fastconv.core.workers import checked_workers
 from fastconv.filters.by_class import Shape, finder
+from fastconv.filters.containers import are_in_memory, as_input, deliver, filter_eagerly
 from fastconv.filters.correlation import Correlation
 from fastconv.filters.omit_nan import Omission, omits_nan
 
@@ -69,7 +71,7 @@ class Filter:
             axes=options.axes,
             centre_early=options.function == "correlate2d",
         )
-        axes = checked_axes(options.axes, len(shape))
+        axes = self._axes = checked_axes(options.axes, len(shape))
         # A kernel without the batch axes follows the order of `axes`.
         self._order = (
             np.argsort(axes)
@@ -151,23 +153,48 @@ class Filter:
             return self._plain(x, kernel, out, workers, memo)
         return self._exchanged(self._as_samples(kernel), x, out, workers)
 
-    def lazily(self, x: Any, kernel: Any, out: Any, workers: int | None) -> Any:
-        """The same as a Dask array, where either array is one."""
-        filter_chunks = load("fastconv.filters.dask_arrays").filter_chunks
-        refuse_lazy_out(out)
+    def on_containers(self, source: Any, x: Any, kernel: Any, out: Any, workers: Any) -> Any:
+        """`apply` for any kinds of array. `x` is the caller's `source`, as an input."""
+        lazy = is_lazy(x) or is_lazy(kernel)
         self.check_kernel(kernel)
         if self._order is not None:
             kernel = kernel.transpose(tuple(self._order))
-        if self._exchanged is None:
+
+        def compute(target: Any) -> Any:
+            if lazy:
+                return self._lazily(x, kernel, workers)
+            return self._eagerly(x, kernel, target, workers)
+
+        return deliver(compute, lazy, source, out, self.shape)
+
+    def _eagerly(self, x: Any, kernel: Any, out: Any, workers: int | None) -> Any:
+        if self._exchanged and not (is_stored(x) and self._may_stay_plain(kernel)):
+            x = as_operand("in1", x)
+            if self._must_exchange or self._commutes(x, kernel):
+                samples = self._as_samples(kernel)
+                return filter_eagerly(self._exchanged, samples, x, out, workers, False)
+        masks = isinstance(self._plain, Omission)
+        return filter_eagerly(self._plain, x, kernel, out, workers, masks)
+
+    def _may_stay_plain(self, kernel: Any) -> bool:
+        """Whether the values are the same without the exchange, whatever the samples."""
+        is_finite = not is_lazy(kernel) and all_finite(kernel)
+        return not self._must_exchange and (self._two_d or is_finite)
+
+    def _lazily(self, x: Any, kernel: Any, workers: int | None) -> Any:
+        dask_arrays = load("fastconv.filters.dask_arrays")
+        filter_chunks = dask_arrays.filter_chunks
+        if self._exchanged is None or self._may_stay_plain(kernel):
             return filter_chunks(self._plain, x, kernel, workers, isinstance(self._plain, Omission))
+        x = as_operand("in1", x)
         exchanged = filter_chunks(self._exchanged, self._as_samples(kernel), x, workers)
         if self._must_exchange:
             return exchanged
         plain = filter_chunks(self._plain, x, kernel, workers)
-        if self._two_d or (not is_lazy(kernel) and np.isfinite(kernel).all()):
-            return plain  # either way gives the same values
         finite = np.isfinite(x).all()
-        return np.where(finite, exchanged, plain) if is_lazy(x) else exchanged if finite else plain
+        if is_lazy(x):
+            return dask_arrays.choose(finite, exchanged, plain)
+        return exchanged if finite else plain
 
     def check_kernel(self, kernel: Any) -> None:
         """Refuse now the weights that a later call would."""
@@ -175,7 +202,9 @@ class Filter:
             self._plain.shares(kernel)
 
     def _as_samples(self, kernel: Any) -> Any:
-        samples = kernel.reshape(self._plain.geometry.kernel_shape)
+        samples, ndim = kernel, len(self._plain.geometry)
+        if kernel.ndim < ndim:  # not `reshape`, which Dask's query planning lacks
+            samples = kernel[tuple(slice(None) if n in self._axes else None for n in range(ndim))]
         if not self._convolves:
             samples = samples[self._plain.geometry.reversal]
             samples = samples.conj() if samples.dtype.kind == "c" else samples
@@ -264,14 +293,14 @@ def run(in1: Any, in2: Any, out: Any, workers: Any, device: Any, options: tuple)
     """One call of a public function. `options` is a plain tuple with the fields of `Options`."""
     if (device is not None or type(in1) is not np.ndarray) and involves_gpu(device, in1):
         return load_gpu().run(in1, in2, out, workers, device, options)
-    x, kernel, lazy = in1, in2, False
+    x, kernel, in_memory = in1, in2, True
     if type(x) is not np.ndarray or type(kernel) is not np.ndarray:
-        x, kernel = as_operand("in1", in1, omits(options)), as_operand("in2", in2)
-        lazy = is_lazy(x) or is_lazy(kernel)
+        x, kernel = as_input("in1", in1, omits(options)), as_operand("in2", in2)
+        in_memory = are_in_memory(x, kernel)
     if out is not None:
-        options = with_dtype_of(out, options)
-    if lazy:
+        options, in_memory = with_dtype_of(out, options), in_memory and isinstance(out, np.ndarray)
+    if not in_memory:
         found = find_filter((x.shape, x.dtype, kernel.shape, kernel.dtype), options)
-        return found.lazily(x, kernel, out, checked_workers(workers))
+        return found.on_containers(in1, x, kernel, out, checked_workers(workers))
     found = find_by_class(x.shape, x.dtype, kernel.shape, kernel.dtype, options)
     return found.apply(x, kernel, out, workers if workers is None else checked_workers(workers))

@@ -45,7 +45,7 @@ Prepared: TypeAlias = tuple[Callable[..., int], tuple]  # what to run, and the k
 
 MEMO_ENTRIES = 8
 LIMB_SAMPLES = 1 << 16  # at a time, since each takes several Python integers
-TOO_LARGE = "pass a Dask array as the input, or write to a np.memmap that lies apart from it"
+TOO_LARGE = "pass a Dask array as the input, or write to a zarr array, or a np.memmap apart from it"
 
 
 class Correlation:

@@ -4,16 +4,14 @@ A task takes whole the chunks that it mostly needs. What it needs of the others 
 beforehand, by one task beside each chunk, so only thin rims travel between workers.
 """
 
-import bisect
 import functools
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
@@ -21,24 +19,13 @@ from dask.highlevelgraph import HighLevelGraph
 
 from fastconv.core.arrays import as_operand, empty_apart_from
 from fastconv.core.caching import cached
+from fastconv.core.first_use import load
 from fastconv.core.geometry import Axis, Geometry
-from fastconv.core.slabs import Slab, cut, join, select
+from fastconv.core.masks import is_lazy
+from fastconv.core.slabs import Piece, Slab, cut, join, pieces_of, select
 
 Box = tuple[tuple[int, int], ...]  # a start and a stop for each axis; slices do not hash
 COPIED_SAMPLES = 1 << 19  # joining fewer costs less than filtering the seams apart
-
-
-class _Piece(NamedTuple):
-    """Part of one chunk, along one axis."""
-
-    chunk: int
-    start: int
-    stop: int
-    size: int  # of the chunk
-
-    @property
-    def length(self) -> int:
-        return self.stop - self.start
 
 
 def _edges(lengths: Iterable[int]) -> list[int]:
@@ -50,18 +37,6 @@ def _output_edges(axis: Axis, edges: Sequence[int]) -> list[int]:
     shift = axis.before - min(max(axis.before, 0), axis.extent - 1)
     inner = (-(-(edge + shift) // axis.stride) for edge in edges if 0 < edge < axis.size)
     return sorted({0, axis.outputs, *(edge for edge in inner if 0 < edge < axis.outputs)})
-
-
-def _pieces(runs: Iterable[slice], edges: Sequence[int]) -> list[_Piece]:
-    pieces = []
-    for run in runs:
-        chunks = range(bisect.bisect(edges, run.start) - 1, bisect.bisect_left(edges, run.stop))
-        for chunk in chunks:
-            offset, size = edges[chunk], edges[chunk + 1] - edges[chunk]
-            if size:
-                start, stop = max(run.start - offset, 0), min(run.stop - offset, size)
-                pieces.append(_Piece(chunk, start, stop, size))
-    return pieces
 
 
 def _cut_out(chunk: Any, box: Box, shape: tuple[int, ...]) -> np.ndarray:
@@ -77,7 +52,7 @@ def _cut_rims(boxes: set[Box], shape: tuple[int, ...], chunk: Any) -> dict[Box, 
     return {box: _cut_out(chunk, box, shape).copy() for box in boxes}
 
 
-def _box_and_shape(pieces: Sequence[_Piece]) -> tuple[Box, tuple[int, ...]]:
+def _box_and_shape(pieces: Sequence[Piece]) -> tuple[Box, tuple[int, ...]]:
     return tuple((p.start, p.stop) for p in pieces), tuple(p.size for p in pieces)
 
 
@@ -102,12 +77,12 @@ _first_copy = cached(_identity)  # which has its loops prepared
 class _Mosaic:
     """A grid of pieces that can be sliced as one array, copying only what crosses a seam."""
 
-    def __init__(self, parts: list[np.ndarray], pieces: list[list[_Piece]]) -> None:
+    def __init__(self, parts: list[np.ndarray], pieces: list[list[Piece]]) -> None:
         self._parts = dict(zip(np.ndindex(*map(len, pieces)), parts, strict=True))
         self._edges = [_edges(piece.length for piece in axis) for axis in pieces]
 
     def __getitem__(self, index: tuple) -> np.ndarray:
-        pieces = [_pieces([run], edges) for run, edges in zip(index, self._edges, strict=False)]
+        pieces = [pieces_of([run], edges) for run, edges in zip(index, self._edges, strict=False)]
         parts = [
             _cut_out(self._parts[tuple(p.chunk for p in place)], *_box_and_shape(place))
             for place in itertools.product(*pieces)
@@ -134,7 +109,7 @@ class _Mosaic:
 
 
 def _filter_chunk(
-    setup: _Setup, slab: Slab, pieces: list[list[_Piece]], kernel: Any, *sources: Any
+    setup: _Setup, slab: Slab, pieces: list[list[Piece]], kernel: Any, *sources: Any
 ) -> np.ndarray:
     parts = []
     for place, source in zip(itertools.product(*pieces), sources, strict=True):
@@ -158,6 +133,56 @@ def _filter_chunk(
     return result
 
 
+class _Layer:
+    """The tasks of one call, whatever the arrays come to be named."""
+
+    def __init__(self, setup: _Setup, x: Any, kernel: Any) -> None:
+        self.token = tokenize(setup.token, setup.masks, setup.workers, x, kernel)
+        self._setup, self._kernel_ndim = setup, kernel.ndim if is_lazy(kernel) else 0
+        self._kernel = (
+            kernel.copy() if isinstance(kernel, np.ndarray) else kernel
+        )  # users change it
+        if is_lazy(kernel):
+            self._kernel = None
+        self._cuts = []
+        for axis, lengths in zip(setup.operation.geometry, x.chunks, strict=True):
+            edges = _edges(lengths)
+            selections = cut(axis, _output_edges(axis, edges))
+            self._cuts.append([(s, pieces_of(s.samples, edges)) for s in selections])
+        self.chunks = tuple(
+            tuple(s.outputs.stop - s.outputs.start for s, _ in c) for c in self._cuts
+        )
+        self.meta = np.empty((0,) * x.ndim, setup.operation.dtype)
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def tasks(self, name: str, x_name: str, kernel_name: str | None = None) -> dict:
+        tasks: dict[Any, Any] = {}  # inside a partial, tuples and lists are not read as tasks
+        kernel_key: Any = (kernel_name, *[0] * self._kernel_ndim)
+        if kernel_name is None:
+            kernel_key = f"kernel-{name}"  # a key, so that it reaches each worker once
+            tasks[kernel_key] = (functools.partial(_identity, self._kernel),)
+        rims: dict[tuple, set[Box]] = defaultdict(set)
+        for index in np.ndindex(*map(len, self._cuts)):
+            chosen = [axis[i] for axis, i in zip(self._cuts, index, strict=True)]
+            slab, pieces = Slab.of([s for s, _ in chosen]), [p for _, p in chosen]
+            sources = []
+            for place in itertools.product(*pieces):
+                chunk, (box, shape) = tuple(p.chunk for p in place), _box_and_shape(place)
+                if 2 * math.prod(p.length for p in place) > math.prod(shape):
+                    sources.append((x_name, *chunk))
+                else:
+                    rims[chunk, shape].add(box)
+                    sources.append((f"rims-{name}", *chunk))
+            task = functools.partial(_filter_chunk, self._setup, slab, pieces)
+            tasks[name, *index] = (task, kernel_key, *sources)
+        for (chunk, shape), boxes in rims.items():
+            cutter = functools.partial(_cut_rims, boxes, shape)
+            tasks[f"rims-{name}", *chunk] = (cutter, (x_name, *chunk))
+        return tasks
+
+
 def filter_chunks(
     operation: Any, x: Any, kernel: Any, workers: int | None, masks: bool = False
 ) -> da.Array:
@@ -165,49 +190,22 @@ def filter_chunks(
 
     Dask already runs a task on each core, so a task has one thread unless `workers` says more.
     """
-    if dask.config.get("array.query-planning", None):
-        raise NotImplementedError(
-            "fastconv builds its own task graph, which Dask's experimental array.query-planning "
-            "does not take: leave that setting off"
-        )
-    geometry, dtype = operation.geometry, operation.dtype
-    if not geometry.outputs:
-        return da.empty(geometry.output_shape, dtype=dtype, chunks=-1)
-    x = x if isinstance(x, da.Array) else da.from_array(x, asarray=False)
-    setup = _Setup(tokenize(operation), operation, x.dtype, masks, workers or 1)
-    token = tokenize(setup.token, masks, workers, x, kernel)
-    name, rims_name = f"fastconv-{token}", f"fastconv-rims-{token}"
-    kernel_key: Any = f"fastconv-kernel-{token}"  # a key, so that it reaches each worker once
-    tasks: dict[Any, Any] = {}  # inside a partial, tuples and lists are not read as tasks
-    dependencies = [x]
-    if isinstance(kernel, da.Array):
-        dependencies.append(kernel.rechunk(-1))
-        kernel_key = (dependencies[-1].name, *[0] * kernel.ndim)
-    else:
-        kept = kernel.copy() if isinstance(kernel, np.ndarray) else kernel  # users change theirs
-        tasks[kernel_key] = (functools.partial(_identity, kept),)
+    if not operation.geometry.outputs:
+        return da.empty(operation.geometry.output_shape, dtype=operation.dtype, chunks=-1)
+    x = x if is_lazy(x) else da.from_array(x, asarray=False)
+    layer = _Layer(_Setup(tokenize(operation), operation, x.dtype, masks, workers or 1), x, kernel)
+    arrays = [x, kernel.rechunk(-1)] if is_lazy(kernel) else [x]
+    if hasattr(x, "expr"):  # query planning is on
+        expression = load("fastconv.filters.dask_expressions").Filtered
+        return type(x)(expression(layer, *(array.expr for array in arrays)))
+    name = f"fastconv-{layer.token}"
+    tasks = layer.tasks(name, *(array.name for array in arrays))
+    graph = HighLevelGraph.from_collections(name, tasks, arrays)
+    return da.core.Array(graph, name, layer.chunks, meta=layer.meta)
 
-    cuts = []
-    for axis, lengths in zip(geometry, x.chunks, strict=True):
-        edges = _edges(lengths)
-        cuts.append([(s, _pieces(s.samples, edges)) for s in cut(axis, _output_edges(axis, edges))])
-    rims: dict[tuple, set[Box]] = defaultdict(set)
-    for index in np.ndindex(*map(len, cuts)):
-        chosen = [axis[i] for axis, i in zip(cuts, index, strict=True)]
-        slab, pieces = Slab.of([s for s, _ in chosen]), [p for _, p in chosen]
-        sources = []
-        for place in itertools.product(*pieces):
-            chunk, (box, shape) = tuple(p.chunk for p in place), _box_and_shape(place)
-            if 2 * math.prod(p.length for p in place) > math.prod(shape):
-                sources.append((x.name, *chunk))
-            else:
-                rims[chunk, shape].add(box)
-                sources.append((rims_name, *chunk))
-        task = functools.partial(_filter_chunk, setup, slab, pieces)
-        tasks[name, *index] = (task, kernel_key, *sources)
-    for (chunk, shape), boxes in rims.items():
-        tasks[rims_name, *chunk] = (functools.partial(_cut_rims, boxes, shape), (x.name, *chunk))
 
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies)
-    chunks = tuple(tuple(s.outputs.stop - s.outputs.start for s, _ in axis) for axis in cuts)
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * x.ndim, dtype))
+def choose(condition: da.Array, if_true: da.Array, if_false: da.Array) -> da.Array:
+    """`np.where` for one condition, which query planning lacks."""
+    axes = tuple(range(if_true.ndim))
+    operands = condition, (), if_true, axes, if_false, axes
+    return da.blockwise(np.where, axes, *operands, dtype=if_true.dtype)

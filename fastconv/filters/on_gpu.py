@@ -139,7 +139,7 @@ def take_out(out: Any) -> Any:
 
 def apply(found: Filter, x: Any, kernel: Any, out: Any, workers: Any, memo: Any = None) -> Any:
     if type(x) is not DeviceArray and (is_lazy(x) or is_lazy(kernel)):
-        return found.lazily(x, to_host(kernel), out, workers)
+        return found.on_containers(x, x, to_host(kernel), out, workers)
     if type(found) is CudaFilter and found.is_one_correlation:
         return found.apply(x, kernel, out, workers, memo)
     # The steps around the sums are NumPy's.

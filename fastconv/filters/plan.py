@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastconv.core.arrays import as_array, as_operand, checked_dtype, is_lazy
+from fastconv.core.arrays import as_array, checked_dtype
 from fastconv.core.devices import checked_device, is_on_gpu
 from fastconv.core.geometry import Mode, PerAxis, checked_shape
 from fastconv.core.options import frozen
 from fastconv.core.workers import checked_workers
 from fastconv.filters.calls import Options, find_by_class, find_filter, load_gpu, result_dtype_for
+from fastconv.filters.containers import as_input
 
 
 class Plan:
@@ -89,18 +90,19 @@ class Plan:
         return find(layouts, options)
 
     def __call__(self, x: Any, out: Any = None) -> Any:
-        lazy = False
+        source, in_memory = x, True
         if type(x) is not np.ndarray or self._device == "cuda":
             if self._device == "cuda" or is_on_gpu(x):
                 return self._call_with_gpu(x, out)
-            x = as_operand("x", x, self._options.nan == "omit")
-            lazy = is_lazy(x)
+            x = as_input("x", x, self._options.nan == "omit")
+            in_memory = isinstance(x, np.ndarray)
         if x.shape != self.input_shape or (
             x.dtype != self.input_dtype and x.dtype.newbyteorder() != self.input_dtype
         ):
             raise self._mismatch(x)
-        if lazy:
-            return self._filter.lazily(x, self._kernel, out, self._workers)
+        if not (in_memory and (out is None or isinstance(out, np.ndarray))):
+            found = self._find(result_dtype_for(out, self._options.dtype), None)
+            return found.on_containers(source, x, self._kernel, out, self._workers)
         if out is None or getattr(out, "dtype", None) == self.dtype:
             return self._apply(x, self._kernel, out, self._workers, self._memo)
         apply = self._find_on_cpu(result_dtype_for(out, self._options.dtype))

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.exceptions import AxisError
 from numpy.lib.array_utils import normalize_axis_index
 
-from fastconv.core.arrays import checked_dtype, is_lazy
+from fastconv.core.arrays import checked_dtype
 from fastconv.core.boundary import FILL, MIRROR, NEAREST, SYMM, WRAP
 from fastconv.core.geometry import Axis, integer
+from fastconv.core.masks import is_labelled, is_lazy, is_stored
 from fastconv.core.results import checked_out
 
 NAMES_OF_DTYPES = (type, np.dtype, str)
@@ -106,16 +107,17 @@ def gaussian_radius(sigma: float, truncate: Any, radius: Any) -> int:
 
 def checked_output(
     output: Any, shape: tuple[int, ...], is_complex: bool, promotes: bool
-) -> tuple[np.dtype, np.ndarray | None]:
+) -> tuple[np.dtype, Any]:
     """The dtype that `output` asks for, and the array to write into if it is one.
 
     For a complex result, some of SciPy's functions promote a real dtype and the others refuse it.
     """
     out = None
-    if isinstance(output, np.ndarray) or is_lazy(output):
+    is_array = isinstance(output, np.ndarray) or is_lazy(output)
+    if is_array or is_labelled(output) or is_stored(output):
         if output.shape != shape:
             raise RuntimeError(f"output shape not correct: {output.shape}, for an input of {shape}")
-        out = checked_out(output, shape, "output")
+        out = checked_out(output, shape, "output") if is_array else output
     elif not isinstance(output, NAMES_OF_DTYPES):
         raise TypeError(
             f"output must be a NumPy array, a dtype or None, not {type(output).__name__}"

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastconv.core import dtypes
-from fastconv.core.arrays import as_operand, checked_dtype, is_lazy, refuse_lazy_out
+from fastconv.core.arrays import checked_dtype
 from fastconv.core.caching import Memo
 from fastconv.core.first_use import load
 from fastconv.core.geometry import flag
+from fastconv.core.masks import is_lazy
 from fastconv.core.workers import checked_workers
 from fastconv.filters.by_class import Shape, finder
+from fastconv.filters.containers import are_in_memory, as_input, deliver, filter_eagerly
 from fastconv.filters.omit_nan import Omission, omits_nan
 from fastconv.ndimage import filters, sigmas
 from fastconv.ndimage.arguments import NAMES_OF_DTYPES, checked_output
@@ -102,35 +104,49 @@ def run(
     options: tuple,
 ) -> Any:
     """`given` are the caller's weights, or None. `options` start with those of `_plan`."""
-    x, lazy = input, False
+    x, in_memory = input, True
     if type(x) is not np.ndarray or not (given is None or type(given) is np.ndarray):
-        x = as_operand("input", input, omits=options[4] == "omit")
-        lazy = is_lazy(x) or is_lazy(given)
+        x = as_input("input", input, options[4] == "omit")
+        in_memory = are_in_memory(x, given)
     out = None
     if output is not None:
         is_complex = x.dtype.kind == "c" or (given is not None and given.dtype.kind == "c")
         if is_complex or not isinstance(output, NAMES_OF_DTYPES):  # `_plan` checks the rest, once
             output, out = checked_output(output, x.shape, is_complex, design not in _STRICT)
+            in_memory = in_memory and (out is None or isinstance(out, np.ndarray))
     forms = output, () if given is None else (given.shape, given.dtype)
-    if lazy:
-        operation, weights, memo = _find((x.shape, design, x.dtype, forms), options)
-    else:
+    if in_memory:
         operation, weights, memo = _find_by_class(x.shape, design, x.dtype, forms, options)
+    else:
+        operation, weights, memo = _find((x.shape, design, x.dtype, forms), options)
     weights = given if weights is None else weights
     workers = workers if workers is None else checked_workers(workers)
-    if lazy:
-        refuse_lazy_out(out, "output")
-        return _lazily(operation, x, weights, workers)
+    if not in_memory:
+        return _on_containers(operation, input, x, weights, out, workers)
     result = operation(x, weights, out, workers, memo)
     if memo is not None:
         memo.settle()
     return result
 
 
-def _lazily(operation: Any, x: Any, weights: Any, workers: int | None) -> Any:
+def _on_containers(
+    operation: Any, source: Any, x: Any, weights: Any, out: Any, workers: int | None
+) -> Any:
+    lazy, masks = is_lazy(x) or is_lazy(weights), isinstance(operation, Omission)
+    if masks and not is_lazy(weights):
+        operation.shares(weights)  # refuses them now, if it would later
+
+    def compute(target: Any) -> Any:
+        apply = _lazily if lazy else functools.partial(filter_eagerly, out=target)
+        return apply(operation, x, weights, workers=workers, masks=masks)
+
+    return deliver(compute, lazy, source, out, x.shape, "output")
+
+
+def _lazily(operation: Any, x: Any, weights: Any, workers: int | None, masks: bool) -> Any:
     filter_chunks = load("fastconv.filters.dask_arrays").filter_chunks
     if not isinstance(operation, Combination) or operation.shares_geometry:
-        return filter_chunks(operation, x, weights, workers)
+        return filter_chunks(operation, x, weights, workers, masks)
     first, *others = (
         filter_chunks(term, x, factors, workers)
         for term, factors in zip(operation.terms, weights, strict=True)

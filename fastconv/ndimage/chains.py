@@ -333,13 +333,23 @@ class Passes(Stepwise):
             step(values, factors, out, workers, kept)
 
 
+def _cropped(part: Axis, whole: Axis, own: Axis) -> Axis:
+    """A term's `own` axis for a `part` of the `whole` one. Of fewer taps, it skips some samples."""
+    before, after = part.before + own.before - whole.before, part.after + own.after - whole.after
+    return part._replace(taps=own.taps, before=before, after=after)
+
+
 class Combination(Stepwise):
     """The sum of several filters of one input, or with `magnitude` the root of their squares'."""
 
     def __init__(self, request: Request, terms: Sequence[Any], magnitude: bool) -> None:
-        super().__init__(terms[0].geometry, request.result)
+        # Along each axis, the windows of the terms that filter it, if those agree.
+        columns = [set(axes) for axes in zip(*(term.geometry for term in terms), strict=True)]
+        widest = [{axis for axis in axes if not axis.is_batch} or axes for axes in columns]
+        self.shares_geometry = all(len(axes) == 1 for axes in widest)
+        super().__init__(Geometry(map(min, widest)), request.result)
         self.terms, self._magnitude, self._request = terms, magnitude, request
-        self.shares_geometry = all(term.geometry == self.geometry for term in terms)
+        self._are_alike = all(term.geometry == self.geometry for term in terms)
 
     @once
     def widened(self) -> Self:
@@ -348,7 +358,10 @@ class Combination(Stepwise):
     def on(self, geometry: Geometry) -> Self:
         """Only for terms that share their geometry."""
         part = super().on(geometry)
-        part.terms = [term.on(geometry) for term in self.terms]
+        part.terms = [
+            term.on(Geometry(map(_cropped, geometry, self.geometry, term.geometry)))
+            for term in self.terms
+        ]
         return part
 
     def compute(
@@ -362,7 +375,7 @@ class Combination(Stepwise):
     ) -> None:
         values = np.empty((len(self.terms), *out.shape), self.terms[0].dtype)
         for number, term in enumerate(self.terms):
-            part = slab if self.shares_geometry else slab.within(term.geometry)
+            part = slab if self._are_alike else slab.within(term.geometry)
             geometry = part.geometry
             kept = memo.setdefault((number, geometry), {})
             try:

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 import fastconv
 from fastconv.cpu.runtime.job import Job
+from tests.checks import run_python
 
 da = pytest.importorskip("dask.array")
 chunked = pytest.importorskip("fastconv.filters.dask_arrays")
+PLANS = hasattr(da.ones(1), "expr")
 BOUNDARIES = ["fill", "wrap", "nearest", "symm", "mirror"]
 
 
@@ -49,7 +51,7 @@ def cases(draw):
     return tuple(chunks), taps, options
 
 
-@settings(max_examples=200)
+@settings(max_examples=30 if PLANS else 200)
 @given(cases(), st.sampled_from([fastconv.correlate, fastconv.convolve]), st.booleans())
 def test_any_geometry_and_chunking_equals_the_result_in_memory(case, function, by_seams):
     chunks, taps, options = case
@@ -150,7 +152,7 @@ def test_bad_input_is_refused_when_the_graph_is_built():
     with pytest.raises(TypeError, match=r"\.store"):
         fastconv.correlate(x, [1.0], out=np.empty(6))
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
-        fastconv.correlate(x[x > 0], [1.0])
+        fastconv.correlate(x.map_blocks(abs, chunks=((np.nan,) * 3,)), [1.0])
     with pytest.raises(ValueError, match="zero"):
         fastconv.correlate(x, [1, -1], nan="omit")
 
@@ -183,7 +185,33 @@ def test_a_graph_pickles_after_the_same_call_has_run_in_memory():
             lazy.compute()
 
 
-def test_query_planning_is_refused_by_name():
-    x, planning = da.ones(5), chunked.dask.config.set({"array.query-planning": True})
-    with planning, pytest.raises(NotImplementedError, match="query-planning"):
-        fastconv.correlate(x, [1, 1])
+@pytest.mark.parametrize("mode", ["reflect", ("wrap", "constant", "mirror", "nearest")])
+@pytest.mark.parametrize(("axes", "method"), [(None, "auto"), ((0, 3), "separable")])
+def test_the_terms_of_a_laplacian_may_pass_64_bits(mode, axes, method):
+    i, *_, j = np.indices((5, 3, 2, 6))
+    x = 3 * 2**60 * ((-1) ** i + (-1) ** j) + i * j * j  # each term alone overflows
+    mode = mode if axes is None or isinstance(mode, str) else mode[:2]
+    options = {"mode": mode, "axes": axes, "method": method, "clip": True}
+    y = fastconv.ndimage.laplace(da.from_array(x, (2, 2, 2, 4)), **options).compute()
+    assert y.tolist() == fastconv.ndimage.laplace(x, **options).tolist()
+    assert y[2, 1, 0, 3] == 4
+
+
+def test_filters_in_a_row_and_a_lazy_kernel_that_is_computed():
+    def filters(x, kernel):
+        y = fastconv.ndimage.gaussian_laplace((x + 1)[1:], 1, mode=("wrap", "mirror"))
+        return fastconv.correlate(fastconv.ndimage.correlate(y, kernel * 2), kernel[0], axes=1)
+
+    x, kernel = np.arange(90.0).reshape(9, 10) ** 2, np.arange(6.0).reshape(2, 3)
+    assert_same(
+        filters(da.from_array(x, 4).rechunk(3), da.from_array(kernel, 1)), filters(x, kernel)
+    )
+
+
+@pytest.mark.skipif(PLANS, reason="this is that run")
+@pytest.mark.skipif(not hasattr(da, "array_expr_enabled"), reason="this Dask cannot plan queries")
+def test_all_this_with_query_planning():
+    """Dask reads that setting only once."""
+    run = run_python("-m", "pytest", "-xq", __file__, DASK_ARRAY__QUERY_PLANNING="True")
+    assert run.returncode == 0, run.stdout
+    assert " 1 skipped" in run.stdout
