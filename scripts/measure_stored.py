@@ -48,11 +48,19 @@ def fill(*place):
             x[tuple(map(slice, corner, np.add(corner, x.chunks)))] = chunk
 
 
+def peak_megabytes():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024e-6
+
+
 def measure(call, in_place, *place):
     with opened(*place) as (x, y):
+        call(np.ones((40,) * x.ndim, np.float32), None)
+        before = peak_megabytes()
         seconds = wall_clock(lambda: call(x, x if in_place else y))
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024e-6
-    print(f"{place[0]:5} {call.__name__:16} {in_place=!s:5} {seconds:5.1f} s {peak:4.0f} MB")
+    print(
+        f"{place[0]:5} {call.__name__:16} {in_place=!s:5} {seconds:5.1f} s, "
+        f"{peak_megabytes():.0f} MB, of which {before:.0f} before the call"
+    )
 
 
 def apart(function, *arguments):

@@ -21,8 +21,8 @@ from fastconv.core.masks import is_stored
 from fastconv.core.slabs import Piece, Selection, Slab, cut, join, pieces_of
 from fastconv.filters.correlation import TOO_LARGE
 
-SLAB_BYTES = 8 << 20  # a library holds a few times as much while it decodes or encodes them
-KEPT_BYTES = 24 << 20
+SLAB_BYTES = 4 << 20  # a library holds a few times as much while it decodes or encodes them
+KEPT_BYTES = 16 << 20
 RUN_SAMPLES = 1 << 14  # of a row, for which a seek in a file without chunks is worthwhile
 
 
