@@ -73,7 +73,9 @@ def apart(function, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", type=int, nargs="+", default=[32768, 32768])
-    parser.add_argument("--chunks", type=int, nargs="+", default=[1024, 1024], help="must divide it")
+    parser.add_argument(
+        "--chunks", type=int, nargs="+", default=[1024, 1024], help="must divide it"
+    )
     parser.add_argument("--libraries", nargs="+", default=["zarr", "hdf5"])
     parser.add_argument("--folder", help="where the files go; they take 8 bytes a sample")
     options = parser.parse_args()
