@@ -17,6 +17,7 @@ from fastconv.cpu import tuning
 
 Arguments = dict[str, Any]
 MODES, BOUNDARIES = ("full", "same", "valid"), ("fill", "wrap", "symm")
+LEAST_COMPLEX_SAMPLES = 2000  # to resample with complex weights, which takes two passes
 SHARED_PLAN_TAPS = 128  # a larger kernel may take the FFT, which plans for each shape
 # Programs filter warnings by their text, so this is SciPy's.
 FFT_WARNING = (
@@ -128,6 +129,8 @@ def _resampling(arguments: Arguments) -> Any:
         return reasons.DTYPE
     if not _is_finite(h):
         return reasons.ODD_WEIGHTS
+    if h.size < arguments["down"] or (h.dtype.kind == "c" and x.size < LEAST_COMPLEX_SAMPLES):
+        return reasons.TOO_SMALL  # in the first case SciPy skips the samples between its windows
     if not isinstance(arguments["cval"], reasons.REALS):
         return reasons.OPTION
     is_padded_with_zeros = arguments["mode"] == "constant" and not arguments["cval"]

@@ -55,12 +55,12 @@ class Route:
         return plan.choose("correlate", name, self._device, problem)
 
     @once
-    def seconds(self) -> float:
-        """The cost of a call whose weights have no structure but that which it promises."""
+    def estimate(self) -> tuple[str, float]:
+        """The method and cost of a call whose weights have no structure but what it promises."""
         if self._chain and self.wants_factors:
             method, problem = self._choose((True, self._problem.uniform))
-            return method.cost(problem)
-        return self._dense_method.cost(self._problem)
+            return method.name, method.cost(problem)
+        return self._dense_method.name, self._dense_method.cost(self._problem)
 
     @once
     def dense(self) -> Runner:

@@ -7,13 +7,13 @@ from typing import Any
 
 from fastconv.core.caching import cached_by_options
 from fastconv.core.geometry import Geometry
-from fastconv.core.size_classes import EXACT_SIZE, size_class
+from fastconv.core.size_classes import EXACT_SIZE, narrow_class, size_class
 
 Shape = tuple[int, ...]
-MOST_FILTERED_AXES = 2  # the best boxes of a volume depend too much on its sizes
+MOST_FILTERED_AXES = 3
 WIDE_BATCH = 65  # a shorter last axis that is not filtered has loops of its own
 EXACT_STRIDE = 64  # bytes: enough to tell whether the colours of a row lie end to end
-_class_of = functools.lru_cache(1024)(size_class)
+_CLASSES = [functools.lru_cache(1024)(of) for of in (size_class, narrow_class)]
 
 
 @functools.lru_cache(1024)
@@ -76,10 +76,15 @@ def finder(
         return plan, [(axis, size) for axis, size in enumerate(least) if size > EXACT_SIZE + 1]
 
     def find(shape: Shape, first: Any, second: Any, third: Any, options: tuple) -> Any:
-        plan, least = find_class((_class_of(shape), first, second, third), options)
-        for axis, size in least:
-            if shape[axis] < size:
-                plan = None
-        return plan or find_exact((shape, first, second, third), options)
+        for class_of in _CLASSES:
+            plan, least = find_class((class_of(shape), first, second, third), options)
+            for axis, size in least:
+                if shape[axis] < size:
+                    break
+            else:
+                if plan:
+                    return plan
+                break
+        return find_exact((shape, first, second, third), options)
 
     return find, find_exact

@@ -33,8 +33,9 @@ from fastconv.core.problem import (
     split_weights,
 )
 from fastconv.core.results import store_exact, writes_in_place
-from fastconv.core.size_classes import size_class
+from fastconv.core.size_classes import least_of_narrow_class, narrow_class, size_class
 from fastconv.core.slabs import in_pieces, slabs
+from fastconv.cpu import tuning
 from fastconv.cpu.runtime.routines import compile_demanded
 from fastconv.filters.auto import Route
 from fastconv.filters.by_class import Shape, least_shape, rough_strides, shape_rule
@@ -143,8 +144,8 @@ class Correlation:
     def find_shared(cls, geometry: Geometry, *arguments: Any, **options: Any) -> "Correlation":
         """`find`, but the one for the input's whole size class if there is such a one."""
         shape = geometry.input_shape
-        if not geometry.is_bank:
-            wide = cls.find(geometry.resized(size_class(shape)), *arguments, **options).widened
+        for largest in () if geometry.is_bank else (size_class(shape), narrow_class(shape)):
+            wide = cls.find(geometry.resized(largest), *arguments, **options).widened
             if wide.least and all(map(operator.ge, shape, wide.least)):
                 return wide
         return cls.find(geometry, *arguments, **options)
@@ -163,8 +164,18 @@ class Correlation:
             return self
         wide, layout = copy.copy(self), (self.source, None, None)
         wide.least, wide._output_shape = least, shape_rule(self.geometry)
-        own, shared = (find_route(c, layout, self._compute).seconds for c in (self, wide))
-        return wide if shared <= own else self
+        method, seconds = find_route(wide, layout, self._compute).estimate
+        if method == "fft":  # whose tiles take as long however little of them a smaller input fills
+            if sum(axis.taps > 1 for axis in self.geometry) > 2:  # and along each axis
+                return self
+            narrow = self.geometry.input_shape
+            if seconds < tuning.FFT_OWN_PLAN_SECONDS:
+                narrow = least_of_narrow_class(narrow)
+            wide.least = tuple(
+                n if axis.is_batch else max(n, m)
+                for axis, n, m in zip(self.geometry, least, narrow, strict=True)
+            )
+        return wide if seconds <= find_route(self, layout, self._compute).estimate[1] else self
 
     def sized(self, input_shape: Shape) -> "Correlation":
         """The same for inputs of just this shape."""

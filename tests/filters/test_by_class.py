@@ -26,13 +26,13 @@ def random_shape(rng, ndim):
 
 @pytest.mark.edges
 @pytest.mark.parametrize("dtype", ["f4", "f8", "u1", "c8"])
-@pytest.mark.parametrize("method", ["auto", "im2col", "toeplitz"])
+@pytest.mark.parametrize("method", ["auto", "im2col", "toeplitz", "fft"])
 def test_any_member_of_a_class_is_right(dtype, method):
     rng = np.random.default_rng(0)
-    for _ in range(60 if method == "auto" else 12):
+    for _ in range(60 if method in ("auto", "fft") else 12):
         ndim = int(rng.integers(1, 4))
         shape = random_shape(rng, ndim)
-        axes = sorted(rng.choice(ndim, min(ndim, rng.integers(1, 3)), replace=False).tolist())
+        axes = sorted(rng.choice(ndim, min(ndim, rng.integers(1, 4)), replace=False).tolist())
         x = VIEWS[rng.integers(len(VIEWS))](random_array(rng, shape, dtype))
         taps = [min(shape[a], int(rng.integers(1, 10))) for a in axes]
         kernel = random_array(rng, taps, dtype if rng.random() < 0.3 else "f4")
@@ -91,6 +91,8 @@ def test_new_shapes_of_a_class_build_no_job(monkeypatch):
         ndimage.gaussian_gradient_magnitude(x, rng.uniform(1.4, 1.6))
         ndimage.gaussian_laplace(x[:64, :64], 1.5)
         fastconv.convolve(x.ravel()[:4000], kernel.ravel())
+        fastconv.fftconvolve(rng.random(rng.integers(15_000, 18_000)), np.arange(2000.0))
+        ndimage.gaussian_filter(rng.random(rng.integers(33, 40, 3)), 1)
 
     for _ in range(40):  # meets each of their few classes and layouts
         filter_some()

@@ -4,7 +4,7 @@ A job that serves a class of sizes fits its copy of the table to the arrays of e
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from fastconv.core.arrays import memory_bytes, too_large
 from fastconv.core.dtypes import range_limits
 from fastconv.cpu.copying.reader import BoxAxis
 from fastconv.cpu.copying.writer import Writing
+from fastconv.cpu.filters.box import RESULT, SOURCE
 from fastconv.cpu.filters.grid import AxisLayout, Grid
-from fastconv.cpu.runtime import Pointer, Scratch, inline
+from fastconv.cpu.runtime import Pointer, Scratch, ShapeOf, inline, routine
 from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.indices import clamp
 
@@ -98,6 +99,45 @@ def fitted(planned: BoxAxis, source: Pointer, result: Pointer, ndim: int) -> Box
         first_array_axis=planned.first_array_axis,
         array_axes=planned.array_axes,
     )
+
+
+class Sizing(NamedTuple):
+    """Fits a thread's own table of axes to a call's arrays. A job's record opens with it."""
+
+    planned: Pointer[BoxAxis]
+    own: Pointer[BoxAxis]
+    own_last: Pointer[BoxAxis]  # the last four again, for the writer
+    axes: int
+    source: Pointer[int]
+    result: Pointer[int]
+    ndim: int
+    spare_tasks: int  # besides one for each box
+
+
+def make_sizing(grid: Grid, layouts: list[AxisLayout], granule: tuple = (1, 1)) -> Sizing:
+    table, array_axes = axis_table(grid, layouts, granule), grid.problem.array_axes
+    return Sizing(
+        planned=table,
+        own=Scratch(BoxAxis, len(table)),
+        own_last=Scratch(BoxAxis, 4),
+        axes=len(table),
+        source=ShapeOf(SOURCE),
+        result=ShapeOf(RESULT),
+        ndim=len(array_axes) - array_axes.count(None),
+        spare_tasks=0,
+    )
+
+
+@routine
+def fit(sizing: Pointer[Sizing]) -> int:
+    """Returns the number of tasks."""
+    s, boxes = sizing[0], 1
+    for a in range(s.axes):
+        s.own[a] = axis = fitted(s.planned[a], s.source, s.result, s.ndim)
+        boxes *= axis.boxes
+        if a >= s.axes - 4:
+            s.own_last[a - s.axes + 4] = axis
+    return boxes + s.spare_tasks
 
 
 def box_count(layouts: list[AxisLayout]) -> int:

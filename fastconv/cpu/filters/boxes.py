@@ -12,7 +12,14 @@ from fastconv.cpu.copying.reader import BoxAxis, Interval, Reading, make_reading
 from fastconv.cpu.copying.writer import Writing, write_box, writer
 from fastconv.cpu.filters import flat_windows, gaps
 from fastconv.cpu.filters.box import RESULT, SOURCE, WEIGHTS, Box, Loop, sum_box
-from fastconv.cpu.filters.box_axes import axis_table, box_count, fitted, make_buffer, make_writing
+from fastconv.cpu.filters.box_axes import (
+    Sizing,
+    box_count,
+    fit,
+    make_buffer,
+    make_sizing,
+    make_writing,
+)
 from fastconv.cpu.filters.flat_windows.probes import gain_of, search
 from fastconv.cpu.filters.flat_windows.records import FlatWindows
 from fastconv.cpu.filters.flat_windows.three_by_three import sum_with_care
@@ -24,8 +31,6 @@ from fastconv.cpu.runtime import (
     Operand,
     Pointer,
     Real,
-    Scratch,
-    ShapeOf,
     advance,
     call,
     inline,
@@ -39,20 +44,8 @@ from fastconv.cpu.runtime.job import Job
 IN_PLACE_GRANULES = 8  # in narrower rows, two more parts cost more than copying the middle one
 
 
-class _Sizing(NamedTuple):
-    """What fits a thread's own table of axes to the arrays of a call."""
-
-    planned: Pointer[BoxAxis]
-    own: Pointer[BoxAxis]
-    own_last: Pointer[BoxAxis]  # the last four again, for the writer
-    axes: int
-    source: Pointer[int]
-    result: Pointer[int]
-    ndim: int
-
-
 class _BoxJob(NamedTuple):
-    sizing: _Sizing  # first, so that `_fit` serves every dtype
+    sizing: Sizing  # first, so that `fit` serves every dtype
     box: Pointer[Interval]  # the outputs in hand, along each axis
     source: Pointer[Real]
     result: Pointer[Real]
@@ -73,17 +66,6 @@ class _BoxJob(NamedTuple):
     write: Address[write_box]
     writing: Pointer[Writing]
     writes_in_place: int
-
-
-@routine
-def _fit(sizing: Pointer[_Sizing]) -> int:
-    s, boxes = sizing[0], 1
-    for a in range(s.axes):
-        s.own[a] = axis = fitted(s.planned[a], s.source, s.result, s.ndim)
-        boxes *= axis.boxes
-        if a >= s.axes - 4:
-            s.own_last[a - s.axes + 4] = axis
-    return boxes
 
 
 @inline
@@ -213,16 +195,7 @@ def box_job(grid: Grid, loop: Loop, seconds: float, box: tuple[int, int, int] | 
     granule = loop.granule[0], column_granule(grid, loop.granule[1])
     box = box or grid.choose_box((1, *granule), seconds)
     layouts = grid.layouts(box)
-    table = axis_table(grid, layouts, granule)
-    sizing = _Sizing(
-        planned=table,
-        own=Scratch(BoxAxis, len(table)),
-        own_last=Scratch(BoxAxis, 4),
-        axes=len(table),
-        source=ShapeOf(SOURCE),
-        result=ShapeOf(RESULT),
-        ndim=len(problem.array_axes) - problem.array_axes.count(None),
-    )
+    sizing = make_sizing(grid, layouts, granule)
     reading, fill = make_reading(problem, sizing.own, len(layouts), grid.buffer_dtype)
     writing = make_writing(grid, sizing.own_last, box)
     is_aligned = not any(d.result_stride % compute.itemsize for d in grid.strided_axes[-3:-1])
@@ -262,4 +235,4 @@ def box_job(grid: Grid, loop: Loop, seconds: float, box: tuple[int, int, int] | 
         writing=writing,
         writes_in_place=problem.result == compute and writing.contiguous and is_aligned,
     )
-    return Job(_run_box.compile(Real=compute), record, box_count(layouts), seconds, _fit.compile())
+    return Job(_run_box.compile(Real=compute), record, box_count(layouts), seconds, fit.compile())

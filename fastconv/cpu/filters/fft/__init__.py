@@ -25,7 +25,7 @@ MOST_SAMPLES, MOST_GROWTH = 1 << 22, 64
 
 
 def supports(problem: Problem) -> bool:
-    return not (problem.factored or problem.array_axes)  # tiles are cut for one size
+    return not problem.factored
 
 
 @cached

@@ -12,11 +12,18 @@ import numpy as np
 from fastconv.core.arrays import contiguous_strides
 from fastconv.core.dtypes import FLOAT32
 from fastconv.core.problem import MAY_HIDE_INF, NOT_COMPILED, OVERFLOWED
-from fastconv.cpu.copying.reader import BoxAxis, Interval, Reading, make_reading, read_box
+from fastconv.cpu.copying.reader import Interval, Reading, make_reading, read_box
 from fastconv.cpu.copying.writer import Writing, write_box, writer
 from fastconv.cpu.filters import flat_windows
 from fastconv.cpu.filters.box import GIVEN, RESULT, SOURCE, WEIGHTS, Box
-from fastconv.cpu.filters.box_axes import axis_table, box_count, make_buffer, make_writing
+from fastconv.cpu.filters.box_axes import (
+    Sizing,
+    box_count,
+    fit,
+    make_buffer,
+    make_sizing,
+    make_writing,
+)
 from fastconv.cpu.filters.fft.buffers import TileBuffers
 from fastconv.cpu.filters.fft.tile import TileCorrelation, correlate_tile
 from fastconv.cpu.filters.fft.tile_state import (
@@ -45,6 +52,7 @@ from fastconv.cpu.runtime import (
     advance,
     call,
     inline,
+    itemsize,
     routine,
 )
 from fastconv.cpu.runtime.atomics import fetch_add
@@ -54,7 +62,7 @@ from fastconv.cpu.runtime.job import Job
 
 RECORDS, CONTROL, BUFFERS = range(GIVEN + 1, GIVEN + 4)  # operands
 # CONTROL holds the team's words, these, and then the state of each box.
-CLAIMED, ENDED, UNFINISHED, IMPATIENT, STATES = range(TEAM_WORDS, TEAM_WORDS + 5)
+BOXES, CLAIMED, ENDED, UNFINISHED, IMPATIENT, STATES = range(TEAM_WORDS, TEAM_WORDS + 6)
 HELPED_BOXES = 64  # with more, the wait for the last one matters less than their order
 
 
@@ -65,10 +73,8 @@ def _inside(samples: TileExtent, sums: TileExtent, taps: TileExtent) -> int:
 
 
 class _FftBoxes(NamedTuple):
+    sizing: Sizing  # whose spare tasks help with the boxes of others
     convolution: Pointer[TileCorrelation]
-    boxes: int
-    helpers: int
-    spans: Pointer[BoxAxis]
     ndim: int
     axes: int
     clips: int  # a bit for each of planes, rows and columns
@@ -124,25 +130,33 @@ def _correct_flat_windows(b: _FftBoxes, tile: FftTile, bank: int) -> int:
 def _run_box(job: Pointer[_FftBoxes], index: int) -> int:
     b, team = job[0], job[0].convolution[0].team
     words, samples, sums, last = team[0].words, b.samples, b.sums, b.ndim - 3
+    spans, helpers, boxes, nbytes = b.sizing.own, b.sizing.spare_tasks, 1, itemsize(sums.start)
+    for a in range(b.ndim):
+        boxes *= spans[a].boxes
     watch_range()
-    if b.helpers:  # whoever finds no box left knows that all are under way
+    if helpers:  # whoever finds no box left knows that all are under way
         index = fetch_add(words + CLAIMED, 1)
-        if index >= b.boxes:
-            attend(team, words + ENDED, b.boxes)
+        if index >= boxes:
+            attend(team, words + ENDED, boxes)
             return OVERFLOWED if overflowed() else 0
+    if index == 0:
+        words[BOXES] = boxes
     states, status, read, written, bank = words + (STATES + index), 0, 0, 0, 0
     if (states[0] != DONE) & (words[STOP] == 0) & (words[CREDIT] >= 0):
         for a in range(b.ndim - 1, -1, -1):
-            span, axis, zeros = b.spans[a], a - last, 0
+            span, axis, zeros = spans[a], a - last, 0
             first, index = index % span.boxes * span.box, index // span.boxes
             length = clamp(span.outputs - first, 0, span.box)
             count = length + span.halo
-            if axis >= 3 - b.axes:
+            if axis >= 0:
                 if b.clips >> axis & 1:
                     zeros = clamp(span.before - first, 0, count)
                     count = clamp(span.before + span.size - first, zeros, count) - zeros
-                samples.extents[axis] = TileExtent(zeros, count, samples.extents[axis].pitch)
-                sums.extents[axis] = TileExtent(0, length, sums.extents[axis].pitch)
+                is_batch = axis < 3 - b.axes
+                pitch = samples.extents[axis].pitch if b.read else span.source_stride // nbytes
+                samples.extents[axis] = TileExtent(zeros, 1 if is_batch else count, pitch)
+                pitch = sums.extents[axis].pitch if b.write else span.result_stride // nbytes
+                sums.extents[axis] = TileExtent(0, 1 if is_batch else length, pitch)
             b.box[a] = Interval(first + zeros, count - span.halo)
             b.box[b.ndim + a] = Interval(first, length)
             read += (first + zeros - span.before) * span.source_stride
@@ -190,7 +204,7 @@ def _run_box(job: Pointer[_FftBoxes], index: int) -> int:
             status |= call(
                 b.write, b.writing, box, advance(b.result, written + part * b.part_bytes)
             )
-    if b.helpers:
+    if helpers:
         fetch_add(words + ENDED, 1)
     return status | (OVERFLOWED if overflowed() else 0)
 
@@ -204,7 +218,8 @@ def _in_place(tiling: FftTiling, layouts: list[AxisLayout]) -> list[AxisLayout] 
     clipped = [False] * (len(layouts) - tiling.axes) + list(map(tiling.clips, tiling.transformed))
     axes = (w.strided.axis for w, clips in zip(layouts, clipped, strict=True) if not clips)
     inside = all(len(axis.interior()) == axis.outputs for axis in axes)
-    return tiling.layouts_in_place(layouts) if inside else None
+    has_one_pitch = len(tiling.layers) == 1 or not tiling.problem.array_axes  # between its layers
+    return tiling.layouts_in_place(layouts) if inside and has_one_pitch else None
 
 
 def round_job(
@@ -214,22 +229,22 @@ def round_job(
     convolution: TileCorrelation,
     record_bytes: int,
 ) -> tuple[Job, int]:
-    """The job, and its number of boxes."""
+    """The job, and the most boxes that it may have."""
     problem, dtype, unused = tiling.problem, tiling.problem.compute, UNUSED
     layouts = tiling.layouts(tiling.box)
-    spans, box = axis_table(tiling, layouts), Scratch(Interval, 2 * len(layouts))
+    sizing, box = make_sizing(tiling, layouts), Scratch(Interval, 2 * len(layouts))
     count = box_count(layouts)
 
     start, reading, fill, in_place = Operand(SOURCE), unused, unused, _in_place(tiling, layouts)
     if not in_place:
         start = buffers.reserve(make_buffer(tiling, layouts).nbytes)
-        reading, fill = make_reading(problem, spans, len(layouts), dtype)
+        reading, fill = make_reading(problem, sizing.own, len(layouts), dtype)
         reading = reading._replace(box=box)
     layouts = in_place or layouts
     layers = [sum(map(AxisLayout.offset, layouts, firsts)) for firsts in tiling.layers]
     samples = _tile_array(start, layers, (1, 1, 1), (w.pitch for w in layouts[-3:]))
 
-    writing, write = make_writing(tiling, spans[-4:], tiling.box), 0
+    writing, write = make_writing(tiling, sizing.own_last, tiling.box), 0
     pitches = [d.result_stride / dtype.itemsize for d in tiling.strided_axes[-3:]]
     if problem.result == dtype and writing.contiguous and all(map(float.is_integer, pitches)):
         sums, writing = _tile_array(Operand(RESULT), [0], (1, 1, 1), map(int, pitches)), unused
@@ -256,10 +271,8 @@ def round_job(
         flat = flat_windows.describe(narrow, layouts[:-3] + inside, dtype, 0, always=True)
     helpers = (tiling.portions - 1) * (count <= HELPED_BOXES)
     record = _FftBoxes(
+        sizing=sizing._replace(spare_tasks=helpers),
         convolution=convolution,
-        boxes=count,
-        helpers=helpers,
-        spans=spans,
         ndim=len(layouts),
         axes=tiling.axes,
         clips=sum(
@@ -284,5 +297,5 @@ def round_job(
         flat=flat,
         banks=tiling.banks,
     )
-    job = Job(_run_box.compile(Real=dtype), record, count + helpers, tiling.seconds_with(digits))
-    return job, count
+    task, seconds = _run_box.compile(Real=dtype), tiling.seconds_with(digits)
+    return Job(task, record, count + helpers, seconds, fit.compile()), count

@@ -18,7 +18,15 @@ from fastconv.cpu import tuning
 from fastconv.cpu.filters import direct
 from fastconv.cpu.filters.fft import tile
 from fastconv.cpu.filters.fft.buffers import TileBuffers
-from fastconv.cpu.filters.fft.job import BUFFERS, CONTROL, IMPATIENT, STATES, UNFINISHED, round_job
+from fastconv.cpu.filters.fft.job import (
+    BOXES,
+    BUFFERS,
+    CONTROL,
+    IMPATIENT,
+    STATES,
+    UNFINISHED,
+    round_job,
+)
 from fastconv.cpu.filters.fft.tile import PATIENT_SECONDS
 from fastconv.cpu.filters.fft.tile_state import RECORD_WORDS, WAITING
 from fastconv.cpu.filters.fft.tiling import FftTiling
@@ -133,7 +141,7 @@ class FftRounds:
                 break
             if not control[UNFINISHED]:
                 return status
-            states, credit = control[STATES:], control[CREDIT]
+            states, credit = control[STATES:][: control[BOXES]], control[CREDIT]
             if control[IMPATIENT]:
                 patient = True
             elif tiling.precise and WAITING in states:  # such as a NaN on its way to an integer
