@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fastconv.core.arrays import all_finite
+
 LEAST_BOX_TAPS = 25
 
 
@@ -22,6 +24,23 @@ def is_uniform(kernel: np.ndarray) -> bool:
     """Whether a kernel is a box, and large enough for that to be worth knowing."""
     likely = kernel.size >= LEAST_BOX_TAPS and 0 != kernel.item(0) == kernel.item(kernel.size // 2)
     return likely and bool((kernel == kernel.item(0)).all())
+
+
+def _parity(kernel: np.ndarray, mirrored: np.ndarray) -> int:
+    first, other = kernel.item(0), mirrored.item(0)
+    if first == other and kernel.tobytes() == mirrored.tobytes():
+        return 1
+    return -1 if first == -other and not np.count_nonzero(kernel != -mirrored) else 0
+
+
+def parities(kernel: np.ndarray) -> tuple[int, int]:
+    """`Problem.parities`. The corners reject most kernels within a microsecond."""
+    sheet, corner = kernel.squeeze(), abs(kernel.item(0))
+    if abs(sheet.item(-1)) != corner != abs(sheet.item(0, -1)):
+        return 0, 0
+    sheet = sheet if sheet.dtype.kind == "f" else sheet.astype(float)
+    found = _parity(sheet, sheet[::-1, ::-1]), _parity(sheet, sheet[:, ::-1])
+    return found if found != (0, 0) and all_finite(sheet) else (0, 0)
 
 
 def integer_factors(weights: np.ndarray) -> np.ndarray | None:

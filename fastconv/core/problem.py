@@ -57,6 +57,9 @@ class Problem(NamedTuple):
     skip_zeros: bool = False  # a weight of zero takes no part, even against NaN
     factored: bool = False  # the weights are a 1-D factor for each axis of several taps, then a 1
     uniform: bool = False  # all weights of the kernel, or of each factor, are equal
+    # 1 if reversing the kernel's two axes leaves its finite weights as they are, -1 if that negates
+    # them, or else 0; then the same for its last axis alone. Only for callers that mend overflows.
+    parities: tuple[int, int] = (0, 0)
     derivatives: tuple[Derivative, ...] = ()  # the kernel, or some factors; the first goes first
     rules: Rules | None = None
     # With these, the arrays may be smaller than the geometry says, and have their own strides: for

@@ -1,6 +1,7 @@
 """Which method serves one problem: for any kernel, and for one that turns out to have structure."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from fastconv.core.problem import NEEDS_STEPS, Problem, Runner
 from fastconv.cpu import tuning
 
 LEAST_FFT_TAPS = 32  # with fewer, direct sums win at every size
+MOST_MIRRORED_TAPS = 31 * 31  # with more, no loop that uses a symmetry beats the FFT
+REMEMBERED_TAPS = 128
 Structure = tuple[bool, bool]  # whether the kernel is factored, and whether its weights are equal
 
 
@@ -38,6 +41,26 @@ class Route:
         self.may_want_box = structure_helps and filtered == 1 and geometry.taps >= LEAST_BOX_TAPS
         # False once it is known that factors would not help, which spares calls the search.
         self.may_want_factors = structure_helps and filtered > 1
+        self.may_want_parities = (
+            (structure_helps or (method, device) == ("direct", "cpu"))
+            and not geometry.is_bank
+            and filtered == 2
+            and problem.compute.kind == "f"
+            and geometry.taps <= MOST_MIRRORED_TAPS
+        )
+        self._mirrored: dict[tuple[int, int], Route] = {}
+        # Finding its structure takes a good share of a short call, and programs repeat a kernel.
+        self.remembers = self.may_want_parities and not chain and geometry.taps <= REMEMBERED_TAPS
+        self.last: tuple[Any, Any] = None, None  # the values of a kernel, and what they led to
+
+    def mirrored(self, parities: tuple[int, int]) -> "Route":
+        """The route for kernels that have these symmetries."""
+        if parities == (0, 0):
+            return self
+        if parities not in self._mirrored:
+            problem = self._problem._replace(parities=parities)
+            self._mirrored[parities] = Route(problem, self._method, self._device, self._chain)
+        return self._mirrored[parities]
 
     @once
     def _is_too_quick_to_beat(self) -> bool:

@@ -19,7 +19,7 @@ from fastconv.core.arrays import (
 )
 from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.caching import cached, cached_by_type, once
-from fastconv.core.factors import is_uniform, join_factors, may_factor, outer
+from fastconv.core.factors import is_uniform, join_factors, may_factor, outer, parities
 from fastconv.core.first_use import load
 from fastconv.core.float_mode import in_standard_mode
 from fastconv.core.geometry import Geometry
@@ -333,7 +333,19 @@ class Correlation:
         return np.ascontiguousarray(weights, dtype)
 
     def _prepare(self, route: Route, kernel: Any, compute: np.dtype) -> Prepared:
+        if not (route.remembers and in_standard_mode()):
+            return self._prepare_anew(route, kernel, compute)
+        values, (known, prepared) = (kernel.tobytes(), kernel.dtype), route.last
+        if values != known:
+            prepared = self._prepare_anew(route, kernel.copy(), compute)
+            if len(prepared[1]) == 2:  # and nothing packed, which may be large
+                route.last = values, prepared
+        return prepared
+
+    def _prepare_anew(self, route: Route, kernel: Any, compute: np.dtype) -> Prepared:
         factors, uniform, whole = None, False, self.weights(kernel)
+        if route.may_want_parities:
+            route = route.mirrored(parities(whole))
         if self.chain and route.wants_factors:
             weights = factors = join_factors(kernel, compute)
         elif self._complex_kernel:
@@ -429,6 +441,8 @@ def in_float64(narrow: Correlation) -> Correlation:
     wide = copy.copy(narrow)
     wide._exact = wide._narrows = wide.has_headroom = False
     wide._compute = dtypes.FLOAT64
+    if wide.method == "separable" and not wide.chain:  # its weights may factor only in float32
+        wide.method = "auto"
     return wide
 
 

@@ -73,6 +73,8 @@ def _small_kernels(dtype: str) -> None:
             fastconv.correlate(image, kernel, "same", axes=PLANE)
             ndimage.convolve(image, kernel, axes=PLANE, output=kernel.dtype)
             ndimage.convolve(image, abs(kernel) / abs(kernel).sum(), axes=PLANE)
+            for sign, mirrored in itertools.product((1, -1), (kernel[:, ::-1], kernel[::-1, ::-1])):
+                fastconv.correlate(image, kernel + sign * mirrored, "same", axes=PLANE)
         for whole in np.ones((size, size), int), np.tri(size, dtype=int) * size**2 - 1:
             fastconv.correlate(image, whole, "same", axes=PLANE)
     for signal in _pictures(dtype, (5000,)):

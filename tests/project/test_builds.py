@@ -47,6 +47,28 @@ for routine in (inner_loops.sweep, dense._TILE_LOOPS[0]):
 print(json.dumps(loops))
 """
 
+# The same in each straight run of the loops that use a kernel's symmetry.
+UNROLLED_LOOPS = r"""
+import json, re, sys
+import numpy as np
+from fastconv.cpu.filters.direct import tall_tiles
+from fastconv.cpu.filters.separable import in_registers
+from fastconv.cpu.runtime.host import Target
+squares = [in_registers._squares(is_blur, 1, np.dtype("f4")) for is_blur in (True, False)]
+loops = []
+for routine in (tall_tiles._loop(1, 0, tall_tiles.ROWS), *map(in_registers._loop, squares)):
+    text = routine.assembly(Target(*sys.argv[1:]), Real="float32", Source="float32")
+    for body in re.split(r"\n\.LBB\w+:", text):
+        spills = re.findall(r"[yz]mm.*%rsp|%rsp.*[yz]mm|\tq\d+, .*\[sp", body)
+        loops.append((len(re.findall(r"vfmadd\w+ps|fmla\s+v", body)), len(spills)))
+print(json.dumps(loops))
+"""
+TARGETS = {
+    "avx512": ("x86_64-unknown-linux-gnu", "icelake-server", ""),
+    "avx2": ("x86_64-unknown-linux-gnu", "haswell", ""),
+    "neon": ("aarch64-unknown-linux-gnu", "neoverse-n1", ""),
+}
+
 
 @pytest.mark.parametrize("vectors", sorted({VECTORS.name, "avx512", "neon"}))
 def test_edges_with_bounds_checked(vectors):
@@ -61,16 +83,19 @@ def test_the_check_sees_a_vector_load_overrun_by_one_element(tmp_path):
     assert process.stdout.startswith("fits\nout of bounds in")
 
 
-@pytest.mark.parametrize(
-    ("vectors", "target"),
-    [
-        ("avx512", ("x86_64-unknown-linux-gnu", "icelake-server", "")),
-        ("neon", ("aarch64-unknown-linux-gnu", "neoverse-n1", "")),
-    ],
-)
-def test_the_tile_stays_in_registers(vectors, target):
-    process = run_python("-c", INNER_LOOPS, *target, FASTCONV_VECTORS=vectors)
+@pytest.mark.parametrize("vectors", ["avx512", "neon"])
+def test_the_tile_stays_in_registers(vectors):
+    process = run_python("-c", INNER_LOOPS, *TARGETS[vectors], FASTCONV_VECTORS=vectors)
     assert process.returncode == 0, process.stderr
     tiles = [spills for fmas, spills in json.loads(process.stdout) if fmas >= 16]
     assert len(tiles) >= 8
     assert not any(tiles)
+
+
+@pytest.mark.parametrize("vectors", TARGETS)
+def test_the_symmetric_loops_spill_too_little_to_wait_for_it(vectors):
+    process = run_python("-c", UNROLLED_LOOPS, *TARGETS[vectors], FASTCONV_VECTORS=vectors)
+    assert process.returncode == 0, process.stderr
+    runs = [(fmas, spills) for fmas, spills in json.loads(process.stdout) if fmas >= 12]
+    assert len(runs) >= 6
+    assert all(3 * spills <= fmas for fmas, spills in runs)

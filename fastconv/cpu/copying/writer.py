@@ -36,7 +36,7 @@ class Writing(NamedTuple):
 
 
 @inline
-def _write_floats(sums: Pointer, pitch: int, result: Pointer, step: int, count: int, _: Any) -> int:
+def _write_cast(sums: Pointer, pitch: int, result: Pointer, step: int, count: int, _: Any) -> int:
     for i in range(count):
         advance(result, i * step)[0] = sums[i * pitch]
     return 0
@@ -105,5 +105,6 @@ def writer(compute: np.dtype, result: np.dtype) -> int:
     """The address of the writer for these dtypes."""
     small = compute.kind == "f" and (compute.itemsize == 8 or result.itemsize <= 2)
     integers = _write_small_integers if small and result.isnative else _write_integers
-    write_line = {"f": _write_floats, "b": _write_bools}.get(result.kind, integers)
+    write_line = {"f": _write_cast, "b": _write_bools}.get(result.kind, integers)
+    write_line = _write_cast if compute == result else write_line
     return _writer(write_line).compile(Real=compute, Result=result)

@@ -54,6 +54,7 @@ class Loop(NamedTuple):
     granule: tuple[int, int]  # the fewest rows and columns that it computes
     roundings: int  # that one product can meet in a sum; 0 if flat windows need no correcting
     in_place: bool = True  # whether it can read the input without a copy
+    rows_at_once: int = 0  # of samples, of which it needs a line each to stay in L1
     varies_order: bool = False  # an output's place decides the order in which its terms add up
     is_3x3: bool = False  # the direct loop, which has a twin in `flat_windows`
 

@@ -154,13 +154,13 @@ def make_buffer(grid: Grid, layouts: list[AxisLayout]) -> Any:
 
 def make_writing(grid: Grid, last_axes: Any, box: tuple[int, int, int]) -> Writing:
     """`last_axes` are the table's last four rows."""
-    problem, depth = grid.problem, grid.depth
-    pitch = row_pitch(box[2] * depth.axis.size, problem.compute.itemsize)
+    problem, depth, dtype = grid.problem, grid.depth, grid.sums_dtype
+    pitch = row_pitch(box[2] * depth.axis.size, dtype.itemsize)
     strides = grid.strided_axes[-1].result_stride, depth.result_stride, problem.result.itemsize
-    limits, greatest = range_limits(problem.compute, problem.result)
+    limits, greatest = range_limits(dtype, problem.result)
     return Writing(
         spans=last_axes,
-        sums=Scratch(problem.compute, box[0] * box[1] * pitch),
+        sums=Scratch(dtype, box[0] * box[1] * pitch),
         plane_pitch=box[1] * pitch,
         row_pitch=pitch,
         contiguous=grid.is_contiguous(*strides),

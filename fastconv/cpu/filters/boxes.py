@@ -6,7 +6,8 @@ only the thin parts along the boundaries are copied.
 
 from typing import Any, NamedTuple
 
-from fastconv.core.problem import NOT_COMPILED, OVERFLOWED
+from fastconv.core.arrays import PAGE_BYTES
+from fastconv.core.problem import NOT_COMPILED, OVERFLOWED, WANTS_PRECISION
 from fastconv.cpu import tuning
 from fastconv.cpu.copying.reader import BoxAxis, Interval, Reading, make_reading, read_box
 from fastconv.cpu.copying.writer import Writing, write_box, writer
@@ -42,6 +43,7 @@ from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
 
 IN_PLACE_GRANULES = 8  # in narrower rows, two more parts cost more than copying the middle one
+CROWDED_LINES = 16  # rows that lie whole pages apart share a set of L1; more are better copied
 
 
 class _BoxJob(NamedTuple):
@@ -54,7 +56,9 @@ class _BoxJob(NamedTuple):
     reading: Pointer[Reading]
     buffer: Pointer[Real]
     buffer_bytes: int  # of a sample
+    sums_bytes: int
     reads_in_place: int
+    rows_at_once: int
     loop: Address[sum_box]
     settings: Pointer[Any]
     search: Address[search]  # 0 if no rule asks for that
@@ -100,6 +104,8 @@ def _sum(job: _BoxJob, box: Box, weights: Pointer, kernel: int) -> int:
         if status != NO_GAPS:
             return status
     needs_care = bool(job.search) and gain_of(job.flat_windows[0], kernel).matters != 0
+    if needs_care and job.buffer_bytes < itemsize(weights):
+        return WANTS_PRECISION  # 8-bit samples, under weights so large that flat windows may err
     if needs_care and job.is_3x3:
         is_summed = sum_with_care(job.flat_windows, box, weights)
         if is_summed:
@@ -121,7 +127,7 @@ def _run_part(job: _BoxJob, in_place: bool) -> int:
         result = advance(result, part[a].first * axes[a].result_stride)
         weights += part[a].first * axes[a].bank_stride
         kernel += part[a].first * axes[a].kernel_stride
-    planes, rows, nbytes = axes[last - 2], axes[last - 1], itemsize(source)
+    planes, rows, nbytes = axes[last - 2], axes[last - 1], job.buffer_bytes
     is_whole = part[last - 1].length >= rows.granule and part[last].length >= axes[last].granule
     if not in_place:
         if not is_whole:
@@ -133,8 +139,8 @@ def _run_part(job: _BoxJob, in_place: bool) -> int:
         sample_plane=planes.source_stride // nbytes if in_place else planes.pitch,
         sample_row=rows.source_stride // nbytes if in_place else rows.pitch,
         sums=result if is_direct else writing.sums,
-        sums_plane=planes.result_stride // nbytes if is_direct else writing.plane_pitch,
-        sums_row=rows.result_stride // nbytes if is_direct else writing.row_pitch,
+        sums_plane=planes.result_stride // job.sums_bytes if is_direct else writing.plane_pitch,
+        sums_row=rows.result_stride // job.sums_bytes if is_direct else writing.row_pitch,
         planes=part[last - 2].length,
         rows=part[last - 1].length,
         columns=part[last].length * axes[last + 1].size,
@@ -152,7 +158,9 @@ def _run_box(settings: Pointer[_BoxJob], index: int) -> int:
     across = axes[last]
     is_narrow = across.outputs < IN_PLACE_GRANULES * across.granule
     has_borders = across.interior_stop - across.interior_first < across.outputs
-    in_place = job.reads_in_place != 0 and not (is_narrow and has_borders)
+    pitch = axes[last - 1].source_stride | PAGE_BYTES
+    is_crowded = job.rows_at_once * (pitch & -pitch) > CROWDED_LINES * PAGE_BYTES
+    in_place = job.reads_in_place != 0 and not ((is_narrow and has_borders) or is_crowded)
     for a in range(last, -1, -1):
         axis, first = axes[a], 0
         if axis.boxes > 1:
@@ -191,18 +199,16 @@ def column_granule(grid: Grid, samples: int) -> int:
 
 def box_job(grid: Grid, loop: Loop, seconds: float, box: tuple[int, int, int] | None = None) -> Job:
     """The job that runs `loop` on boxes of (planes, rows, columns), each at least its granule."""
-    problem, compute = grid.problem, grid.problem.compute
+    problem, compute, sums = grid.problem, grid.problem.compute, grid.sums_dtype
     granule = loop.granule[0], column_granule(grid, loop.granule[1])
     box = box or grid.choose_box((1, *granule), seconds)
     layouts = grid.layouts(box)
     sizing = make_sizing(grid, layouts, granule)
     reading, fill = make_reading(problem, sizing.own, len(layouts), grid.buffer_dtype)
     writing = make_writing(grid, sizing.own_last, box)
-    is_aligned = not any(d.result_stride % compute.itemsize for d in grid.strided_axes[-3:-1])
-    has_flat_windows = (
-        problem.rules is not None
-        and (loop.roundings or problem.rules.is_part)
-        and grid.buffer_dtype == compute
+    is_aligned = not any(d.result_stride % sums.itemsize for d in grid.strided_axes[-3:-1])
+    has_flat_windows = problem.rules is not None and (
+        loop.roundings or (problem.rules.is_part and grid.buffer_dtype == compute)
     )
     settings = loop.settings(layouts)
     record = _BoxJob(
@@ -215,9 +221,11 @@ def box_job(grid: Grid, loop: Loop, seconds: float, box: tuple[int, int, int] | 
         reading=reading,
         buffer=make_buffer(grid, layouts),
         buffer_bytes=grid.buffer_dtype.itemsize,
+        sums_bytes=sums.itemsize,
         reads_in_place=loop.in_place
         and grid.layouts_in_place(layouts) is not None
         and all(layout.strided.axis.taps == 1 for layout in layouts[:-3]),
+        rows_at_once=loop.rows_at_once,
         loop=loop.address,
         settings=settings,
         search=search.compile(Real=compute) if has_flat_windows else 0,
@@ -231,8 +239,8 @@ def box_job(grid: Grid, loop: Loop, seconds: float, box: tuple[int, int, int] | 
         is_3x3=loop.is_3x3,
         # Past that, summing the whole call in float64 is quicker, if it is not that already.
         resum_share=seconds / grid.outputs / tuning.RESUM_SECONDS if compute.itemsize < 8 else 1e30,
-        write=writer(compute, problem.result),
+        write=writer(sums, problem.result),
         writing=writing,
-        writes_in_place=problem.result == compute and writing.contiguous and is_aligned,
+        writes_in_place=problem.result == sums and writing.contiguous and is_aligned,
     )
     return Job(_run_box.compile(Real=compute), record, box_count(layouts), seconds, fit.compile())

@@ -112,6 +112,20 @@ class Grid:
     def buffer_dtype(self) -> np.dtype:
         return self.problem.compute
 
+    @property
+    def sums_dtype(self) -> np.dtype:
+        """That in which the loop stores its sums."""
+        return self.problem.compute
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the windows are whole rectangles, one sample apart."""
+        *others, rows, columns = (strided.axis for strided in self.strided_axes)
+        return not (
+            any(axis.taps > 1 or axis.bank for axis in others)
+            or any(axis.stride > 1 or axis.dilation > 1 for axis in (rows, columns))
+        )
+
     def layouts(self, box: tuple[int, ...]) -> list[AxisLayout]:
         """How a box's samples lie once the reader has copied them, for each axis."""
         boxes = (1,) * (len(self.strided_axes) - 3) + box
@@ -131,10 +145,10 @@ class Grid:
 
     def layouts_in_place(self, layouts: list[AxisLayout]) -> list[AxisLayout] | None:
         """The same for the input itself, if a loop can read its interior without a copy."""
-        problem, itemsize = self.problem, self.problem.compute.itemsize
+        problem, itemsize = self.problem, self.buffer_dtype.itemsize
         strides = [layout.strided.source_stride for layout in layouts]
         if (
-            problem.source == problem.compute
+            problem.source == self.buffer_dtype
             and self.is_contiguous(strides[-1], self.depth.source_stride, itemsize)
             and all(w.phases == w.strided.axis.stride == 1 for w in layouts)
             and not any(stride % itemsize for stride in strides)

@@ -20,6 +20,7 @@ from fastconv.cpu import tuning
 from fastconv.cpu.filters.box import Box, Loop, TapPlace, offset_in, part_of, place_of
 from fastconv.cpu.filters.grid import BUFFER_BYTES, AxisLayout, Grid
 from fastconv.cpu.runtime import Address, Pointer, Real, Scratch, call, element, inline, routine
+from fastconv.cpu.runtime.aligned import round_up
 from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.indices import at_least, clamp, pulled_in
 from fastconv.cpu.runtime.pointer import settled
@@ -256,11 +257,13 @@ def pairs_taps(grid: Grid) -> bool:
 
 def covered(grid: Grid, in_one_row: bool) -> float:
     """How many vectors of outputs the tiles compute, spare lanes included."""
-    _, rows, columns = grid.shape
-    samples, compute = columns * grid.depth.axis.size, grid.problem.compute
-    height, width = granule(compute, in_one_row)
-    tiles = -(-rows // height) * -(-samples // width)
-    return grid.outputs / (rows * samples) * tiles * ROWS * STRIP
+    return _vectors(grid, *granule(grid.problem.compute, in_one_row))
+
+
+def _vectors(grid: Grid, height: int, width: int) -> float:
+    rows, samples = grid.shape[1], grid.shape[2] * grid.depth.axis.size
+    lanes = round_up(rows, height) * round_up(samples, width) / (rows * samples) * grid.outputs
+    return lanes / lanes_of(grid.problem.compute)
 
 
 def _phase_seconds(grid: Grid) -> float:
@@ -280,24 +283,23 @@ def _reading_seconds(grid: Grid) -> float:
     if not grid.is_contiguous(last.source_stride, depth.source_stride, problem.source.itemsize):
         samples = (columns.outputs + columns.taps - 1) * depth.axis.size
         return lines * (tuning.ROW_COPY_SECONDS + samples * tuning.STRIDED_COPY_SECONDS)
-    in_place = problem.source == problem.compute and len(columns.interior()) == columns.outputs
+    in_place = problem.source == grid.buffer_dtype and len(columns.interior()) == columns.outputs
     return 0 if in_place else lines * tuning.ROW_COPY_SECONDS
 
 
 @cached
 def _moving_seconds(grid: Grid) -> float:
-    copies = (
-        grid.outputs * grid.problem.compute.itemsize * tuning.SUM_BYTE_SECONDS
-        + _phase_seconds(grid)
+    copies = grid.outputs * grid.sums_dtype.itemsize * tuning.SUM_BYTE_SECONDS + _phase_seconds(
+        grid
     )
     return tuning.FILTER_CALL_SECONDS + copies + _reading_seconds(grid)
 
 
-def seconds(grid: Grid, fmas: float) -> float:
+def seconds(grid: Grid, fmas: float, tile: tuple[int, int] | None = None) -> float:
     """The time of a method that takes this many FMAs' worth of work for each vector of outputs."""
     slowdown = tuning.INT64_SLOWDOWN if grid.problem.compute == INT64 else 1
-    arithmetic = covered(grid, tiles_in_one_row(grid)) * fmas * slowdown * tuning.FMA_SECONDS
-    return arithmetic + _moving_seconds(grid)
+    vectors = _vectors(grid, *tile) if tile else covered(grid, tiles_in_one_row(grid))
+    return vectors * fmas * slowdown * tuning.FMA_SECONDS + _moving_seconds(grid)
 
 
 def roundings(problem: Problem) -> int:

@@ -75,5 +75,6 @@ RUNS_PORTABLE_CODE = (
     and not config.CPU_NAME
     and {f"+{feature}" for feature in FAMILY.needs.split()} <= set(TARGET.features.split(","))
 )
+HAS_ADDERS = TARGET.cpu.startswith("znver")  # for vectors of floats, beside its FMA units
 CACHE_LINE = 64
 BOUNDS_CHECKED = bool(config.BOUNDSCHECK)

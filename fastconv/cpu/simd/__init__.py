@@ -271,6 +271,8 @@ def emit_convert(
     values = encodings.decode(
         builder, np.dtype(pointer.dtype), bits, context.get_value_type(source)
     )
+    if source == vector.element:
+        return values
     widens = vector.element.bitwidth > source.bitwidth
     if isinstance(source, types.Float):
         return (builder.fpext if widens else builder.fptrunc)(values, kind)

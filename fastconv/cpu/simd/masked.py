@@ -21,6 +21,8 @@ from fastconv.cpu.runtime.pointer import (
 )
 from fastconv.cpu.simd import I32, emit_each, emit_load, emit_muladd, emit_prefetch, emit_splat
 
+AHEAD = 256 // VECTORS.bytes  # vectors: how far to prefetch along several rows at once
+
 
 def emit_at(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
     """Where to load or store a scalar or a vector of `kind`, `index` scalars past `pointer`."""

@@ -39,6 +39,20 @@ def _emit_saturated(builder: ir.IRBuilder, values: ir.Value, integer: np.dtype) 
     return builder.trunc(values, ir.VectorType(ir.IntType(8 * integer.itemsize), width))
 
 
+def emit_bytes(builder: ir.IRBuilder, vectors: list[ir.Value], may_misfit: ir.Value) -> list:
+    """Vectors of float32 as the nearest uint8. Only with `may_misfit` are they clipped first."""
+    kind = vectors[0].type
+    slots = [alloca_once_value(builder, vector) for vector in vectors]
+    with builder.if_then(may_misfit, likely=False):
+        for vector, slot in zip(vectors, slots, strict=True):
+            for sign, limit in (">", kind(None)), ("<", kind([255.0] * kind.count)):
+                vector = builder.select(builder.fcmp_ordered(sign, vector, limit), vector, limit)
+            builder.store(vector, slot)
+    words, narrow = (ir.VectorType(ir.IntType(bits), kind.count) for bits in (32, 8))
+    bits = (builder.bitcast(builder.load(slot, typ=kind), words) for slot in slots)
+    return [builder.trunc(_emit_nearest(builder, b, np.dtype(np.float32)), narrow) for b in bits]
+
+
 @intrinsic
 def round_line(
     _: Any, sums: PointerType, pitch: Any, result: PointerType, step: Any, count: Any, clip: Any

@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from fastconv.cpu.runtime.host import TARGET, VECTORS
 from fastconv.cpu.runtime.numba_internals import (
     alloca_once,
     alloca_once_value,
@@ -24,6 +25,16 @@ from fastconv.cpu.simd import (
     emit_transpose,
 )
 from fastconv.cpu.simd.masked import emit_item, emit_lanes, emit_load_lanes, emit_store_first_rows
+
+
+def emit_shift(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, shift: int) -> ir.Value:
+    """The vector that starts `shift` lanes into a, and goes on into b."""
+    if shift and VECTORS.name == "avx512" and "+avx512f" in TARGET.features.split(","):
+        # For floats LLVM would take a permutation, with a register for each shift's indices.
+        instruction = f"valignd $${shift * 16 // a.type.count}, $1, $2, $0"
+        kind = ir.FunctionType(a.type, [a.type, b.type])
+        return builder.asm(kind, instruction, "=v,v,v", [a, b], False)
+    return emit_shuffle(builder, a, b, list(range(shift, shift + a.type.count)))
 
 
 @intrinsic

@@ -1,9 +1,9 @@
 """The direct method: Y[i, j] = Σ X[i + a, j + b]·K[a, b], with no matrix in between."""
 
 from fastconv.core.problem import Problem, Runner
-from fastconv.cpu.filters.direct import differences, dot_products, tiled
+from fastconv.cpu.filters.direct import differences, dot_products, tall_tiles, tiled
 
-LOOPS = (tiled, differences, dot_products)
+LOOPS = (tiled, tall_tiles, differences, dot_products)
 
 
 def supports(problem: Problem) -> bool:

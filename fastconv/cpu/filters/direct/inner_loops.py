@@ -20,6 +20,7 @@ from fastconv.cpu.simd import (
     store,
     zero_tile,
 )
+from fastconv.cpu.simd.masked import AHEAD, prefetch_rows
 from fastconv.cpu.simd.tile_sums import MOST_UNROLLED, add_pair, add_rows
 
 # A stencil's variant. Looping over a few taps costs a good share of their FMAs, so these widths
@@ -117,6 +118,8 @@ def _sweep_3x3(stencil: Stencil, part: BlockSum) -> None:
         while left < part.columns:
             at = pulled_in(left, lanes(source), part.columns)
             row, sums = settled(source + at), settled(target + at)
+            prefetch_rows(row + (2 * pitch + AHEAD * lanes(row)), pitch, ROWS)
+            prefetch_rows(sums + AHEAD * lanes(row), sums_pitch, ROWS)
             a = _add_three(zero, load_rows(row, step, upper), upper)
             samples, row = _next_three(row, pitch, step, upper)
             a, b = _add_three(a, samples, middle), _add_three(zero, samples, upper)

@@ -114,7 +114,9 @@ def correct(settings: Pointer[FlatWindows], cell: Box, error: float) -> int:
                 other = load(lows + (2 * size + j))
                 spread = spread - (load(lows + (3 * size + j)) + other)
                 flat = muladd(other, gain.imaginary, flat)
-            new = smaller(high, larger(low, old)) if gain.averages else old
+            new = old
+            if gain.averages:  # a sum that overflowed stays infinite, and so is computed again
+                new = where_zero(old - old, smaller(high, larger(low, old)), old)
             new = where_at_most(old, np.inf, where_zero(spread, flat, new), old)  # NaN stays
             if not has_sums:  # a window of NaN alone is NaN
                 new = where_at_most(spread, -np.inf, np.nan, new)

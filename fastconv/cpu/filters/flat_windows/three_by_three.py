@@ -12,12 +12,15 @@ from fastconv.cpu.filters.box import Box
 from fastconv.cpu.filters.flat_windows.records import FlatWindows
 from fastconv.cpu.filters.whole_numbers import FINEST_GRAIN
 from fastconv.cpu.runtime import Pointer, Real, inline, on_demand
+from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.runtime.indices import at_least, pulled_in
 from fastconv.cpu.runtime.pointer import settled
-from fastconv.cpu.simd import lanes, load_rows, muladd, store_rows, subtract, zero_strip
+from fastconv.cpu.simd import add, lanes, load_rows, muladd, store_rows, subtract, zero_strip
 from fastconv.cpu.simd.compare import finite_part, less, one_unless_less
+from fastconv.cpu.simd.masked import AHEAD, prefetch_rows
 
 ROWS, ROWS_READ = 4, 6
+HAS_ROOM = VECTORS.registers > 16  # for a second set of sums, which need not wait for the first
 NEGLIGIBLE = 2.0**-40  # of Σ|k|; times a sample, far less than one float32 step may cost
 
 
@@ -69,11 +72,15 @@ def sum_with_care(settings: Pointer[FlatWindows], box: Box, kernel: Pointer[Real
             while left < columns:
                 at, left = pulled_in(left, width, columns), left + width
                 x = samples + at
+                prefetch_rows(x + (2 * pitch + AHEAD * width), pitch, ROWS)
+                prefetch_rows(results + (at + AHEAD * width), box.sums_row, ROWS)
                 c = finite_part(load_rows(settled(x + heaviest), pitch, zeros))
                 y = _add_column(zeros, x, pitch, c, kernel, down)
-                y = _add_column(y, x + step, pitch, c, kernel + across, down)
-                y = _add_column(y, x + 2 * step, pitch, c, kernel + 2 * across, down)
-                y = muladd(c, gain, y)
+                z = _add_column(zeros if HAS_ROOM else y, x + step, pitch, c, kernel + across, down)
+                y = _add_column(
+                    y if HAS_ROOM else z, x + 2 * step, pitch, c, kernel + 2 * across, down
+                )
+                y = muladd(c, gain, add(y, z) if HAS_ROOM else y)
                 store_rows(settled(results + at), box.sums_row, y)
                 if w.skip_zeros:
                     spoiled = muladd(y, 0, spoiled)

@@ -1,21 +1,22 @@
 """The separable method: K[a, b] = u[a]·v[b], so a pass of u and then one of v give the result."""
 
 from collections.abc import Callable
+from types import ModuleType
 
 import numpy as np
 
 from fastconv.core.problem import Problem, Runner
 from fastconv.cpu.filters.grid import grid_of
 from fastconv.cpu.filters.separable import (
-    edges,
     factorize,
+    in_registers,
     moving_sum_float,
     moving_sum_int,
     passes,
 )
 
 REQUIRES = "one real kernel that is an outer product of 1-D kernels"
-LOOPS = (passes, edges, moving_sum_int, moving_sum_float)
+LOOPS = (passes, in_registers, moving_sum_int, moving_sum_float)
 
 
 def supports(problem: Problem) -> bool:
@@ -28,13 +29,18 @@ def cost(problem: Problem) -> float:
     return min(loop.cost(problem) for loop in LOOPS)
 
 
+def _best_loop(problem: Problem) -> ModuleType:
+    return min(LOOPS, key=lambda loop: loop.cost(problem))
+
+
 def prepare(problem: Problem) -> Runner:
-    return min(LOOPS, key=lambda loop: loop.cost(problem)).prepare(problem)
+    return _best_loop(problem).prepare(problem)
 
 
 def factor_finder(problem: Problem) -> Callable[[np.ndarray], np.ndarray | None]:
     """What finds the weights of the factored problem in a dense float kernel."""
-    strided_axes = grid_of(problem._replace(factored=True)).strided_axes
-    first = next(d.factor_start for d in strided_axes if d.axis.taps > 1)
-    eps = factorize.tolerance(problem)
+    factored = problem._replace(factored=True)
+    starts = [d.factor_start for d in grid_of(factored).strided_axes if d.axis.taps > 1]
+    is_reversed = _best_loop(factored) is in_registers and in_registers.goes_across_first(factored)
+    first, eps = starts[-1 if is_reversed else 0], factorize.tolerance(problem)
     return lambda weights: factorize.float_factors(weights, first, eps)

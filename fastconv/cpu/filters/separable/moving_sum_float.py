@@ -152,22 +152,13 @@ def _settings(grid: Grid, layouts: list[AxisLayout]) -> _MovingSums:
     )
 
 
-def is_plain(grid: Grid) -> bool:
-    """Whether the windows are whole rectangles, one sample apart."""
-    *others, rows, columns = (strided.axis for strided in grid.strided_axes)
-    return not (
-        any(axis.taps > 1 or axis.bank for axis in others)
-        or any(axis.stride > 1 or axis.dilation > 1 for axis in (rows, columns))
-    )
-
-
 def cost(problem: Problem) -> float:
     """Infinite for a problem that this loop cannot serve."""
     if not problem.uniform or problem.compute.kind != "f":
         return np.inf
     grid = grid_of(problem)
     rows, columns = (strided.axis for strided in grid.strided_axes[-2:])
-    if not is_plain(grid) or rows.taps > MAX_HEIGHT:
+    if not grid.is_plain or rows.taps > MAX_HEIGHT:
         return np.inf
     sideways = moving_sum_row.fmas(columns.taps, grid.depth.axis.size, problem.compute)
     return register_tiles.seconds(grid, tuning.MOVING_SUM_DOWN_FMAS + sideways)

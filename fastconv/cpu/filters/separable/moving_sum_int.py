@@ -147,7 +147,7 @@ def cost(problem: Problem) -> float:
         max(-low, high) * problem.geometry.taps >= 2**31
         or not (low <= fill <= high and fill == int(fill))
         or grid.depth.axis.size > MAX_DEPTH
-        or not moving_sum_float.is_plain(grid)
+        or not grid.is_plain
     ):
         return math.inf
     return register_tiles.seconds(grid, tuning.INTEGER_MOVING_SUM_FMAS)
