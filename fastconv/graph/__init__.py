@@ -39,8 +39,8 @@ def conv(
     """
     x, w = arguments.features_alone(X) if W is None else arguments.features_and_weights(X, W)
     workers = workers if workers is None else checked_workers(workers)
-    if scipy.sparse.issparse(A):
-        return calls.in_range(calls.propagate, formats.as_sparse("A", A), x, w, workers)
+    if type(A) is not np.ndarray and scipy.sparse.issparse(A):
+        return calls.in_range(calls.propagate, formats.from_scipy("A", A), x, w, workers)
     if formats.is_list_of_matrices(A):
         matrices = [formats.as_sparse(f"A[{h}]", matrix) for h, matrix in enumerate(A)]
         return calls.in_range(calls.propagate_each, matrices, x, w, workers)

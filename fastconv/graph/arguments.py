@@ -36,13 +36,20 @@ def features_and_weights(
     X: ArrayLike, W: ArrayLike, axes: tuple[str, ...] = ("channels", "outputs")
 ) -> tuple[np.ndarray, np.ndarray]:
     """X as it is, and W, which has these axes, in the result's dtype."""
+    if (
+        type(X) is np.ndarray
+        and type(W) is np.ndarray
+        and X.dtype == W.dtype in COMMON_DTYPES
+        and X.ndim == 2
+        and W.ndim == len(axes)
+        and X.shape[1] == len(W)
+    ):
+        return X, W
     x, w = dense("X", X, "nodes", "channels"), dense("W", W, *axes)
     if x.shape[1] != len(w):
         raise ValueError(
             f"W has shape {w.shape}, but X of shape {x.shape} needs it to have {x.shape[1]} rows"
         )
-    if x.dtype is w.dtype and w.dtype in COMMON_DTYPES:
-        return x, w
     return x, np.asarray(w, np.promote_types(np.promote_types(x.dtype, w.dtype), FLOAT32))
 
 

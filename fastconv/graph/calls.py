@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastconv.core.arrays import all_finite, allocate
+from fastconv.core.arrays import allocate
 from fastconv.core.caching import cached
 from fastconv.core.dtypes import FLOAT64, real_part
 from fastconv.cpu import tuning
@@ -54,7 +54,8 @@ def check_sources(
 
 
 def check_sparse(matrix: Sparse, x: np.ndarray, result: np.dtype) -> None:
-    check_sources(matrix.name, (matrix.rows, matrix.sources), matrix.values.dtype, x, result)
+    if matrix.sources != len(x) or matrix.values.dtype.kind == "c":
+        check_sources(matrix.name, (matrix.rows, matrix.sources), matrix.values.dtype, x, result)
 
 
 def _as_reals(x: np.ndarray, w: Weights, workers: int | None) -> tuple[np.ndarray, Any]:
@@ -71,12 +72,14 @@ def _as_reals(x: np.ndarray, w: Weights, workers: int | None) -> tuple[np.ndarra
     return pairs, turns.view(real_part(w.dtype)).reshape(2 * len(w), -1)
 
 
-def _multiply(x: np.ndarray, w: Weights, workers: int | None) -> np.ndarray:
+def _multiply(x: np.ndarray, w: Weights, workers: int | None) -> tuple[np.ndarray, bool]:
+    """x · w, and whether that proves w finite."""
     if w is None:
-        return x
-    if w.dtype.kind == "c":
-        return products.multiply(*_as_reals(x, w, workers), workers).view(w.dtype)
-    return products.multiply(x, w, workers)
+        return x, True
+    if w.dtype.kind != "c":
+        return products.multiply(x, w, workers)
+    reals, is_finite = products.multiply(*_as_reals(x, w, workers), workers)
+    return reals.view(w.dtype), is_finite
 
 
 def propagate(
@@ -89,7 +92,7 @@ def propagate(
         matrix.check()
         return allocate((matrix.rows, last.shape[1]), dtype, SMALLER, np.zeros)
     if not hops:
-        return _multiply(x, w, workers)
+        return _multiply(x, w, workers)[0]
     if dtype.kind != "c":
         return products.convolve(matrix, x, w, hops, workers)
     reals = _as_reals(x, w, workers)
@@ -120,7 +123,8 @@ def propagate_each(
             raise ValueError(
                 f"{matrix.name} has {matrix.rows} rows, but A[0] has {matrices[0].rows}"
             )
-    weighed = _multiply(x, w, workers) if x.size else np.zeros((len(x), len(matrices)), last.dtype)
+    shape = len(x), len(matrices)
+    weighed = _multiply(x, w, workers)[0] if x.size else np.zeros(shape, last.dtype)
     if last.dtype.kind != "c" and all(matrix.values.size for matrix in matrices):
         return products.convolve_each(matrices, weighed, workers)
     return np.hstack([propagate(a, weighed[:, [h]], None, workers) for h, a in enumerate(matrices)])
@@ -134,7 +138,8 @@ def _listed_share(rows: int, sources: int, width: int, dtype: np.dtype) -> float
 
 
 def _is_worth_listing(matrix: np.ndarray, width: int, dtype: np.dtype) -> bool:
-    if (share := _listed_share(*map(roughly, matrix.shape), width, dtype)) <= 0:
+    rows, sources = matrix.shape
+    if (share := _listed_share(roughly(rows), roughly(sources), width, dtype)) <= 0:
         return False
     sample = matrix.flat[:: matrix.size // DENSITY_SAMPLES | 1]
     return int(np.count_nonzero(sample)) < share * len(sample)
@@ -149,10 +154,11 @@ def propagate_dense(
     (rows, sources), depth, columns = matrix.shape, x.shape[1], last.shape[1]
     if matrix.size and last.size and not _is_worth_listing(matrix, min(depth, columns), last.dtype):
         if rows * depth * (sources + columns) < sources * columns * (rows + depth):
-            result = _multiply(_multiply(matrix, np.asarray(x, last.dtype), workers), w, workers)
+            sums, is_finite = _multiply(matrix, np.asarray(x, last.dtype), workers)
+            result, still_finite = _multiply(sums, w, workers)
+            is_finite &= still_finite
         else:
-            result = _multiply(matrix, _multiply(x, w, workers), workers)
-        # A zero that met a NaN or an Inf has spoilt a whole column, so any row would show it.
-        if all_finite(result[0]):
+            result, is_finite = _multiply(matrix, _multiply(x, w, workers)[0], workers)
+        if is_finite:  # or else a zero may have met a NaN or an Inf
             return result
     return propagate(from_dense("A", matrix), x, w, workers)

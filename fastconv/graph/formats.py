@@ -3,6 +3,7 @@
 Repeated entries stay apart, since adding them here would round, or wrap small integers.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from fastconv.core.arrays import checked_dtype
 from fastconv.core.dtypes import FLOAT32, FLOAT64, INT64
 from fastconv.cpu.graph.csr import Csr, broken
 from fastconv.cpu.graph.other_formats import Entries, SparseFormat
-from fastconv.cpu.graph.to_csr import by_rows
+from fastconv.cpu.graph.to_csr import by_rows, in_place
 from fastconv.graph.arguments import COMMON_DTYPES, dense, require_real
 
 Sparse = Csr | Entries
@@ -29,6 +30,10 @@ def is_list_of_matrices(value: Any) -> bool:
 def as_sparse(name: str, matrix: Any) -> Sparse:
     if not issparse(matrix):
         return from_dense(name, dense(name, matrix, "targets", "sources"))
+    return from_scipy(name, matrix)
+
+
+def from_scipy(name: str, matrix: Any) -> Sparse:
     if len(shape := matrix.shape) != 2:
         raise ValueError(f"{name} has shape {shape}, but must be (targets, sources)")
     layout = matrix.format
@@ -41,9 +46,13 @@ def as_sparse(name: str, matrix: Any) -> Sparse:
     if layout == "dia":
         return _from_dia(name, matrix)
     if layout == "lil":
-        return as_sparse(name, _checked_lil(name, matrix).tocsr())
+        return from_scipy(name, _checked_lil(name, matrix).tocsr())
+    if layout == "dok":  # SciPy's own conversion takes several times as long
+        places = np.fromiter(itertools.chain.from_iterable(matrix.keys()), INT64)
+        values = np.fromiter(matrix.values(), matrix.dtype)
+        return from_coordinates(name, COO, places[::2], places[1::2], values, shape)
     entries = matrix if layout == "coo" else matrix.tocoo()
-    return from_coordinates(name, COO, entries.row, entries.col, entries.data, shape)
+    return from_coordinates(name, COO, *entries.coords, entries.data, shape)
 
 
 def as_square_csr(matrix: Any, workers: int | None) -> tuple[Csr, np.dtype]:
@@ -53,7 +62,7 @@ def as_square_csr(matrix: Any, workers: int | None) -> tuple[Csr, np.dtype]:
         raise ValueError(f"A has shape {(sparse.rows, sparse.sources)}, but must be square here")
     require_real("A", sparse.values)
     dtype = FLOAT32 if sparse.values.dtype == FLOAT32 else FLOAT64
-    return by_rows(sparse, dtype, workers), dtype
+    return by_rows(in_place(sparse, workers), dtype, workers), dtype
 
 
 def from_dense(name: str, matrix: np.ndarray) -> Csr:

@@ -1,6 +1,5 @@
 """The Toeplitz matrix with every entry stored: as CSR, or dense."""
 
-import functools
 import math
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 from fastconv.core.arrays import allocate, empty_on_huge_pages, memory_bytes, too_large
 from fastconv.core.axis_pattern import index_dtype
 from fastconv.core.caching import cached
+from fastconv.core.csr_arrays import unchecked_csr
 from fastconv.core.dtypes import magnitude_sum
-from fastconv.core.first_use import load
 from fastconv.core.geometry import Axis
 from fastconv.core.matrix_shapes import MatrixShape, MatrixWindows, find_shape
 from fastconv.cpu.matrices.toeplitz_csr import CsrBuilder, building
@@ -96,19 +95,7 @@ class CsrMaker:
         return data, indices, indptr
 
     def matrix(self, weights: np.ndarray, workers: int | None) -> Any:
-        kind, attributes = _blank_matrix()
-        matrix = kind.__new__(kind)
-        matrix.__dict__, matrix._shape = attributes.copy(), self.shape
-        matrix.data, matrix.indices, matrix.indptr = self.arrays(weights, workers)
-        return matrix
-
-
-@functools.cache
-def _blank_matrix() -> tuple[Any, dict[str, Any]]:
-    """SciPy's checks take longer than a small build, so matrices take this one's attributes."""
-    matrix = load("scipy.sparse").csr_array((1, 1))
-    matrix.has_canonical_format = True
-    return type(matrix), dict(vars(matrix))
+        return unchecked_csr(self.arrays(weights, workers), self.shape, is_canonical=True)
 
 
 find_csr = cached(CsrMaker)

@@ -5,6 +5,9 @@ import pytest
 import scipy.sparse
 
 from fastconv import graph
+from fastconv.cpu.graph import to_csr
+from fastconv.cpu.graph.csr import Csr
+from fastconv.graph import formats
 from tests.graph.samples import assert_product, normal, random_matrix
 
 
@@ -60,3 +63,27 @@ def test_adjacency_is_canonical(ordered, undirected):
     assert result.indices.dtype == np.int32
     np.testing.assert_array_equal(result.tocoo().coords, wanted)
     np.testing.assert_array_equal(result.data, expected[wanted])
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize("swapped", [None, 1, 4001, -2], ids="swapped at {}".format)
+def test_coo_in_row_order_is_read_as_csr(swapped):
+    """It has empty rows at both ends and between, and a row that spans several tasks."""
+    rng = np.random.default_rng(0)
+    rows = np.sort(np.append(3 + 2 * rng.integers(4000, size=6000), [7001] * 5000))
+    if swapped:
+        rows[[swapped, swapped - 900]] = rows[[swapped - 900, swapped]]
+    entries = rng.integers(1, 9, len(rows)).astype("f4"), (rows, rng.integers(50, size=len(rows)))
+    A, X = scipy.sparse.coo_array(entries, (8010, 50)), rng.integers(9, size=(50, 3)).astype("f4")
+    taken = to_csr.in_place(formats.as_sparse("A", A), 3)
+    assert isinstance(taken, Csr) == (swapped is None)
+    np.testing.assert_array_equal(graph.conv(A, X, workers=3), A @ X)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize(("part", "at", "value"), [("row", 0, -1), ("row", 8, 9), ("col", 4, 9)])
+def test_coo_in_row_order_is_checked(part, at, value):
+    A = scipy.sparse.eye_array(9, format="coo")
+    getattr(A, part)[at] = value
+    with pytest.raises(ValueError, match=rf"{part}\[{at}\] is {value}"):
+        graph.conv(A, np.ones((9, 1)))

@@ -12,7 +12,7 @@ import numpy as np
 from fastconv.core.caching import cached
 from fastconv.cpu import tuning
 from fastconv.cpu.graph.csr import refuse
-from fastconv.cpu.graph.features import padded_rows
+from fastconv.cpu.graph.features import new_rows
 from fastconv.cpu.graph.other_formats import (
     MOST_PARTS,
     UNREADABLE,
@@ -26,9 +26,9 @@ from fastconv.cpu.graph.other_formats import (
 )
 from fastconv.cpu.graph.tasks import SparseClass, even_start, task_count
 from fastconv.cpu.products.sparse import BLOCK_TERMS, BROKEN, add_block
-from fastconv.cpu.runtime import Operand, Pointer, Real, Routine, routine
+from fastconv.cpu.runtime import Address, Operand, Pointer, Real, Routine, call, routine
 from fastconv.cpu.runtime.host import VECTORS
-from fastconv.cpu.runtime.job import Job
+from fastconv.cpu.runtime.job import SECONDS_PER_THREAD, Job
 from fastconv.cpu.simd import add, lanes, lanes_of, muladd, zero_tile
 from fastconv.cpu.simd.rows import load_row, splat_each, store_row
 
@@ -45,6 +45,11 @@ class _CooProduct(NamedTuple):
     target_pitch: int
     columns: int
     tasks: int  # that add up the parts
+    finish: Address["_add_parts"]  # if set, the only part runs the only such task
+
+
+def _add_parts(job: Pointer[_CooProduct], task: int) -> int:
+    raise NotImplementedError
 
 
 @functools.cache
@@ -82,7 +87,7 @@ def _loops(vectors: int, filled: int, kept: int) -> tuple[Routine, Routine]:
                     seen = BLOCK_TERMS
                 store_row(place, 0, last_kept, kept, block)
                 terms[target] = seen
-        return 0
+        return call(job[0].finish, job, 0) if job[0].finish else 0
 
     @routine
     def add_parts(job: Pointer[_CooProduct], task: int) -> int:
@@ -111,14 +116,19 @@ def _jobs(
     dtype: np.dtype,
     step: int,
     target_step: int,
-) -> tuple[Job, Job, int, int]:
+) -> tuple[Job, Job | None, int, int]:
     """The two jobs, the number of parts, and the width of a row of sums."""
     vectors, filled = -(-columns // lanes_of(dtype)), min(columns, lanes_of(dtype))
     kept = 1 << (filled - 1).bit_length()
     reader = make_reader(format, form, dtype, MOST_PARTS // vectors)
     scattering = form.entries * format.item_entries * tuning.GRAPH_SCATTER_SECONDS
     adding = form.rows * reader.parts * tuning.GRAPH_SCATTER_SECONDS
-    tasks = task_count(adding, form.rows)
+    is_alone = reader.parts == 1 and adding < 2 * SECONDS_PER_THREAD
+    tasks = 1 if is_alone else task_count(adding, form.rows)
+    scatter, add_parts = (
+        loop.compile(Real=dtype, Index=index_dtype(format, form))
+        for loop in _loops(vectors, filled, kept)
+    )
     record = _CooProduct(
         reader=reader,
         source=Operand(4),
@@ -129,13 +139,10 @@ def _jobs(
         target_pitch=target_step // dtype.itemsize,
         columns=columns,
         tasks=tasks,
+        finish=add_parts if is_alone else 0,
     )
-    scatter, add_parts = (
-        loop.compile(Real=dtype, Index=index_dtype(format, form))
-        for loop in _loops(vectors, filled, kept)
-    )
-    jobs = Job(scatter, record, reader.parts, scattering), Job(add_parts, record, tasks, adding)
-    return *jobs, reader.parts, vectors * kept
+    second = None if is_alone else Job(add_parts, record, tasks, adding)
+    return Job(scatter, record, reader.parts, scattering), second, reader.parts, vectors * kept
 
 
 def scatter(
@@ -144,9 +151,10 @@ def scatter(
     """target = matrix · source, which is `readable` and has rows of at most WIDEST_BYTES."""
     layouts = source.shape[1], source.dtype, source.strides[0], target.strides[0]
     spread, add_parts, parts, width = _jobs(matrix.format, matrix.form, *layouts)
-    sums = padded_rows(2 * parts * matrix.rows, width, source.dtype)
+    sums = new_rows(2 * parts * matrix.rows, width, source.dtype)
     operands = *matrix.operands, source, sums, np.empty(parts * matrix.rows, np.uint16), target
     if spread(workers, *operands):
         refuse(matrix, source.dtype)
-    add_parts(workers, *operands)
+    if add_parts:
+        add_parts(workers, *operands)
     return target

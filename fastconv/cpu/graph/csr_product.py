@@ -17,6 +17,7 @@ from fastconv.cpu.graph.dense_product import (
     TILE_ROWS,
     WeightProduct,
     box_end,
+    is_spoilt,
     most_tasks,
     multiply_box,
     row_seconds,
@@ -80,11 +81,8 @@ def _gather_task(job: Pointer[_CsrProduct], task: int) -> int:
 
 @inline
 def _clear_empty_rows(indptr: Pointer, outputs: WeightProduct, first: int, stop: int) -> None:
-    """A weight that is not finite spoils its column in every row, even those without entries."""
-    spoilt, top = False, outputs.target + first * outputs.pitch
-    for column in range(outputs.columns):
-        spoilt |= top[column] - top[column] != top[column] - top[column]
-    for row in range(first, stop if spoilt else first):
+    """No weight belongs to their windows, not even one that is not finite."""
+    for row in range(first, stop if is_spoilt(outputs, first) else first):
         for column in range(outputs.columns if indptr[row] == indptr[row + 1] else 0):
             outputs.target[row * outputs.pitch + column] = 0
 

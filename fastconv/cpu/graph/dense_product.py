@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastconv.core.caching import cached
+from fastconv.core.problem import OVERFLOWED
 from fastconv.cpu import tuning
-from fastconv.cpu.graph.features import RowCopy, copy_from, copy_rows, is_readable, strides_of
+from fastconv.cpu.graph.features import RowCopy, copy_from, copy_rows, row_step, strides_of
 from fastconv.cpu.graph.tasks import (
     TOO_NARROW,
     NeedsFloat64,
@@ -120,6 +121,15 @@ def multiply_box(product: WeightProduct, samples: Pointer, first: int, stop: int
     call(product.multiply, product.settings, samples, packed, target, stop - first, product.columns)
 
 
+@inline
+def is_spoilt(product: WeightProduct, row: int) -> Any:
+    """Whether a row of outputs holds NaN or Inf. Such a weight spoils its column in every row."""
+    spoilt, outputs = False, product.target + row * product.pitch
+    for column in range(product.columns):
+        spoilt |= outputs[column] - outputs[column] != outputs[column] - outputs[column]
+    return spoilt
+
+
 class _FeatureDots(NamedTuple):
     depth: int
     source_pitch: int
@@ -164,7 +174,7 @@ def _fmas(depth: int, columns: int, dtype: np.dtype) -> tuple[float, bool]:
     """The cost of one row, and whether it goes by dot products."""
     size = lanes_of(dtype)
     tiles = depth * max(-(-columns // size), tuning.GRAPH_NARROW_TERM_FMAS)
-    tiles += tuning.GRAPH_RAGGED_ROW_FMAS * (columns % size > 0)
+    tiles += tuning.GRAPH_TILE_ROW_FMAS
     dots = columns * (2 * -(-depth // size) + tuning.GRAPH_LANE_SUM_FMAS)
     if 2 * columns <= size <= depth <= DEEPEST_DOT and dots < tiles:
         return dots, True
@@ -196,7 +206,7 @@ def weight_product(
         shape, widths = (columns, depth), [depth]
     else:
         loop, widths = dense.multiply, dense.panel_widths(columns, dtype)
-        settings = dense.describe_matrices(dtype, depth, source_pitch, target_pitch, MOST_BOX_ROWS)
+        settings = dense.describe_matrices(dtype, shape, source_pitch, target_pitch, MOST_BOX_ROWS)
     packing = _WeightPacking(
         weights=Operand(operand),
         copy=copy_from(operand, dtype, dtype, transposes=is_dots),
@@ -229,7 +239,7 @@ class _Multiplying(NamedTuple):
 def _multiply_task(settings: Pointer[_Multiplying], task: int) -> int:
     job = settings[0]
     rows, depth = job.copy.shape[0], job.copy.shape[1]
-    row = even_start(rows, TILE_ROWS, job.tasks, task)
+    row = first = even_start(rows, TILE_ROWS, job.tasks, task)
     stop = even_start(rows, TILE_ROWS, job.tasks, task + 1)
     while row < stop:
         end, samples = box_end(row, stop), advance(job.source, row * strides_of(job.copy)[0])
@@ -241,7 +251,7 @@ def _multiply_task(settings: Pointer[_Multiplying], task: int) -> int:
             samples = view(job.box, samples)
         multiply_box(job.product, samples, row, end)
         row = end
-    return 0
+    return OVERFLOWED if first == 0 < stop and is_spoilt(job.product, 0) else 0
 
 
 @cached
@@ -267,11 +277,15 @@ def _job(
 
 def multiply_into(
     x: np.ndarray, weights: np.ndarray, target: np.ndarray, workers: int | None
-) -> np.ndarray:
-    """target = x · weights, in the dtype of the last two. It may have `padded_rows`."""
+) -> bool:
+    """target = x · weights, in the dtype of the last two. It may have `padded_rows`.
+
+    Returns whether its first row is finite, which proves that all the weights are.
+    """
     dtype = weights.dtype
-    step = x.strides[0] if is_readable(x, dtype) else None
+    step = row_step(x, dtype)
     job = _job(roughly(len(x)), x.dtype, step, weights.shape, dtype, target.strides[0])
-    if job(workers, x, weights, target):
+    status = job(workers, x, weights, target)
+    if status & TOO_NARROW:
         raise NeedsFloat64
-    return target
+    return not status

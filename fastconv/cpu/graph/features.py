@@ -56,7 +56,9 @@ def padded_rows(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
 
 
 def aligned_rows(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
-    return padded_rows(rows, columns, dtype)[:, :columns]
+    pitch = _pitch(columns, dtype)
+    room = new_rows(rows, pitch, dtype)
+    return room if pitch == columns else room[:, :columns]
 
 
 class RowCopy(NamedTuple):
@@ -124,15 +126,16 @@ def _copy_job(rows: int, source: np.dtype, pitch: int, dtype: np.dtype) -> Job:
     return Job(_copy_task.compile(Real=dtype), record, record.tasks, seconds)
 
 
-def is_readable(x: np.ndarray, dtype: np.dtype) -> bool:
-    """Whether loops that compute in `dtype` can take the rows where they are."""
-    contiguous = x.strides[1] == dtype.itemsize or x.shape[1] == 1
-    return x.dtype == dtype and contiguous and x.strides[0] % dtype.itemsize == 0
+def row_step(x: np.ndarray, dtype: np.dtype) -> int | None:
+    """The bytes between rows, if loops that compute in `dtype` can take them where they are."""
+    (step, across), size = x.strides, dtype.itemsize
+    is_readable = x.dtype == dtype and (across == size or x.shape[1] == 1) and not step % size
+    return step if is_readable else None
 
 
 def readable(x: np.ndarray, dtype: np.dtype, workers: int | None) -> np.ndarray:
-    """`x` itself if it `is_readable`, or else a copy."""
-    if (x.dtype == dtype and x.flags.c_contiguous) or is_readable(x, dtype):
+    """`x` itself if it has a `row_step`, or else a copy."""
+    if (x.dtype == dtype and x.flags.c_contiguous) or row_step(x, dtype) is not None:
         return x
     copy = padded_rows(len(x), x.shape[1], dtype)
     _copy_job(roughly(len(x)), x.dtype, copy.shape[1], dtype)(workers, x, copy)

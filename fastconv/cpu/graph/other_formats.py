@@ -171,6 +171,8 @@ def _list_owners(
     for line in range(_owner(indptr, lines, first), _owner(indptr, lines, first + count) + 1):
         if is_broken(indptr[line], indptr[line + 1], items):
             return True
+        if indptr[line] == indptr[line + 1]:
+            continue
         at, vector = clamp(indptr[line] - first, 0, count), splat(owners, line)
         end = clamp(indptr[line + 1] - first, 0, count)
         while True:  # most lines take one turn, so that the branch is predicted

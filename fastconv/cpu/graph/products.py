@@ -7,17 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastconv.core.arrays import all_finite
 from fastconv.core.caching import cached
 from fastconv.cpu import tuning
 from fastconv.cpu.graph.coo_product import WIDEST_BYTES, scatter
 from fastconv.cpu.graph.csr import Csr
 from fastconv.cpu.graph.csr_product import entry_seconds, gather
 from fastconv.cpu.graph.dense_product import multiply_into, row_seconds
-from fastconv.cpu.graph.features import aligned_rows, new_rows, padded_rows, readable
+from fastconv.cpu.graph.features import aligned_rows, new_rows, readable
 from fastconv.cpu.graph.other_formats import Entries
 from fastconv.cpu.graph.tasks import SparseClass
-from fastconv.cpu.graph.to_csr import by_rows
+from fastconv.cpu.graph.to_csr import by_rows, in_place
 
 Weights = np.ndarray | None
 
@@ -42,18 +41,19 @@ def gathers_first(
     return seconds(depth, form.rows, between, False) <= after + tuning.GRAPH_STORING_SECONDS
 
 
-def multiply(x: np.ndarray, weights: np.ndarray, workers: int | None) -> np.ndarray:
-    return multiply_into(x, weights, new_rows(len(x), weights.shape[1], weights.dtype), workers)
+def multiply(x: np.ndarray, weights: np.ndarray, workers: int | None) -> tuple[np.ndarray, bool]:
+    """x · weights, and whether its first row is finite."""
+    result = new_rows(len(x), weights.shape[1], weights.dtype)
+    return result, multiply_into(x, weights, result, workers)
 
 
 def _as_source(x: np.ndarray, weights: Weights, workers: int | None) -> np.ndarray:
     """x · weights, laid out as the source of a sparse product."""
     if weights is None:
         return readable(x, x.dtype, workers)
-    columns = weights.shape[1]
-    return multiply_into(x, weights, padded_rows(len(x), columns, weights.dtype), workers)[
-        :, :columns
-    ]
+    source = aligned_rows(len(x), weights.shape[1], weights.dtype)
+    multiply_into(x, weights, source, workers)
+    return source
 
 
 def _scattered(
@@ -69,12 +69,10 @@ def _scattered(
         return None
     if weights is None or not weighs_last:
         return scatter(matrix, _as_source(x, weights, workers), result, workers)
-    if not all_finite(weights):  # they would spoil the rows that have no entries
-        return None
     sums = aligned_rows(matrix.rows, depth, dtype)
-    return multiply_into(
-        scatter(matrix, readable(x, dtype, workers), sums, workers), weights, result, workers
-    )
+    scatter(matrix, readable(x, dtype, workers), sums, workers)
+    # A weight that is not finite has also spoilt the rows that have no entries.
+    return result if multiply_into(sums, weights, result, workers) else None
 
 
 def convolve(
@@ -84,7 +82,7 @@ def convolve(
     last = x if weights is None else weights
     dtype, depth, columns = last.dtype, x.shape[1], last.shape[1]
     result = new_rows(matrix.rows, columns, dtype)
-    if isinstance(matrix, Entries):
+    if isinstance(matrix, Entries) and isinstance(matrix := in_place(matrix, workers), Entries):
         if hops == 1 and _scattered(matrix, x, weights, result, workers) is not None:
             return result
         matrix = by_rows(matrix, dtype, workers)

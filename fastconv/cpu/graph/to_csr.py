@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from fastconv.core.arrays import allocate
 from fastconv.core.caching import cached
+from fastconv.core.csr_arrays import unchecked_csr
 from fastconv.cpu import tuning
-from fastconv.cpu.graph.csr import Csr, refuse
+from fastconv.cpu.graph.csr import Csr, check_indices, refuse
 from fastconv.cpu.graph.other_formats import (
     UNREADABLE,
     Entries,
@@ -19,14 +19,14 @@ from fastconv.cpu.graph.other_formats import (
     list_entries,
     make_reader,
 )
-from fastconv.cpu.graph.tasks import SparseClass
-from fastconv.cpu.products.sparse import BROKEN, Index, outside
+from fastconv.cpu.graph.tasks import SparseClass, even_start, task_count
+from fastconv.cpu.products.sparse import BROKEN, Index, Sizes, outside
 from fastconv.cpu.runtime import Operand, Pointer, Real, routine
 from fastconv.cpu.runtime.job import Job
 from fastconv.cpu.simd import prefetch
 
 LOOKAHEAD = 16
-ORDER_SAMPLES = 64
+ORDER_SAMPLES, SPREAD_SAMPLES = 64, 8
 SMALLER = "take fewer nodes at a time"
 
 
@@ -55,7 +55,7 @@ def _count(job: Pointer[_RowCounting], part: int) -> int:
             return BROKEN
         for i in range(count):
             counts[reader.rows[i]] += 1
-    return 0
+    return _accumulate(job, 0) if reader.parts == 1 else 0
 
 
 @routine
@@ -121,12 +121,73 @@ def by_rows(matrix: Csr | Entries, dtype: np.dtype, workers: int | None) -> Csr:
     operands = *matrix.operands, allocate((parts, matrix.rows), index, SMALLER), indptr
     if count(workers, *operands):
         refuse(matrix, dtype)
-    accumulate(workers, *operands)
+    if parts > 1:
+        accumulate(workers, *operands)
     entries = indptr.item(-1)
     indices, values = np.empty(entries, index), np.empty(entries, dtype)
     if place(workers, *operands, indices, values):
         refuse(matrix, dtype)
     return Csr(indptr, indices, values, matrix.sources, matrix.name)
+
+
+class _RowFinding(NamedTuple):
+    sizes: Pointer[Sizes]
+    rows: Pointer[Index]
+    indptr: Pointer[Index]
+    tasks: int
+
+
+@routine
+def _find_rows(job: Pointer[_RowFinding], task: int) -> int:
+    """Fill in `indptr` for the rows that start among a task's entries, unless the rows fall."""
+    sizes, given, indptr, tasks = job[0]
+    rows, _, entries = sizes[0]
+    first, stop = even_start(entries, 1, tasks, task), even_start(entries, 1, tasks, task + 1)
+    if first == stop:
+        return 0
+    before, later = given[first - 1] if first else -1, given[stop - 1]
+    if outside(later, rows) or before < -1:
+        return BROKEN
+    last = later if stop < entries else rows
+    for row in range(before + 1, last + 1):
+        indptr[row] = stop
+    for entry in range(stop - 1, first - 1, -1):
+        row = given[entry]
+        if outside(row, later + 1):
+            return BROKEN
+        if row > before:
+            indptr[row] = entry
+        later = row
+    start = stop
+    for row in range(last, before, -1):  # an empty row starts where the next one does
+        indptr[row] = start = indptr[row] if indptr[row] < start else start
+    return BROKEN if later < before else 0
+
+
+@cached
+def _finding_job(form: SparseClass) -> Job:
+    seconds = (form.entries + form.rows) * tuning.GRAPH_ENTRY_SECONDS / 2
+    record = _RowFinding(Operand(0), Operand(1), Operand(2), task_count(seconds, form.entries))
+    return Job(_find_rows.compile(Index=form.index_dtype), record, record.tasks, seconds)
+
+
+class _SortedCoo(Csr):
+    def check(self) -> None:
+        check_indices(self.name, "col", self.indices, self.sources)
+
+
+def in_place(matrix: Csr | Entries, workers: int | None) -> Csr | Entries:
+    """A COO matrix whose rows never fall, as SciPy leaves most, is CSR but for its `indptr`."""
+    if isinstance(matrix, Csr) or matrix.format.name != "coo":
+        return matrix
+    sizes, rows, sources, values = matrix.operands
+    sample = rows[:: len(rows) // SPREAD_SAMPLES + 1].tolist()
+    if not sample or sample != sorted(sample) or len(rows) >> 8 * rows.itemsize - 1:
+        return matrix
+    indptr = allocate((matrix.rows + 1,), rows.dtype, SMALLER)
+    if _finding_job(matrix.form)(workers, sizes, rows, indptr):
+        return matrix
+    return _SortedCoo(indptr, sources, values, matrix.sources, matrix.name)
 
 
 def transposed(matrix: Csr, dtype: np.dtype, workers: int | None) -> Csr:
@@ -140,7 +201,7 @@ def transposed(matrix: Csr, dtype: np.dtype, workers: int | None) -> Csr:
 
 def to_scipy(matrix: Csr) -> Any:
     arrays = matrix.values, matrix.indices, matrix.indptr
-    return scipy.sparse.csr_array(arrays, (matrix.rows, matrix.sources))
+    return unchecked_csr(arrays, (matrix.rows, matrix.sources))
 
 
 def _seems_ordered(matrix: Entries) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 from fastconv.core.layer import Layer
 from fastconv.cpu import tuning
 from fastconv.cpu.layers.tasks import TiledAxis
-from fastconv.cpu.products import dense
 from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
 from fastconv.cpu.simd import lanes_of
 
@@ -66,6 +65,6 @@ def write_seconds(layer: Layer, axes: list[TiledAxis], together: int, apart: int
 
 def product_seconds(terms: int, columns: int, dtype: np.dtype) -> float:
     """For one vector of the dense product's outputs."""
-    narrow = columns <= (dense.STRIP - 1) * lanes_of(dtype)
+    narrow = columns <= lanes_of(dtype)
     term = tuning.DENSE_NARROW_TERM_FMAS if narrow else tuning.DENSE_TERM_FMAS
     return (terms * term + tuning.DENSE_TILE_FMAS) * tuning.FMA_SECONDS

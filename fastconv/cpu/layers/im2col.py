@@ -34,7 +34,6 @@ from fastconv.cpu.layers.channels import (
     channel_ranges,
     count_columns,
     cut_panels,
-    is_staged,
     pixel_pitch,
 )
 from fastconv.cpu.layers.tasks import (
@@ -85,10 +84,11 @@ def _multiply_boxes(task: Pointer[_Im2colLayer], index: int) -> int:
                 copy_boxes(b.reading, source, reading.buffer, channels.groups * t.inputs, 1)
             source, held = reading.buffer, channels.first_input
         target = writing.buffer if writing.pixel_pitch else result
+        columns = channels.outputs if channels.groups == 1 else channels.columns
         for group in range(channels.groups):
             samples, column = source + group * t.inputs, group * channels.columns
             weights = t.packed + (channels.first_column + column) * t.column_size
-            dense.multiply(t.product, samples, weights, target + column, rows, channels.columns)
+            dense.multiply(t.product, samples, weights, target + column, rows, columns)
         if writing.pixel_pitch:
             copy_boxes(b.writing, result, writing.buffer, channels.outputs, 1)
     return 0
@@ -138,6 +138,10 @@ def _is_read_in_place(layer: Layer) -> bool:
     return is_unpadded and layer.source_strides[1] == 1
 
 
+def _is_staged(layer: Layer) -> bool:
+    return layer.result_strides[1] != 1
+
+
 def _run_seconds(layer: Layer, axes: list[TiledAxis]) -> float:
     vectors, channels = (
         layer.pixels * count_columns(layer) / lanes_of(layer.dtype),
@@ -148,7 +152,7 @@ def _run_seconds(layer: Layer, axes: list[TiledAxis]) -> float:
     return (
         vectors * costs.product_seconds(layer.terms, layer.outputs, layer.dtype)
         + reading * (tuning.IN_PLACE_SHARE if _is_read_in_place(layer) else 1)
-        + writing * (1 if is_staged(layer) else tuning.IN_PLACE_SHARE)
+        + writing * (1 if _is_staged(layer) else tuning.IN_PLACE_SHARE)
     )
 
 
@@ -200,13 +204,15 @@ def _job(layer: Layer) -> Job:
     )
     buffers = (
         BufferPlan(pitch, pitch * division.samples),
-        stage_for(division, widest * is_staged(layer)),
+        stage_for(division, widest * _is_staged(layer)),
     )
     boxes = describe_boxes(layer, division, shares, *buffers, window)
     tables = boxes.sources, boxes.targets
     record = _Im2colLayer(
         boxes=boxes,
-        product=dense.describe(dtype, boxes.offsets, blocks, *tables, division.tiles, biased=True),
+        product=dense.describe(
+            dtype, layer.outputs, boxes.offsets, blocks, *tables, division.tiles, biased=True
+        ),
         ranges=np.array(ranges, np.int64),
         range_count=len(ranges),
         inputs=layer.inputs,

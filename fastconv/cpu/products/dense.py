@@ -21,12 +21,18 @@ from fastconv.cpu.runtime import (
     Scratch,
     advance,
     call,
-    inline,
     routine,
 )
 from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
+from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.simd import add, lanes, lanes_of, load_strip, prefetch, zero_tile
-from fastconv.cpu.simd.masked import add_products, load_each, row_pointers, store_each
+from fastconv.cpu.simd.masked import (
+    add_products,
+    load_each,
+    row_pointers,
+    store_each,
+    store_each_ragged,
+)
 
 # The sums, a row of the panel and a sample fill the registers: 12 + 2 + 1 of 16, or 24 + 4 + 1.
 ROWS, FEWER_ROWS, NARROW_ROWS = 6, 4, 8
@@ -69,7 +75,7 @@ class Product(NamedTuple):
     prefetch_step: int  # bytes, for every two terms
     tiles: Address["_add_block"]
     short_tiles: Address["_add_block"]
-    narrow_tiles: Address["_add_block"]
+    narrow_tiles: Address["_add_block"]  # for a last panel of fewer vectors
     spare_rows: Pointer[int]
     spare: Pointer[Real]  # a panel of outputs that does not fit the target, then one of carries
 
@@ -83,8 +89,12 @@ def _add_block(
     target_rows: Pointer[int],
     first: int,
     stop: int,
+    columns: int,
 ) -> None:
-    """Add one block of a panel to rows first to stop. A last tile repeats its last row."""
+    """Add one block of a panel to rows first to stop. A last tile repeats its last row.
+
+    Only a product of one block may have fewer `columns` than the panel.
+    """
 
 
 def _tile_loop(height: int, vectors: int) -> Routine:
@@ -98,6 +108,7 @@ def _tile_loop(height: int, vectors: int) -> Routine:
         target_rows: Pointer[int],
         first: int,
         stop: int,
+        columns: int,
     ) -> int:
         source_rows, runs = product[0].source_rows, product[0].runs
         block, width = product[0].blocks[number], vectors * lanes(source)
@@ -121,19 +132,17 @@ def _tile_loop(height: int, vectors: int) -> Routine:
                 tile = add(tile, load_each(sums, tile))
             elif product[0].biased and not number:
                 tile = add(tile, load_strip(panel - width, vectors))
-            store_each(sums, tile)
+            if columns < width:
+                store_each_ragged(sums, tile, columns - width + lanes(source))
+            else:
+                store_each(sums, tile)
         return 0
 
     return sweep
 
 
-_TILE_LOOPS = _tile_loop(ROWS, STRIP), _tile_loop(FEWER_ROWS, STRIP), _tile_loop(NARROW_ROWS, 1)
-
-
-@inline
-def _next_width(packed: Pointer, columns: int) -> int:
-    """The width of the next panel, when this many columns are left."""
-    return STRIP * lanes(packed) if columns > (STRIP - 1) * lanes(packed) else lanes(packed)
+_TILE_LOOPS = _tile_loop(ROWS, STRIP), _tile_loop(FEWER_ROWS, STRIP)
+_NARROW_LOOPS = {vectors: _tile_loop(NARROW_ROWS, vectors) for vectors in range(1, STRIP)}
 
 
 @routine
@@ -152,23 +161,25 @@ def multiply(
     tall = tall if tall < rows else rows
     carries, left = p.spare + rows * pitch, 0
     while left < columns:
-        width = _next_width(packed, columns - left)
-        direct = left + width <= columns and p.block_count <= p.carry_blocks
+        kept = clamp(columns - left, 1, pitch)
+        width = (kept + lanes(source) - 1) & -lanes(source)
+        direct = p.block_count <= (p.carry_blocks if kept == width else 1)
+        stored = kept if direct else width
         sums, table = (target + left, p.target_rows) if direct else (p.spare, p.spare_rows)
         packed += p.biased * width
         for number in range(p.block_count):
             if tall and width == pitch:
-                call(p.tiles, product, number, source, packed, sums, table, 0, tall)
+                call(p.tiles, product, number, source, packed, sums, table, 0, tall, stored)
             rest, first = (p.short_tiles, tall) if width == pitch else (p.narrow_tiles, 0)
             if first < rows:
-                call(rest, product, number, source, packed, sums, table, first, rows)
+                call(rest, product, number, source, packed, sums, table, first, rows, stored)
             packed += p.blocks[number].terms * width
             last = number == p.block_count - 1
             if not direct and (last or not (number + 1) & (p.carry_blocks - 1)):
                 for row in range(rows):
                     at = row * pitch
                     into = target + (p.target_rows[row] + left) if last else carries + at
-                    for j in range(width if left + width < columns else columns - left):
+                    for j in range(kept):
                         value = sums[at + j]
                         into[j] = value + carries[at + j] if number >= p.carry_blocks else value
         left += width
@@ -189,6 +200,7 @@ def cut_rows(
 
 def describe(
     dtype: np.dtype,
+    columns: int,
     runs: Any,
     blocks: list[DenseBlock],
     source_rows: Any,
@@ -197,9 +209,9 @@ def describe(
     biased: bool = False,
     sums: PartialSums = USUAL_SUMS,
 ) -> Product:
-    """The runs and the two tables may be `Scratch`. All count in elements."""
-    pitch = STRIP * lanes_of(dtype)
-    tiles, short_tiles, narrow_tiles = (loop.compile(Real=dtype) for loop in _TILE_LOOPS)
+    """For so many `columns`, or a run of their panels. The runs and tables may be `Scratch`."""
+    pitch, (wide, rest) = STRIP * lanes_of(dtype), divmod(-(-columns // lanes_of(dtype)), STRIP)
+    tiles, short_tiles = (wide and loop.compile(Real=dtype) for loop in _TILE_LOOPS)
     return Product(
         source_rows=source_rows,
         target_rows=target_rows,
@@ -211,20 +223,19 @@ def describe(
         prefetch_step=min(CACHE_LINE, -(-2 * STRIP * VECTORS.bytes // -(-most_rows // ROWS))),
         tiles=tiles,
         short_tiles=short_tiles,
-        narrow_tiles=narrow_tiles,
+        narrow_tiles=rest and _NARROW_LOOPS[rest].compile(Real=dtype),
         spare_rows=np.arange(most_rows) * pitch,
         spare=Scratch(dtype, 2 * most_rows * pitch),
     )
 
 
 def describe_matrices(
-    dtype: np.dtype, depth: int, source_pitch: int, target_pitch: int, most_rows: int
+    dtype: np.dtype, shape: tuple[int, int], source_pitch: int, target_pitch: int, most_rows: int
 ) -> Product:
-    """A product of up to `most_rows` rows of `depth` samples, with pitches in elements."""
-    rows = np.arange(most_rows)
-    return describe(
-        dtype, *cut_rows([0], depth), rows * source_pitch, rows * target_pitch, most_rows
-    )
+    """A product of up to `most_rows` rows with a W of this shape. Pitches count elements."""
+    (depth, columns), rows = shape, np.arange(most_rows)
+    tables = rows * source_pitch, rows * target_pitch
+    return describe(dtype, columns, *cut_rows([0], depth), *tables, most_rows)
 
 
 def padded_columns(columns: int, dtype: np.dtype) -> int:
@@ -234,4 +245,4 @@ def padded_columns(columns: int, dtype: np.dtype) -> int:
 def panel_widths(columns: int, dtype: np.dtype) -> list[int]:
     narrow = lanes_of(dtype)
     wide, rest = divmod(-(-columns // narrow), STRIP)
-    return [STRIP * narrow] * wide + [narrow] * rest
+    return [STRIP * narrow] * wide + [rest * narrow] * (rest > 0)

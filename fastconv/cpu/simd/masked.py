@@ -51,6 +51,17 @@ def emit_lanes(
     )
 
 
+def emit_masked(builder: ir.IRBuilder, address: ir.Value, mask: ir.Value, what: Any) -> ir.Value:
+    """Store a vector's lanes in the mask. Given a type instead, load those, with zeros beside."""
+    is_load = isinstance(what, ir.VectorType)
+    kind = what if is_load else what.type
+    name = f"v{kind.count}{kind.element.intrinsic_name}.p0"
+    arguments = builder.bitcast(address, kind.as_pointer()), I32(1), mask
+    if is_load:
+        return emit_call(builder, f"llvm.masked.load.{name}", kind, *arguments, kind(None))
+    return emit_call(builder, f"llvm.masked.store.{name}", ir.VoidType(), what, *arguments)
+
+
 def emit_load_lanes(
     builder: ir.IRBuilder, pointer: ir.Value, kind: ir.VectorType, mask: ir.Value | None
 ) -> ir.Value:
@@ -62,9 +73,7 @@ def emit_load_lanes(
         skipped, nbytes = builder.cttz(bits, ir.IntType(1)(0)), WORD(VECTORS.bytes // kind.count)
         first = emit_advance(builder, pointer, builder.mul(skipped, nbytes))
         emit_access(builder, first, kind, builder.mul(builder.ctpop(bits), nbytes))
-    name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
-    address = builder.bitcast(emit_address(builder, pointer), kind.as_pointer())
-    return emit_call(builder, name, kind, address, I32(1), mask, kind(None))
+    return emit_masked(builder, emit_address(builder, pointer), mask, kind)
 
 
 def emit_store_first_rows(
@@ -153,15 +162,30 @@ def load_each(_: Any, rows: Any, like: Any) -> Intrinsic:
     return like(rows, like), emit
 
 
+def _emit_store_each(builder: ir.IRBuilder, rows: Any, tile: Any, filled: Any = None) -> None:
+    """With `filled`, only so many lanes of each row's last vector."""
+    kind = tile.type.element.element
+    mask = filled and emit_lanes(builder, kind, WORD(0), filled)
+    nbytes = filled and builder.mul(filled, WORD(VECTORS.bytes // kind.count))
+    for pointer, row in zip(unpack_tuple(builder, rows), unpack_tuple(builder, tile), strict=True):
+        for i, vector in enumerate(unpack_tuple(builder, row)):
+            place = emit_advance(builder, pointer, WORD(i * VECTORS.bytes))
+            if filled and i == row.type.count - 1:
+                emit_masked(builder, emit_access(builder, place, kind, nbytes), mask, vector)
+            else:
+                builder.store(vector, emit_access(builder, place, kind, VECTORS.bytes), align=1)
+
+
 @intrinsic
 def store_each(_: Any, rows: Any, tile: Any) -> Intrinsic:
-    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
-        for pointer, row in zip(*(unpack_tuple(builder, a) for a in args), strict=True):
-            for i, vector in enumerate(unpack_tuple(builder, row)):
-                place = emit_at(builder, pointer, WORD(i * vector.type.count), vector.type)
-                builder.store(vector, place, align=1)
+    return types.none(rows, tile), lambda _, builder, __, args: _emit_store_each(builder, *args)
 
-    return types.none(rows, tile), emit
+
+@intrinsic
+def store_each_ragged(_: Any, rows: Any, tile: Any, filled: Any) -> Intrinsic:
+    """`store_each` for rows that end after `filled` lanes of their last vector."""
+    signature = types.none(rows, tile, types.int64)
+    return signature, lambda _, builder, __, args: _emit_store_each(builder, *args)
 
 
 @intrinsic

@@ -17,6 +17,7 @@ from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
 from fastconv.cpu.runtime.numba_internals import pack_array
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_access, emit_advance
 from fastconv.cpu.simd import emit_load_bits, emit_prefetch, emit_shuffle, emit_splat
+from fastconv.cpu.simd.masked import emit_masked
 
 
 def _places(builder: ir.IRBuilder, args: Any, filled: int) -> Iterator[list[ir.Value]]:
@@ -38,6 +39,14 @@ def _resized(builder: ir.IRBuilder, vector: ir.Value, count: int) -> ir.Value:
     return emit_shuffle(builder, vector, vector.type(None), [min(i, own) for i in range(count)])
 
 
+def _mask(count: int) -> ir.Constant | None:
+    """For so many lanes, if a mask is quicker than the several pieces that they would take."""
+    if VECTORS.name != "avx512" or count.bit_count() == 1:
+        return None
+    lanes = 1 << count.bit_length()
+    return ir.VectorType(ir.IntType(1), lanes)([int(i < count) for i in range(lanes)])
+
+
 @intrinsic(prefer_literal=True)
 def load_row(
     _: Any, start: PointerType, pitch: Any, last: Any, filled: Any, like: Any
@@ -45,9 +54,15 @@ def load_row(
     count, lanes = filled.literal_value, like.dtype.dtype.lanes
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        kind = ir.VectorType(args[4].type.element.element.element, count)
+        element, mask = args[4].type.element.element.element, _mask(count)
+
+        def load(place: ir.Value) -> ir.Value:
+            if mask is None:
+                return builder.load(place, align=1, typ=ir.VectorType(element, count))
+            return emit_masked(builder, place, mask, ir.VectorType(element, mask.type.count))
+
         strips = [
-            [_resized(builder, builder.load(place, align=1, typ=kind), lanes) for place in places]
+            [_resized(builder, load(place), lanes) for place in places]
             for places in _places(builder, args, count)
         ]
         return pack_array(builder, [pack_array(builder, s) for s in strips])
@@ -59,13 +74,16 @@ def load_row(
 def store_row(
     _: Any, start: PointerType, pitch: Any, last: Any, filled: Any, tile: Any
 ) -> Intrinsic:
-    count = filled.literal_value
+    count, mask = filled.literal_value, _mask(filled.literal_value)
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
         for i, places in enumerate(_places(builder, args, count)):
             for j, place in enumerate(places):
                 vector = builder.extract_value(args[4], [i, j])
-                builder.store(_resized(builder, vector, count), place, align=1)
+                if mask is None:
+                    builder.store(_resized(builder, vector, count), place, align=1)
+                else:
+                    emit_masked(builder, place, mask, _resized(builder, vector, mask.type.count))
 
     return types.none(start, types.int64, types.int64, filled, tile), emit
 

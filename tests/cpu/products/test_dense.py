@@ -34,7 +34,7 @@ def packed(w):
 def product_with_a_spare_column(x, w):
     (rows, depth), columns = x.shape, w.shape[1]
     y = np.full((rows, columns + 1), 7, FLOAT32)
-    product = dense.describe_matrices(FLOAT32, depth, depth, columns + 1, rows)
+    product = dense.describe_matrices(FLOAT32, w.shape, depth, columns + 1, rows)
     operands = map(Operand, range(3))
     task = Task(product, *operands, rows, columns)
     Job(run_product.compile(Real=FLOAT32), task, 1, 0)(1, x, packed(w), y)
@@ -45,7 +45,7 @@ def product_with_a_spare_column(x, w):
 def test_every_remainder_of_rows_and_columns(depth):
     rng = np.random.default_rng(depth)
     for rows in range(1, 21):
-        for columns in (1, 8, 13, 16, 24, 67):
+        for columns in (1, 8, 13, 16, 24, 41, 67):
             x = rng.integers(-9, 9, (rows, depth)).astype(FLOAT32)
             w = rng.integers(-9, 9, (depth, columns)).astype(FLOAT32)
             y = product_with_a_spare_column(x, w)

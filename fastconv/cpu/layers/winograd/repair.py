@@ -78,7 +78,9 @@ def describe_repair(
     tables = Scratch(int, rows), Scratch(int, rows)
     return TileRepair(
         boxes=boxes,
-        product=dense.describe(layer.dtype, boxes.offsets, blocks, *tables, rows, biased=True),
+        product=dense.describe(
+            layer.dtype, layer.outputs, boxes.offsets, blocks, *tables, rows, biased=True
+        ),
         inputs=layer.inputs,
         column_size=layer.terms + 1,
         marks=marks,

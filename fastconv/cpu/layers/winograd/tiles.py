@@ -192,14 +192,13 @@ def tiles_job(design: WinogradDesign) -> Job:
     runs, blocks = dense.cut_rows(
         range(0, design.planes * plane_pitch, plane_pitch), layer.inputs, sums
     )
+    tables = rows * sample_pitch, rows * sum_pitch
     estimate = describe_estimate(design, division, boxes, blocks, groups)
     record = _WinogradLayer(
         boxes=boxes,
         to_points=describe_transform(pair, SAMPLES, dtype),
         to_outputs=describe_transform(pair, OUTPUTS, dtype),
-        product=dense.describe(
-            dtype, runs, blocks, rows * sample_pitch, rows * sum_pitch, len(rows), sums=sums
-        ),
+        product=dense.describe(dtype, layer.outputs, runs, blocks, *tables, len(rows), sums=sums),
         estimate=estimate,
         repair=describe_repair(
             design, division, groups * layer.inputs, stage.pixel_pitch, estimate.marks
