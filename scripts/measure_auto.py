@@ -1,9 +1,11 @@
 """Times method="auto" beside the methods that it chooses from, on random shapes.
 
-A method is left out where its cost model expects many times the best one's time.
+A method is left out where its cost model expects many times the best one's time. With --layers
+the calls are those of `fastconv bench random.layers`, and only `toeplitz` is left out.
 """
 
 import argparse
+import contextlib
 import functools
 import json
 import math
@@ -13,6 +15,9 @@ import numpy as np
 
 import fastconv
 from fastconv import plan
+from fastconv.bench.operation import laid_out
+from fastconv.bench.operations.layers import CnnLayer
+from fastconv.bench.suites import load_suite
 from fastconv.bench.timer import best_times
 from fastconv.core.dtypes import float_compute_dtype
 from fastconv.core.factors import outer
@@ -67,7 +72,24 @@ def measure(case, rng, turns):
     names = ["auto", *(name for name in costs if costs[name] < limit)]
     call = functools.partial(fastconv.correlate, x, kernel, case["mode"], dtype=x.dtype)
     times = best_times({name: functools.partial(call, name) for name in names}, turns)
-    return case | {"times": times, "estimates": costs}
+    name = " ".join(str(case[key]) for key in ("shape", "taps", "dtype", "mode"))
+    return case | {"name": name, "times": times, "estimates": costs}
+
+
+def measure_filters(seed, count, turns):
+    rng = np.random.default_rng(seed)
+    return [measure(case, rng, turns) for case in [draw_case(rng) for _ in range(count)]]
+
+
+def measure_layers(seed, count, turns):
+    operation = CnnLayer()
+    for case in load_suite("random.layers", seed=seed, count=count):
+        inputs, calls = laid_out(case, operation.inputs(case)), {}
+        for method in "auto", "direct", "im2col", "winograd":
+            with contextlib.suppress(plan.Declined):
+                (run := operation.call(case, inputs, method).run)()
+                calls[method] = run
+        yield {"name": case.name, "times": best_times(calls, turns)}
 
 
 def slowdown(row):
@@ -76,20 +98,19 @@ def slowdown(row):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layers", action="store_true", help="in place of filters")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", type=int, default=200)
     parser.add_argument("--turns", type=int, default=TURNS)
     parser.add_argument("--out", type=Path, help="a JSON file for every time and estimate")
     options = parser.parse_args()
-    rng = np.random.default_rng(options.seed)
-    cases = [draw_case(rng) for _ in range(options.cases)]
-    rows = sorted((measure(case, rng, options.turns) for case in cases), key=slowdown)
+    measure_all = measure_layers if options.layers else measure_filters
+    rows = sorted(measure_all(options.seed, options.cases, options.turns), key=slowdown)
     if options.out:
         options.out.write_text(json.dumps(rows))
     for row in rows[-12:]:
         times = ", ".join(f"{name} {t * 1e6:.0f}" for name, t in row["times"].items())
-        case = " ".join(str(row[key]) for key in ("shape", "taps", "dtype", "mode"))
-        print(f"{slowdown(row):.2f}× {case}: {times} µs")
+        print(f"{slowdown(row):.2f}× {row['name']}: {times} µs")
     close = sum(slowdown(row) <= 1.15 for row in rows)
     print(f"within 15% of the best: {close} of {len(rows)}; worst {slowdown(rows[-1]):.2f}×")
 

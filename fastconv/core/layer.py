@@ -76,6 +76,24 @@ class Layer(NamedTuple):
         geometry = Geometry(Axis(axis.taps, axis.taps) for axis in self.geometry)
         return self._replace(geometry=geometry, batch=1, source_strides=(), result_strides=())
 
+    def with_images_at(self, number: int) -> "Layer":
+        """The same layer on one image, which has the batch as this spatial axis."""
+        axes = list(self.geometry)
+        axes.insert(number, Axis(self.batch, boundary=axes[0].boundary))
+        order = images_moved(len(self.geometry), number)
+        source, result = (
+            (0, *(strides[a] for a in order))
+            for strides in (self.source_strides, self.result_strides)
+        )
+        weights = *self.weight_strides[: 3 + number], 0, *self.weight_strides[3 + number :]
+        return self._replace(
+            geometry=Geometry(axes),
+            batch=1,
+            source_strides=source,
+            result_strides=result,
+            weight_strides=weights,
+        )
+
     def phases(self, trim: bool) -> list[list[Phase]]:
         """Those of each axis. Outputs that no tap reaches are in none."""
         lengths = output_shape(self.geometry, self.transposed)
@@ -106,6 +124,11 @@ class LayerRunner(NamedTuple):
     # (workers, weights as (group, output, input, *taps), bias) -> operands
     pack: Callable[..., tuple] | None = None
     packing: Hashable = None  # runners with equal values pack the same weights alike
+
+
+def images_moved(ndim: int, number: int) -> tuple[int, ...]:
+    """The order of an array's axes for `Layer.with_images_at`, after its one image."""
+    return *range(1, 2 + number), 0, *range(2 + number, 2 + ndim)
 
 
 def output_shape(geometry: Geometry, transposed: bool) -> tuple[int, ...]:

@@ -97,52 +97,57 @@ FFT_CORNER_COST = 60  # of the corners of two such axes, in edges as long as the
 # Layers
 
 # To move a vector's worth of bytes
-LAYER_READ_FMAS = 8  # from the input to a buffer
-STRADDLING_LOAD_FMAS = 3.8  # across two cache lines, which wider vectors are more often
-SLIDING_LOAD_FMAS = 1.7  # from rows or pixels that start on a line, as a rule
+LAYER_READ_FMAS = 3.8  # from the input to a buffer
+STRADDLING_LOAD_FMAS = 3.2  # across two cache lines, which wider vectors are more often
+SLIDING_LOAD_FMAS = 2  # from rows or pixels that start on a line, as a rule
 
 # For a byte, where wider vectors gain nothing: they need more shuffles, or wait for the L2 cache
-LAYER_REARRANGE_SECONDS = 0.04e-9  # to transpose it, or to shift it within its cache line
-LAYER_WRITE_SECONDS = 0.025e-9  # from a tile to the result
-WINOGRAD_TRANSFORM_SECONDS = 0.028e-9
+LAYER_REARRANGE_SECONDS = 0.031e-9  # to transpose it
+FLATTENED_BYTE_SECONDS = 0.03e-9  # to copy it along a row of a plane
+FLATTENED_GAP_SECONDS = 0.0055e-9  # to pass over it between the elements of such a row
+LAYER_WRITE_SECONDS = 0.015e-9  # from a tile to the result
+WINOGRAD_SAMPLES_SECONDS, WINOGRAD_SUMS_SECONDS = 0.048e-9, 0.027e-9  # to transform it
 
 # For a byte of packed weights
-WEIGHT_PACK_SECONDS = 0.12e-9
-WEIGHT_STREAM_SECONDS = 0.005e-9  # in the last cache, beyond what arithmetic hides
-WEIGHT_CACHE_SECONDS = 0.02e-9  # in the last cache, with no arithmetic to hide it
-WEIGHT_MEMORY_SECONDS = 0.05e-9  # that the caches cannot hold
+WEIGHT_PACK_SECONDS = 0.079e-9
+WINOGRAD_WEIGHTS_SECONDS = 0.12e-9
+WEIGHT_STREAM_SECONDS = 0.0057e-9  # in the last cache, beyond what arithmetic hides
+WEIGHT_CACHE_SECONDS = 0.016e-9  # in the last cache, with no arithmetic to hide it
+WEIGHT_MEMORY_SECONDS = 0.035e-9  # that the caches cannot hold
 
 # For one of each
-LAYER_STEP_SECONDS = 3e-6  # a job, in the interpreter
-LAYER_PACKING_SECONDS = 10e-6  # likewise, while the other threads wait
-WINOGRAD_PACKING_SECONDS = 15e-6  # more, for the plain weights and the faint filters
-LAYER_TASK_SECONDS = 0.3e-6
-LAYER_PLANE_SECONDS = 40e-9  # to start copying a plane of a box
-LAYER_ROW_SECONDS = 4e-9  # and a row of it, with its channels
-FLATTENED_ROW_SECONDS = 0.7e-9  # or a row of one channel
-LAYER_ELEMENT_SECONDS = 0.35e-9  # to move an element that is no part of a vector
-LAYER_GAP_SECONDS = 0.5e-9  # to give an output its bias beforehand
+LAYER_STEP_SECONDS = 4.5e-6  # a job, in the interpreter
+LAYER_PACKING_SECONDS = 3.9e-6  # likewise, while the other threads wait
+WINOGRAD_PACKING_SECONDS = 12e-6  # more, for its own weights and the faint filters
+LAYER_TASK_SECONDS = 240e-9
+LAYER_PLANE_SECONDS = 27e-9  # to start copying a plane of a box
+LAYER_ROW_SECONDS = 2.5e-9  # and a row of it, with its channels
+FLATTENED_ROW_SECONDS = 0.42e-9  # or a row of one channel
+LAYER_ELEMENT_SECONDS = 0.16e-9  # to move an element that is no part of a vector
+LAYER_SCATTER_SECONDS = 0.13e-9  # more, to write it
+FLATTENED_ELEMENT_SECONDS = 0.21e-9
+LAYER_RUN_SECONDS = 0.48e-9  # to start on a run of adjacent elements
+LAYER_GAP_SECONDS = 0.13e-9  # to give an output its bias beforehand
 LAYER_ENTRY_SECONDS = 2e-9  # of the Toeplitz matrix
 PER_CHANNEL_PLANE_SECONDS = 0.2e-6  # to start on one more plane of a correlation
-WINOGRAD_CHECK_SECONDS = 0.4e-9  # to estimate the error from one pixel of a tile, for one group
+WINOGRAD_CHECK_SECONDS = 0.58e-9  # to estimate the error from one pixel of a tile, for one group
 WINOGRAD_SPILL_SECONDS = 0.05e-9  # a byte of points, each time that they double beyond the L2 cache
 FLATTENED_SHORTEST_TASK_SECONDS, FLATTENED_LONGEST_TASK_SECONDS = 4e-6, 1e-3
 
 # For one vector of sums, and for each of its terms
-DENSE_TILE_FMAS, DENSE_TERM_FMAS, DENSE_NARROW_TERM_FMAS = 6, 1.03, 1.3
-SLIDING_TILE_FMAS, SLIDING_TERM_FMAS = 3, 1.15
-FLATTENED_TILE_FMAS, FLATTENED_TERM_FMAS = 2, 1.08
-FLATTENED_PASS_FMAS = 16  # to start a tile
-FLATTENED_LINE_FMAS = 8  # for a cache line of weights from the L2 cache
+DENSE_TILE_FMAS, DENSE_TERM_FMAS, DENSE_NARROW_TERM_FMAS = 6.4, 1.03, 1.4
+SLIDING_TILE_FMAS, SLIDING_TERM_FMAS = 9.6, 1.3
+FLATTENED_TILE_FMAS, FLATTENED_TERM_FMAS = 1.7, 0.93
+FLATTENED_PASS_FMAS = 20  # to start a tile
+FLATTENED_LINE_FMAS = 5.5  # for a cache line of weights from the L2 cache
 
-IN_PLACE_SHARE = 0.5  # of the time of a copy, for what a layer reads or writes where it lies
-MASKED_TILE_LOSS = 0.7  # what masking the padding adds to a sliding tile
+IN_PLACE_SHARE = 0.35  # of the time of a copy, for what a layer reads or writes where it lies
+FLATTENED_OVERLAP_LOSS = 0.36  # of a tile's loads or its products, what the others do not hide
+MASKED_TILE_LOSS = 0.39  # what masking the padding adds to a sliding tile
 NUMPY_PACKING_LOSS = 3  # it gathers element by element, and on one thread
-LAYER_PHASE_LOSS = 1.15  # phases that run apart each pass over the input and the result
 LAYER_STRAGGLING_SHARE = 0.1  # of a task, by which one thread ends after the others
-WINOGRAD_PRODUCT_LOSS = 1.12  # since the product of one point has few rows
+WINOGRAD_PRODUCT_LOSS = 1.1  # since the product of one point has few rows
 WINOGRAD_SHORT_TILE_LOSS = 0.3  # the rows that the last register tile of a product wastes
-WINOGRAD_SUMS_LOSS = 1.5  # its sums are also written, and read back from the L2 cache
 
 # (end of layers)
 

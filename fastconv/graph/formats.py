@@ -52,7 +52,7 @@ def from_scipy(name: str, matrix: Any) -> Sparse:
         values = np.fromiter(matrix.values(), matrix.dtype)
         return from_coordinates(name, COO, places[::2], places[1::2], values, shape)
     entries = matrix if layout == "coo" else matrix.tocoo()
-    return from_coordinates(name, COO, *entries.coords, entries.data, shape)
+    return from_coordinates(name, COO, entries.row, entries.col, entries.data, shape)
 
 
 def as_square_csr(matrix: Any, workers: int | None) -> tuple[Csr, np.dtype]:

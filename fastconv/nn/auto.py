@@ -8,6 +8,7 @@ from fastconv import plan
 from fastconv.core.caching import cached, once
 from fastconv.core.float_mode import in_standard_mode
 from fastconv.core.layer import Layer, LayerPart, LayerRunner
+from fastconv.core.layer_sizes import may_join_images
 from fastconv.cpu import tuning
 
 MEMO_ENTRIES = 4  # the packed forms that a `Conv` keeps, for each step
@@ -31,11 +32,7 @@ def has_gaps(layer: Layer, parts: list[LayerPart]) -> bool:
 def _cost(layer: Layer, method: str, parts: list[LayerPart]) -> float:
     running = sum(_quickest(part.layer, method).cost(part.layer) for part in parts)
     filled = has_gaps(layer, parts) * layer.pixels * layer.groups * layer.outputs
-    return (
-        running * (tuning.LAYER_PHASE_LOSS if len(parts) > 1 else 1)
-        + len(parts) * tuning.LAYER_STEP_SECONDS
-        + filled * tuning.LAYER_GAP_SECONDS
-    )
+    return running + len(parts) * tuning.LAYER_STEP_SECONDS + filled * tuning.LAYER_GAP_SECONDS
 
 
 def choose_parts(layer: Layer, method: str) -> list[LayerPart]:
@@ -45,6 +42,19 @@ def choose_parts(layer: Layer, method: str) -> list[LayerPart]:
     if not (layer.transposed and any(row.supports(layer) for row in methods)):
         return phases
     return min([LayerPart(layer, (), ())], phases, key=lambda parts: _cost(layer, method, parts))
+
+
+def arrangements(layer: Layer) -> dict[int | None, Layer]:
+    """The layer itself, and any forms of it on one image, by the axis that the batch has become."""
+    numbers = (0, len(layer.geometry)) if may_join_images(layer.batch, layer.geometry) else ()
+    return {None: layer} | {number: layer.with_images_at(number) for number in numbers}
+
+
+def choose_arrangement(layer: Layer, method: str) -> tuple[int | None, Layer, list[LayerPart]]:
+    """One of its `arrangements`, with its parts."""
+    forms = arrangements(layer) if method == "auto" else {None: layer}
+    ways = [(number, form, choose_parts(form, method)) for number, form in forms.items()]
+    return min(ways, key=lambda way: _cost(way[1], method, way[2])) if ways[1:] else ways[0]
 
 
 def _are_whole(weight: np.ndarray, memo: dict | None) -> bool:
@@ -66,7 +76,7 @@ class LayerStep:
         self._runner = _prepared(part.layer, chosen)
         self._may_round = method == "auto" and not chosen.supports(part.layer._replace(exact=True))
         self._key, self._memo_size = (
-            f"{part.taps}{part.layer.dtype.char}",
+            f"{part.taps}{part.layer.geometry.kernel_shape}{part.layer.dtype.char}",
             MEMO_ENTRIES * (count + 1),
         )
         self._transposed = transposed

@@ -12,16 +12,17 @@ import numpy as np
 from fastconv.core.arrays import SURELY_FITS, all_finite, allocate, contiguous_strides
 from fastconv.core.caching import cached
 from fastconv.core.geometry import Geometry
-from fastconv.core.layer import Layer, output_shape
-from fastconv.core.layer_sizes import class_axis, class_strides, next_power_of_two
+from fastconv.core.layer import Layer, images_moved, output_shape
+from fastconv.core.layer_sizes import class_axis, class_batch, class_strides
 from fastconv.cpu.runtime.aligned import bytes_to_line
 from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.nn.arguments import LayerFilters, LayerOptions
-from fastconv.nn.auto import LayerStep, choose_parts, has_gaps
+from fastconv.nn.auto import LayerStep, choose_arrangement, has_gaps
 from fastconv.nn.nonfinite import transposed_apart
 
 TOO_LARGE = "split the batch, or the image into overlapping tiles"
 ALIGNED_BYTES = 16 << 10  # a smaller result gains less from alignment than finding it costs
+FILLED_RUN = 256  # elements
 
 
 def _is_channels_last(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
@@ -44,6 +45,7 @@ class _ClassPlan(NamedTuple):
     # or Inf. Such a weight spoils every output of its phase, so one output of each tells.
     skips_taps: bool = False
     probe: tuple = ()
+    images_axis: int | None = None  # the spatial axis that the steps take the images for
 
 
 @cached
@@ -83,9 +85,9 @@ def _class_plan(
         reused=reused,
         exact=exact,
     )
-    parts = choose_parts(layer, method)
+    images_axis, arranged, parts = choose_arrangement(layer, method)
     steps = [LayerStep(part, method, len(parts), transposed) for part in parts]
-    plan = _ClassPlan(steps, has_gaps(layer, parts), zeros)
+    plan = _ClassPlan(steps, has_gaps(arranged, parts), zeros, images_axis=images_axis)
     if not transposed:
         return plan._replace(skips_taps=parts[0].layer.geometry.taps < geometry.taps)
     phases = [phase.axis for along in layer.phases(trim=False) for phase in along]
@@ -98,6 +100,16 @@ def _are_finite(weight: np.ndarray, memo: dict | None) -> bool:
     if (finite := memo.get(key)) is None:
         finite = memo[key] = all_finite(weight)
     return finite
+
+
+def _fill(result: np.ndarray, bias: np.ndarray) -> None:
+    """NumPy would take a few last channels one pixel at a time, so it gets many pixels at once."""
+    if result.strides[1] != result.itemsize or not 0 < len(bias) < FILLED_RUN < result.size:
+        result.swapaxes(1, -1)[...] = bias
+        return
+    flat, run = result.ravel("K"), bias[None].repeat(FILLED_RUN // len(bias), 0).ravel()
+    rest = len(flat) % len(run)
+    flat[:rest], flat[rest:].reshape(-1, len(run))[...] = run[:rest], run
 
 
 class FloatLayer:
@@ -126,11 +138,11 @@ class FloatLayer:
         strides = tuple([stride // itemsize for stride in strides])
         if batch and method != "toeplitz":  # whose matrix is for one shape
             geometry = Geometry([class_axis(axis, filters.transposed) for axis in geometry])
-            batch = next_power_of_two(batch)
+            batch = class_batch(batch, geometry)
             strides = class_strides(shape, strides, (batch, shape[1], *geometry.input_shape))
         layouts = dtype, strides, channels_last, weight_strides
         plan = _class_plan(filters, method, geometry, batch, *layouts, reused, exact)
-        self._steps, self._has_gaps, self._zeros, self._skips_taps, self._probe = plan
+        self._steps, self._has_gaps, self._zeros, self._skips_taps, self._probe, self._axis = plan
 
     def compute(
         self, x: np.ndarray, weight: np.ndarray, bias: Any, workers: int | None, memo: dict | None
@@ -145,9 +157,14 @@ class FloatLayer:
             result = np.ndarray(self._shape, self._dtype, memory, start, self._strides)
         bias = self._zeros if bias is None else bias
         if self._has_gaps:
-            result.swapaxes(1, -1)[...] = bias
+            _fill(result, bias)
+        source, target, taps = x, result, weight
+        if self._axis is not None:
+            order = images_moved(x.ndim - 2, self._axis)
+            source, target = x.transpose(order)[None], result.transpose(order)[None]
+            taps = weight[(slice(None),) * (2 + self._axis) + (None,)]
         for step in self._steps:
-            step.run(x, result, weight, bias, workers, memo)
+            step.run(source, target, taps, bias, workers, memo)
         if self._probe and not (all_finite(result[self._probe]) or all_finite(weight)):
             return transposed_apart(
                 self._filters.geometry(x.shape)[0],

@@ -2,9 +2,13 @@
 
 from fastconv.cpu.copying.rectangles import Run, copy_rectangles
 from fastconv.cpu.runtime import Pointer, Real, advance, inline, itemsize, routine
-from fastconv.cpu.runtime.indices import pulled_in
+from fastconv.cpu.runtime.indices import clamp, pulled_in
 from fastconv.cpu.simd import lanes, transpose_square
+from fastconv.cpu.simd.compare import load_between, store_first
+from fastconv.cpu.simd.masked import QUICK_MASKS
 from fastconv.cpu.simd.shuffles import transpose_narrow
+
+SQUARE_VECTORS = 3  # a square with fewer elements than these hold is quicker one by one
 
 
 @inline
@@ -25,6 +29,7 @@ def _transpose(source: Pointer, target: Pointer, planes: Run, rows: Run, columns
     """A vector of channels at a time, each from end to end, for the hardware to prefetch."""
     width, apart = lanes(source), columns.step // itemsize(source)
     far, near = (columns, rows) if abs(apart) > abs(rows.pitch) else (rows, columns)
+    count, lines = clamp(rows.length, 1, width), clamp(columns.length, 1, width)
     for first in range(0, far.length, width):
         i = pulled_in(first, width, far.length) if first else 0
         for plane in range(planes.length):
@@ -33,11 +38,21 @@ def _transpose(source: Pointer, target: Pointer, planes: Run, rows: Run, columns
             while left < near.length:
                 j = pulled_in(left, width, near.length) if left else 0
                 here, there = advance(start, j * near.step), end + j * near.pitch
-                if rows.length < width:
-                    transpose_narrow(here, apart, there, rows.pitch, rows.length)
+                if count < width or lines < width:
+                    transpose_narrow(here, apart, there, rows.pitch, count, lines)
                 else:
                     transpose_square(here, apart, there, rows.pitch)
                 left += width
+
+
+@inline
+def _copy_short_rows(source: Pointer, target: Pointer, planes: Run, rows: Run, length: int) -> None:
+    for plane in range(planes.length):
+        here, there = advance(source, plane * planes.step), target + plane * planes.pitch
+        left = rows.length
+        while left:
+            store_first(there, length, load_between(here, 0, length))
+            here, there, left = advance(here, rows.step), there + rows.pitch, left - 1
 
 
 @routine
@@ -62,8 +77,15 @@ def copy_strided(source: Pointer[Real], target: Pointer[Real], runs: Pointer[Run
     """`copy_rectangles` for three `runs` in any order, which it overwrites."""
     order_runs(runs)
     planes, rows, columns = runs[0], runs[1], runs[2]
-    in_vectors = columns.pitch == 1 and columns.length >= lanes(target)
-    if in_vectors and rows.length > 1 and rows.step == itemsize(source) != columns.step:
+    width, nbytes = lanes(target), itemsize(source)
+    squares = rows.length > 1 and rows.step == nbytes != columns.step
+    if columns.length < width:
+        full = clamp(rows.length, 1, width) * columns.length >= SQUARE_VECTORS * width
+        squares &= QUICK_MASKS & full
+    if columns.pitch == 1 and squares:
         _transpose(source, target, planes, rows, columns)
-        return 0
-    return copy_rectangles(source, target, runs)
+    elif QUICK_MASKS and columns.pitch == 1 < columns.length < width and columns.step == nbytes:
+        _copy_short_rows(source, target, planes, rows, columns.length)
+    else:
+        copy_rectangles(source, target, runs)
+    return 0

@@ -104,7 +104,7 @@ class Transfer(NamedTuple):
     buffer_size: int
     copies: Pointer[ShiftedCopy]
     copy_count: int
-    pair_pitch: int  # if not 0, `copy` interleaves each row with the one that lies so far on
+    phase_pitch: int  # if not 0, `copy` interleaves the phases of each row, which lie so far apart
     copy: Address[copy_strided]
     runs: Pointer[Run]
 
@@ -384,9 +384,11 @@ def _copy_plane(
             elif column >= 0:
                 t.runs[0] = Run(height, rows.pitch * nbytes, down)
                 t.runs[1] = Run(width, columns.pitch * nbytes, across)
-                if t.pair_pitch:
+                if t.phase_pitch:
                     t.runs[1] = Run(
-                        clamp(2 * width, 1, columns.size - column), t.pair_pitch * nbytes, 1
+                        clamp(columns.step * width, 1, columns.size - column),
+                        t.phase_pitch * nbytes,
+                        1,
                     )
                 call(t.copy, inner, outer, t.runs)
         i += height
@@ -430,7 +432,7 @@ class BufferPlan(NamedTuple):
     size: int  # in elements
     channel_pitch: int = 1
     copies: Sequence[ShiftedCopy] = (ShiftedCopy(),)
-    pair_pitch: int = 0
+    phase_pitch: int = 0
     copy: Routine = copy_strided
 
 
@@ -448,7 +450,7 @@ def _transfer(layer: Layer, division: Division, operand: int, plan: BufferPlan) 
         buffer_size=plan.size,
         copies=np.array(plan.copies, np.int64),
         copy_count=len(plan.copies),
-        pair_pitch=plan.pair_pitch,
+        phase_pitch=plan.phase_pitch,
         copy=plan.copy.compile(Real=dtype) if is_copied else 0,
         runs=Scratch(Run, 3),
     )

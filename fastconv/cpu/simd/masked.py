@@ -1,6 +1,6 @@
 """Loads and stores of some lanes or some rows only, and of tiles whose rows lie anywhere."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -22,6 +22,7 @@ from fastconv.cpu.runtime.pointer import (
 from fastconv.cpu.simd import I32, emit_each, emit_load, emit_muladd, emit_prefetch, emit_splat
 
 AHEAD = 256 // VECTORS.bytes  # vectors: how far to prefetch along several rows at once
+QUICK_MASKS = VECTORS.name == "avx512"  # elsewhere a masked store may take as long as a dozen
 
 
 def emit_at(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
@@ -36,7 +37,7 @@ def emit_item(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: i
     return builder.load(emit_at(builder, pointer, index, kind), align=1, typ=kind)
 
 
-def _emit_least(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+def emit_least(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
@@ -76,27 +77,39 @@ def emit_load_lanes(
     return emit_masked(builder, emit_address(builder, pointer), mask, kind)
 
 
+def _storing(builder: ir.IRBuilder, kind: ir.VectorType, filled: Any = None) -> Callable:
+    """`store(pointer, vector)`, for all the lanes or for the first `filled`."""
+    if filled is None:
+        return lambda at, vector: builder.store(
+            vector, emit_at(builder, at, WORD(0), kind), align=1
+        )
+    mask = emit_lanes(builder, kind, WORD(0), filled)
+    nbytes = builder.mul(filled, WORD(VECTORS.bytes // kind.count))
+    return lambda at, v: emit_masked(builder, emit_access(builder, at, kind, nbytes), mask, v)
+
+
 def emit_store_first_rows(
     builder: ir.IRBuilder,
     pointer: ir.Value,
     pitch: ir.Value,
     vectors: Sequence[ir.Value],
     count: ir.Value,
+    filled: ir.Value | None = None,
 ) -> None:
     """Store the first `count` vectors. The others go to the last one's place before it does."""
+    store = _storing(builder, vectors[0].type, filled)
     whole = builder.icmp_signed(">=", count, WORD(len(vectors)))
     step = builder.mul(pitch, WORD(VECTORS.bytes // vectors[0].type.count))
     with builder.if_else(whole, likely=True) as (all_of_them, some):
         with all_of_them:
             place = pointer
             for vector in vectors:
-                builder.store(vector, emit_at(builder, place, WORD(0), vector.type), align=1)
+                store(place, vector)
                 place = emit_settled(builder, emit_advance(builder, place, step))
         with some:
             for i, vector in reversed(list(enumerate(vectors))):
-                row = _emit_least(builder, WORD(i), builder.sub(count, WORD(1))) if i else WORD(0)
-                place = emit_at(builder, pointer, builder.mul(row, pitch), vector.type)
-                builder.store(vector, place, align=1)
+                row = emit_least(builder, WORD(i), builder.sub(count, WORD(1))) if i else WORD(0)
+                store(emit_advance(builder, pointer, builder.mul(row, step)), vector)
 
 
 @intrinsic(prefer_literal=True)
@@ -119,7 +132,7 @@ def row_pointers(
             with whole:
                 builder.store(pack_array(builder, list(map(find, rows))), pointers)
             with ragged:
-                found = [find(_emit_least(builder, row, args[3])) for row in rows]
+                found = [find(emit_least(builder, row, args[3])) for row in rows]
                 builder.store(pack_array(builder, found), pointers)
         return builder.load(pointers, typ=context.get_value_type(kind))
 
@@ -164,16 +177,11 @@ def load_each(_: Any, rows: Any, like: Any) -> Intrinsic:
 
 def _emit_store_each(builder: ir.IRBuilder, rows: Any, tile: Any, filled: Any = None) -> None:
     """With `filled`, only so many lanes of each row's last vector."""
-    kind = tile.type.element.element
-    mask = filled and emit_lanes(builder, kind, WORD(0), filled)
-    nbytes = filled and builder.mul(filled, WORD(VECTORS.bytes // kind.count))
+    kind, last = tile.type.element.element, tile.type.element.count - 1
+    stores = [_storing(builder, kind)] * last + [_storing(builder, kind, filled)]
     for pointer, row in zip(unpack_tuple(builder, rows), unpack_tuple(builder, tile), strict=True):
         for i, vector in enumerate(unpack_tuple(builder, row)):
-            place = emit_advance(builder, pointer, WORD(i * VECTORS.bytes))
-            if filled and i == row.type.count - 1:
-                emit_masked(builder, emit_access(builder, place, kind, nbytes), mask, vector)
-            else:
-                builder.store(vector, emit_access(builder, place, kind, VECTORS.bytes), align=1)
+            stores[i](emit_advance(builder, pointer, WORD(i * VECTORS.bytes)), vector)
 
 
 @intrinsic

@@ -17,7 +17,7 @@ from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
 from fastconv.cpu.runtime.numba_internals import pack_array
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_access, emit_advance
 from fastconv.cpu.simd import emit_load_bits, emit_prefetch, emit_shuffle, emit_splat
-from fastconv.cpu.simd.masked import emit_masked
+from fastconv.cpu.simd.masked import QUICK_MASKS, emit_masked
 
 
 def _places(builder: ir.IRBuilder, args: Any, filled: int) -> Iterator[list[ir.Value]]:
@@ -41,7 +41,7 @@ def _resized(builder: ir.IRBuilder, vector: ir.Value, count: int) -> ir.Value:
 
 def _mask(count: int) -> ir.Constant | None:
     """For so many lanes, if a mask is quicker than the several pieces that they would take."""
-    if VECTORS.name != "avx512" or count.bit_count() == 1:
+    if not QUICK_MASKS or count.bit_count() == 1:
         return None
     lanes = 1 << count.bit_length()
     return ir.VectorType(ir.IntType(1), lanes)([int(i < count) for i in range(lanes)])

@@ -1,5 +1,6 @@
 """Vectors whose lanes come from elsewhere than neighbouring elements in memory."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -12,6 +13,7 @@ from fastconv.cpu.runtime.numba_internals import (
     alloca_once_value,
     for_range_slice,
     pack_array,
+    unpack_tuple,
 )
 from fastconv.cpu.runtime.pointer import WORD, Intrinsic, PointerType, emit_advance
 from fastconv.cpu.simd import (
@@ -24,7 +26,27 @@ from fastconv.cpu.simd import (
     emit_splat,
     emit_transpose,
 )
-from fastconv.cpu.simd.masked import emit_item, emit_lanes, emit_load_lanes, emit_store_first_rows
+from fastconv.cpu.simd.masked import (
+    QUICK_MASKS,
+    emit_item,
+    emit_lanes,
+    emit_least,
+    emit_load_lanes,
+    emit_store_first_rows,
+)
+
+SHUFFLED_SPACINGS = 2, 3, 4
+
+
+def _emit_picked(builder: ir.IRBuilder, vectors: list, places: list[tuple[int, int]]) -> ir.Value:
+    """Each place is the number of a vector and a lane of it."""
+    found, kept = vectors[0], [lane for _, lane in places]
+    for number, vector in enumerate(vectors[1:], 1):
+        picks = [
+            len(kept) + j if i == number else k for (i, j), k in zip(places, kept, strict=True)
+        ]
+        found, kept = emit_shuffle(builder, found, vector, picks), list(range(len(kept)))
+    return found
 
 
 def emit_shift(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, shift: int) -> ir.Value:
@@ -56,9 +78,14 @@ def load_spaced(_: Any, pointer: PointerType, step: Any, like: PointerType) -> I
             bits = vector_at(1 - count)
             return emit_shuffle(builder, bits, bits, list(reversed(range(count))))
 
-        def every_other() -> ir.Value:
-            picked = [*range(0, count, 2), *range(count + 1, 2 * count, 2)]
-            return emit_shuffle(builder, vector_at(0), vector_at(count - 1), picked)
+        def every(spacing: int) -> ir.Value:
+            """From whole vectors, of which the last ends at the last sample."""
+            wanted = range(0, count * spacing, spacing)
+            starts = [
+                min(start, wanted[-1] + 1 - count) for start in range(0, wanted[-1] + 1, count)
+            ]
+            places = [(at // count, at - starts[at // count]) for at in wanted]
+            return _emit_picked(builder, list(map(vector_at, starts)), places)
 
         def one_by_one() -> ir.Value:
             bits = kind(ir.Undefined)
@@ -70,7 +97,8 @@ def load_spaced(_: Any, pointer: PointerType, step: Any, like: PointerType) -> I
         kind = ir.VectorType(ir.IntType(8 * nbytes), count)
         loaded, done = alloca_once(builder, kind), builder.append_basic_block()
         switch = builder.switch(step, builder.append_basic_block())
-        ways = {0: repeated, -nbytes: backwards, 2 * nbytes: every_other, None: one_by_one}
+        ways = {0: repeated, -nbytes: backwards, None: one_by_one}
+        ways |= {n * nbytes: partial(every, n) for n in SHUFFLED_SPACINGS}
         for spacing, way in ways.items():
             block = switch.default if spacing is None else builder.append_basic_block()
             if spacing is not None:
@@ -86,33 +114,48 @@ def load_spaced(_: Any, pointer: PointerType, step: Any, like: PointerType) -> I
 
 @intrinsic
 def transpose_narrow(
-    _: Any, source: PointerType, pitch: Any, target: PointerType, target_pitch: Any, count: Any
+    _: Any,
+    source: PointerType,
+    pitch: Any,
+    target: PointerType,
+    target_pitch: Any,
+    count: Any,
+    lines: Any,
 ) -> Intrinsic:
-    """`transpose_square` for rows of only `count` elements, beyond which nothing is touched."""
+    """`transpose_square` for `lines` rows of `count` elements, beyond which nothing is touched.
+
+    Without QUICK_MASKS there must be as many lines as lanes.
+    """
     vector = VectorType(source.element)
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
         kind, nbytes = context.get_value_type(vector), WORD(source.itemsize(context))
         mask, step = emit_lanes(builder, kind, WORD(0), args[4]), builder.mul(args[1], nbytes)
-        places = (
-            emit_advance(builder, args[0], builder.mul(step, WORD(i))) for i in range(kind.count)
-        )
+        filled, numbers = None, list(map(WORD, range(kind.count)))
+        if QUICK_MASKS:
+            filled, last = args[5], builder.sub(args[5], WORD(1))
+            numbers = [emit_least(builder, number, last) for number in numbers]
+        places = (emit_advance(builder, args[0], builder.mul(step, i)) for i in numbers)
         rows = [emit_load_lanes(builder, place, kind, mask) for place in places]
-        emit_store_first_rows(builder, args[2], args[3], emit_transpose(builder, rows), args[4])
+        emit_store_first_rows(
+            builder, args[2], args[3], emit_transpose(builder, rows), args[4], filled
+        )
 
-    return types.none(source, types.int64, target, types.int64, types.int64), emit
+    return types.none(source, types.int64, target, *[types.int64] * 3), emit
 
 
 @intrinsic
-def interleaved(_: Any, a: VectorType, b: VectorType) -> Intrinsic:
-    """The strip a[0], b[0], a[1], b[1], and so on."""
-    order = [i // 2 + i % 2 * a.lanes for i in range(2 * a.lanes)]
+def interleaved(_: Any, strip: Any) -> Intrinsic:
+    """The strip of the first lanes of these vectors, then their second ones, and so on."""
+    count, lanes = strip.count, strip.dtype.lanes
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
-        halves = order[: a.lanes], order[a.lanes :]
-        return pack_array(builder, [emit_shuffle(builder, args[0], args[1], h) for h in halves])
+        vectors, order = unpack_tuple(builder, args[0]), range(count * lanes)
+        places = [(i % count, i // count) for i in order]
+        pieces = [_emit_picked(builder, vectors, places[i : i + lanes]) for i in order[::lanes]]
+        return pack_array(builder, pieces)
 
-    return types.UniTuple(a, 2)(a, b), emit
+    return strip(strip), emit
 
 
 @intrinsic

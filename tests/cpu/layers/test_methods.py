@@ -10,6 +10,7 @@ from fastconv.cpu.layers import im2col, winograd
 from fastconv.cpu.layers.direct import channels_first, depthwise, flattened
 from fastconv.cpu.layers.direct.flattened.register_tile import TileShape
 from fastconv.cpu.layers.winograd.algorithms import FAMILIES
+from fastconv.nn import auto
 from tests.nn.layers import LAYER_METHODS, assert_layer, channels_last, function_for, random_layer
 
 every_method = pytest.mark.parametrize("method", ["auto", *LAYER_METHODS])
@@ -102,7 +103,7 @@ def test_flattened_edges(prefer, patch):
         assert_layer(y, x, weight, bias, transposed, own_weights=True, stride=stride)
 
 
-@pytest.mark.parametrize("stride", [2, 3, 4])
+@pytest.mark.parametrize("stride", [2, 3, 4, 9])
 def test_interleaved_phases_of_every_length(stride, prefer):
     prefer(flattened)
     for size, extra in itertools.product((16, 17, 33), range(stride)):
@@ -110,6 +111,34 @@ def test_interleaved_phases_of_every_length(stride, prefer):
         options = {"stride": stride, "padding": 1, "output_padding": extra}
         y = nn.conv_transpose1d(x, weight, **options, method="direct")
         assert_layer(y, x, weight, None, True, **options)
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+def test_many_small_images_run_as_one_more_axis(last, patch):
+    """One `Conv` meets both forms, and batches below the largest of their class."""
+    every, joined = auto.arrangements, []
+
+    def only_joined(layer):
+        forms, number = every(layer), last * len(layer.geometry)
+        joined.append(number in forms)
+        return {number: forms[number]} if number in forms else forms
+
+    patch(auto, "arrangements", only_joined)
+    for seed in range(800 + 24 * last, 824 + 24 * last):
+        rng, transposed = np.random.default_rng(seed), seed % 3 == 2
+        x, weight, bias, options = random_layer(rng, "auto", transposed=transposed)
+        layer = nn.Conv(weight, bias, transposed=transposed, **options)
+        for batch in (1, 9, 33) if x[0].size * weight.size < 3e6 else ():
+            images = [np.asarray, channels_last][seed % 2](*normal(seed, (batch, *x.shape[1:])))
+            assert_layer(layer(images), images, weight, bias, transposed, **options)
+    assert sum(joined) >= 10
+
+
+@pytest.mark.parametrize("channels", [1, 3, 300])
+def test_outputs_that_no_tap_reaches_get_the_bias(channels):
+    x, weight, bias = normal(0, (2, 2, 7, 9), (2, channels, 1, 1), channels)
+    y = nn.conv_transpose2d(channels_last(x), weight, bias, stride=3)
+    assert_layer(y, x, weight, bias, True, stride=3)
 
 
 def check_classes_of_sizes(method, seeds):

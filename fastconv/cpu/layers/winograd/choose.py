@@ -46,10 +46,10 @@ class WinogradDesign:
             tiles * self.points,
             dense.padded_columns(layer.groups * layer.inputs, dtype),
         )
-        channel_seconds = points * dtype.itemsize * tuning.WINOGRAD_TRANSFORM_SECONDS
+        channel_bytes = points * dtype.itemsize
         self.input_seconds = (
             costs.read_seconds(layer, self.axes, layer.inputs)
-            + channel_seconds * self.planes * padded_inputs
+            + channel_bytes * self.planes * padded_inputs * tuning.WINOGRAD_SAMPLES_SECONDS
             + points * self.planes * layer.groups * tuning.WINOGRAD_CHECK_SECONDS
         )
         vectors = max(tiles, dense.FEWER_ROWS) * self.points * columns / lanes_of(dtype)
@@ -61,13 +61,14 @@ class WinogradDesign:
                 products * tuning.WINOGRAD_PRODUCT_LOSS,
                 nbytes * (tuning.WEIGHT_CACHE_SECONDS + uncached),
             )
-            + channel_seconds * columns * tuning.WINOGRAD_SUMS_LOSS
+            + channel_bytes * columns * tuning.WINOGRAD_SUMS_SECONDS
             + costs.write_seconds(layer, self.axes, layer.outputs)
             * (1 if is_staged(layer) else tuning.IN_PLACE_SHARE)
         )
         self.run_seconds = self.input_seconds + self.other_seconds + self.pass_seconds
-        self.cost = self.run_seconds + costs.packing_seconds(layer, nbytes)
-        self.cost += 0 if layer.reused else tuning.WINOGRAD_PACKING_SECONDS
+        plain = costs.packing_seconds(layer, layer.terms * columns * dtype.itemsize)  # for repairs
+        transforming = tuning.WINOGRAD_PACKING_SECONDS + nbytes * tuning.WINOGRAD_WEIGHTS_SECONDS
+        self.cost = self.run_seconds + (0 if layer.reused else plain + transforming)
 
 
 @cached

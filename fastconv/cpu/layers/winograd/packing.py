@@ -84,7 +84,7 @@ def packer(layer: Layer, pair: tuple[Algorithm, Algorithm]) -> Callable[..., tup
         packed=Operand(1),
     )
     size = pair[0].points * pair[1].points * layer.terms // taps * columns
-    seconds = size * dtype.itemsize * tuning.WEIGHT_PACK_SECONDS
+    seconds = size * dtype.itemsize * tuning.WINOGRAD_WEIGHTS_SECONDS
     job = Job(_pack_panel.compile(Real=dtype), record, len(panels), seconds)
     pack_plainly, faint = im2col.packer(layer), faintest(dtype)
 

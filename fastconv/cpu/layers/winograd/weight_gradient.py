@@ -235,7 +235,9 @@ def _job(
         samples=tiled(0, x, [rows], SAMPLES),
         gradient=tiled(1, gradient, dense.panel_widths(columns, dtype), WEIGHTS),
         to_taps=describe_transform(pair, OUTPUTS, dtype),
-        product=dense.describe(dtype, *terms, np.arange(ROWS), np.arange(ROWS) * columns, ROWS),
+        product=dense.describe(
+            dtype, columns, *terms, np.arange(ROWS), np.arange(ROWS) * columns, ROWS
+        ),
         tiles=tiles,
         products=products,
         tiles_down=tiles_down,

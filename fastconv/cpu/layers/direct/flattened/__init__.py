@@ -6,6 +6,7 @@ phases of a transposed layer share the copies of the samples. That suits few cha
 images, and weights that serve only a few pixels.
 """
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -41,9 +42,20 @@ from fastconv.cpu.layers.direct.flattened.register_tile import (
     add_block,
 )
 from fastconv.cpu.layers.tasks import division_into
-from fastconv.cpu.runtime import Address, Operand, Pointer, Real, Scratch, advance, call, routine
+from fastconv.cpu.runtime import (
+    Address,
+    Operand,
+    Pointer,
+    Real,
+    Routine,
+    Scratch,
+    advance,
+    call,
+    itemsize,
+    routine,
+)
 from fastconv.cpu.runtime.indices import clamp, pulled_in
-from fastconv.cpu.simd import lanes, lanes_of, load, store
+from fastconv.cpu.simd import lanes, lanes_of, load_rows, store, zero_strip
 from fastconv.cpu.simd.shuffles import interleaved
 
 
@@ -118,25 +130,27 @@ def _filter_boxes(task: Pointer[_FlattenedLayer], index: int) -> int:
     return 0
 
 
-@routine
-def _interleave(source: Pointer[Real], target: Pointer[Real], runs: Pointer[Run]) -> int:
-    """Writes two phases as whole rows. The step of the columns is from one phase to the other."""
-    rows, columns, channels, width = runs[0], runs[1], runs[2], lanes(source)
-    cells = columns.length // 2 if columns.length >= 2 * width else 0
-    for channel in range(channels.length):
-        for row in range(rows.length):
-            even, left = advance(source, channel * channels.step + row * rows.step), 0
-            odd, line = (
-                advance(even, columns.step),
-                target + (channel * channels.pitch + row * rows.pitch),
-            )
-            while left < cells:
-                cell, left = pulled_in(left, width, cells), left + width
-                store(line + 2 * cell, interleaved(load(even + cell), load(odd + cell)))
-            j = 2 * cells
-            while j < columns.length:
-                line[j], j = (odd if j & 1 else even)[j >> 1], j + 1
-    return 0
+@functools.cache
+def _interleaving(phases: int) -> Routine:
+    @routine
+    def interleave(source: Pointer[Real], target: Pointer[Real], runs: Pointer[Run]) -> int:
+        """Writes whole rows. The step of the columns is from one phase to the next."""
+        rows, columns, channels, width = runs[0], runs[1], runs[2], lanes(source)
+        cells = columns.length // phases if columns.length >= phases * width else 0
+        apart, like = columns.step // itemsize(source), zero_strip(source, phases)
+        for channel in range(channels.length):
+            for row in range(rows.length):
+                first, left = advance(source, channel * channels.step + row * rows.step), 0
+                line = target + (channel * channels.pitch + row * rows.pitch)
+                while left < cells:
+                    cell, left = pulled_in(left, width, cells), left + width
+                    store(line + phases * cell, interleaved(load_rows(first + cell, apart, like)))
+                j = phases * cells
+                while j < columns.length:
+                    line[j], j = first[j % phases * apart + j // phases], j + 1
+        return 0
+
+    return interleave
 
 
 def cost(layer: Layer) -> float:
@@ -203,8 +217,11 @@ def prepare(layer: Layer) -> LayerRunner:
     samples = BufferPlan(int(design.is_copied), design.buffer_size, design.sample_pitch, copies)
     copies = _copies([range(axis.spacing) for axis in design.tiled], design.stage_plane)
     stage = BufferPlan(int(design.is_staged), design.stage_size, design.stage_pitch, copies)
-    if design.is_paired:
-        stage = stage._replace(copies=copies[::2], pair_pitch=design.stage_plane, copy=_interleave)
+    if design.interleaves:
+        count = design.tiled[-1].spacing
+        stage = stage._replace(
+            copies=copies[::count], phase_pitch=design.stage_plane, copy=_interleaving(count)
+        )
     (window, phases), rows = _terms(design), np.arange(design.outputs)
     boxes = describe_boxes(layer, division, shares, samples, stage, window, flattened=True)
     tables = SweepTables(

@@ -16,17 +16,21 @@ from fastconv.core.geometry import Axis
 from fastconv.core.layer import Layer, Phase, output_shape, transposed_length, transposed_phases
 from fastconv.core.strided_axes import StridedAxis
 from fastconv.cpu import tuning
+from fastconv.cpu.layers.costs import transposes_in_vectors
 from fastconv.cpu.layers.direct.flattened.register_tile import SWEEPS, TileShape
 from fastconv.cpu.layers.tasks import WORKSPACE_BYTES, TiledAxis, fewest_along, three_axes
 from fastconv.cpu.runtime.aligned import row_pitch
+from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.cpu.simd import lanes_of
+from fastconv.cpu.simd.masked import QUICK_MASKS
+from fastconv.cpu.simd.shuffles import SHUFFLED_SPACINGS
 
 BOX_BYTES = 192 << 10  # a block of planes, and the sums of a few tiles
 STAGE_BYTES = 192 << 10
 GROUPS_BYTES = 16 << 10  # small groups are copied together while they fit the L1 cache
 MOST_TAPS = 1024  # one accumulator adds those of a channel, and then the stage adds the blocks
 MOST_BLOCKS = 512
-MOST_PHASES = 512
+MOST_PHASES, MOST_INTERLEAVED = 512, 8  # the latter along a row, by shuffles
 BLOCK_TERMS = 512
 FEW_INPUTS, MOST_INPUTS = 16, 128  # in a block: few where there are few outputs to use them
 LEAST_ROOM, MOST_ROOM = 128, 4096  # the samples of a plane
@@ -149,8 +153,10 @@ class FlattenedDesign:
         self.is_copied = not (self._lies_in_input() and self._shortest() >= width)
         self.is_staged = not (self._fills_result() and self._shortest() >= width)
         last = self.tiled[-1]
-        self.is_paired = (
-            last.spacing == 2 and last.result_stride == 1 and self.cells[-1] >= self.lanes
+        self.interleaves = (
+            1 < last.spacing <= MOST_INTERLEAVED
+            and last.result_stride == 1
+            and self.cells[-1] >= self.lanes
         )
         self._cut_channels(-(-tasks // self.sets))
         self.seconds = self._seconds()
@@ -241,43 +247,43 @@ class FlattenedDesign:
             * self.phases
             * (sums * tuning.FLATTENED_TILE_FMAS + tuning.FLATTENED_PASS_FMAS)
         )
-        return (
-            tiles
-            * (max(self.terms * sums * tuning.FLATTENED_TERM_FMAS, loads) + starts)
-            * tuning.FMA_SECONDS
-        )
+        products = self.terms * sums * tuning.FLATTENED_TERM_FMAS
+        both = max(products, loads) + min(products, loads) * tuning.FLATTENED_OVERLAP_LOSS
+        return tiles * (both + starts) * tuning.FMA_SECONDS
 
     def _copy_seconds(
-        self, channels: int, box: list[int], in_rows: bool, transposes: bool
+        self, channels: int, box: list[int], step: int, in_rows: bool, transposes: bool
     ) -> float:
-        """For one copy of some channels of a set of boxes."""
+        """For one copy of some channels of a set of boxes, whose cells lie `step` apart."""
         elements, row = channels * math.prod(box), self.lanes if transposes else box[-1]
-        in_vectors = transposes or (in_rows and row >= self.lanes)
+        in_vectors = transposes or (in_rows and (row >= self.lanes or (QUICK_MASKS and step == 1)))
         rows = elements / row * tuning.FLATTENED_ROW_SECONDS
         planes = box[0] * box[1] * tuning.LAYER_PLANE_SECONDS
-        element = self.layer.dtype.itemsize * tuning.LAYER_REARRANGE_SECONDS
-        return (
-            elements * (element + (not in_vectors) * tuning.LAYER_ELEMENT_SECONDS) + rows + planes
-        )
+        nbytes = self.layer.dtype.itemsize
+        element = nbytes * tuning.LAYER_REARRANGE_SECONDS
+        if not transposes:
+            element = nbytes * tuning.FLATTENED_BYTE_SECONDS
+            element += (min(abs(step) * nbytes, CACHE_LINE) - nbytes) * tuning.FLATTENED_GAP_SECONDS
+        element += (not in_vectors) * tuning.FLATTENED_ELEMENT_SECONDS
+        return elements * element + rows + planes
 
     def _seconds(self) -> float:
         layer, last, itemsize = self.layer, self.tiled[-1], self.layer.dtype.itemsize
         if (self.buffer_size + self.stage_size) * itemsize > WORKSPACE_BYTES:
             return math.inf
         inputs, outputs = self.groups * self.block, self.groups * self.outputs
-        transposes = layer.source_strides[1] == 1 < inputs and self.extents[-1] >= self.lanes
-        in_rows = last.step * last.source_stride in (1, 2)
-        reading = self.copies * self._copy_seconds(inputs, self.extents, in_rows, transposes)
+        squares = transposes_in_vectors(inputs, self.extents[-1], layer.dtype)
+        step, transposes = last.step * last.source_stride, layer.source_strides[1] == 1 and squares
+        in_rows = step in (1, *SHUFFLED_SPACINGS)
+        reading = self.copies * self._copy_seconds(inputs, self.extents, step, in_rows, transposes)
         moving = self.reads * reading * layer.inputs / self.block
         moving *= 1 if self.is_copied else tuning.IN_PLACE_SHARE
         if self.is_staged:
-            transposes = layer.result_strides[1] == 1 and outputs >= self.lanes
-            in_rows = self.is_paired or last.spacing * last.result_stride == 1
-            moving += (
-                self.ranges
-                * self.phases
-                * self._copy_seconds(outputs, self.cells, in_rows, transposes)
-            )
+            squares = transposes_in_vectors(self.cells[-1], outputs, layer.dtype)
+            step = 1 if self.interleaves else last.spacing * last.result_stride
+            ways = step == 1, layer.result_strides[1] == 1 and squares
+            writing = self._copy_seconds(outputs, self.cells, step, *ways)
+            moving += self.ranges * self.phases * writing
         # Taps that the layer leaves out still share cache lines with those that it uses.
         taps = max(layer.geometry.taps, min(map(abs, layer.weight_strides[1:3])))
         weight_bytes = layer.outputs * layer.inputs * taps * itemsize

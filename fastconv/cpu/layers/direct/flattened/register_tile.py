@@ -7,6 +7,7 @@ from wherever the caller keeps it. So nothing is packed, and a list of terms ser
 from typing import NamedTuple
 
 from fastconv.cpu.runtime import Pointer, Real, Routine, routine
+from fastconv.cpu.runtime.host import VECTORS
 from fastconv.cpu.simd import add, lanes, zero_tile
 from fastconv.cpu.simd.masked import add_products, load_each, row_pointers, store_each
 
@@ -104,15 +105,7 @@ def _tile_loop(channels: int, vectors: int) -> Routine:
     return sweep
 
 
-# The sums, the samples and a weight fit 16 registers.
-SWEEPS = {
-    tile: _tile_loop(*tile)
-    for tile in (
-        TileShape(1, 8),
-        TileShape(2, 4),
-        TileShape(3, 3),
-        TileShape(4, 3),
-        TileShape(6, 2),
-        TileShape(8, 1),
-    )
-}
+# The sums, the samples and a weight fit 16 registers, or 32.
+_SHAPES = (1, 8), (2, 4), (3, 3), (4, 3), (6, 2), (8, 1)
+_LARGER_SHAPES = ((4, 5), (6, 4), (8, 2), (8, 3)) if VECTORS.registers == 32 else ()
+SWEEPS = {TileShape(*shape): _tile_loop(*shape) for shape in _SHAPES + _LARGER_SHAPES}
