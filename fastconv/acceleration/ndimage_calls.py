@@ -9,6 +9,7 @@ import numpy as np
 from fastconv import ndimage
 from fastconv.acceleration import reasons
 from fastconv.acceleration.reasons import FLOATS, INTEGERS, NUMBERS
+from fastconv.core.arrays import STAGGERED_BYTES
 from fastconv.cpu import tuning
 from fastconv.ndimage.arguments import is_sequence
 
@@ -34,6 +35,8 @@ def _serve(
         return reasons.OPTION
     if isinstance(arguments["output"], np.ndarray):
         arguments["output"] = np.asarray(arguments["output"])
+    elif arguments["input"].size * result.itemsize >= STAGGERED_BYTES:  # ours might be a view
+        arguments["output"] = np.empty(arguments["input"].shape, result)
     return ours(**arguments, accuracy="double")
 
 

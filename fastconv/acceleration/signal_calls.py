@@ -44,7 +44,8 @@ def _rule(
             return reasons.OPTION
         if not _is_finite(kernel if kernel.size <= x.size else x):
             return reasons.ODD_WEIGHTS  # ours would also meet the zeros beyond the other array
-        return serve(x, kernel, arguments)
+        result = serve(x, kernel, arguments)
+        return result if type(result) is str or result.base is None else result.copy()
 
     return rule
 

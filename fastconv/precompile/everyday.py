@@ -96,6 +96,19 @@ def _large_kernels(dtype: str) -> None:
         fastconv.correlate(images[3], images[3][2:], "valid")
 
 
+def _as_scipy() -> None:
+    """What `accelerate()` adds: float32 summed in float64, and complex weights."""
+    for image in _pictures("float32", (300, 400)):
+        for size in 3, 7, 25:
+            ndimage.gaussian_filter(image, size / 4, accuracy="double")
+            ndimage.gaussian_filter(image, size / 4, (0, 1), accuracy="double")
+            ndimage.uniform_filter(image, size, accuracy="double")
+            for kernel in _kernels("float64", size, size):
+                ndimage.convolve(image, kernel, accuracy="double")
+        for x, size in itertools.product((image, image.astype(float)), (5, 25)):
+            ndimage.convolve(x, _kernels("float64", size, size)[0] + 1j, accuracy="double")
+
+
 def _masks_and_counts() -> None:
     for dtype, weight in itertools.product(("bool", "int64"), (1, 0.5)):
         for mask in _pictures(dtype, (300, 400)):
@@ -162,5 +175,6 @@ GROUPS: tuple[Callable[[], None], ...] = (
     *(partial(_small_kernels, dtype) for dtype in FLOATS + PIXELS),
     *(partial(_large_kernels, dtype) for dtype in PIXELS),
     _masks_and_counts,
+    _as_scipy,
     *(partial(_gaps, dtype) for dtype in FLOATS),
 )

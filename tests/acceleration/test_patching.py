@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -66,6 +67,36 @@ def test_a_warning_still_names_the_callers_line():
         warnings.simplefilter("always")
         scipy.ndimage.correlate1d(np.ones(10**5, complex), [1, 2], output=float)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_an_error_from_a_signals_handler_is_not_swallowed(monkeypatch):
+    def interrupted(*_):
+        raise RuntimeError("the program's own")
+
+    monkeypatch.setattr(fastconv.ndimage, "run", interrupted)
+    with fastconv.accelerate(), pytest.raises(RuntimeError, match="program's own"):
+        is_accelerated()
+
+
+def test_mocks_work_before_and_after():
+    pixels = np.full((5, 5), 7, np.uint8)
+    with (
+        mock.patch("scipy.ndimage._filters.laplace"),
+        mock.patch("scipy.ndimage._filters._gaussian_kernel1d", return_value=np.zeros(3)),
+    ):
+        handle = fastconv.accelerate()
+    with handle:
+        assert scipy.ndimage.gaussian_filter(pixels, 2).min() > 0
+        with mock.patch("scipy.ndimage._filters.correlate1d") as spy:
+            scipy.ndimage.gaussian_filter(pixels, 2)
+        assert spy.call_count == 2
+
+
+def test_large_results_own_their_memory():
+    x = np.ones((512, 512))
+    with fastconv.accelerate():
+        assert scipy.ndimage.uniform_filter(x).flags.owndata
+        assert scipy.signal.convolve2d(x, x[:3, :3], "same").flags.owndata
 
 
 def test_spawned_workers_follow_their_parent():
