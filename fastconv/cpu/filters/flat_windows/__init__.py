@@ -7,6 +7,7 @@ each window are probed, for a whole cell of outputs at once, and only the cells 
 
 probes          the search for cells that may hold such windows
 gain            what the kernel should make of a flat window, and whether that needs any care
+plateaus        a shortcut for the runs of windows that are all flat
 extremes        each window's least and greatest sample, and the corrections that follow from them
 offsets         nearly flat windows, summed again
 three_by_three  a loop for the smallest common kernel, which needs none of that afterwards
@@ -95,6 +96,7 @@ def _kernels(problem: Problem, dtype: np.dtype, roundings: int, always: bool) ->
         roundings=roundings,
         precision=float(np.finfo(dtype).eps) / FLOAT32_EPS,
         harmless=harmless,
+        unseen=FLOAT32_EPS / 8 * (problem.result == dtypes.FLOAT32 and not rules.omits_nan),
         gain=Gain(kernel=-1, nearness=nearness, error_spread=float(nearness > 0)),
         average_nearness=nearness,
     )

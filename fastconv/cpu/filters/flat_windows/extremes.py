@@ -12,6 +12,7 @@ import numpy as np
 from fastconv.core.problem import WANTS_PRECISION
 from fastconv.cpu.filters.box import Box
 from fastconv.cpu.filters.flat_windows.offsets import sum_again
+from fastconv.cpu.filters.flat_windows.plateaus import flat_outputs
 from fastconv.cpu.filters.flat_windows.records import (
     MOST_SPREAD,
     FlatWindows,
@@ -28,7 +29,6 @@ from fastconv.cpu.simd.compare import (
     load_between,
     load_over,
     magnitude,
-    nearest,
     smaller,
     store_first,
     where_at_most,
@@ -106,10 +106,7 @@ def correct(settings: Pointer[FlatWindows], cell: Box, error: float) -> int:
         for j in range(0, cell.columns, width):
             low, high = load(lows + j), multiply(load(lows + (size + j)), -1)
             old, spread = load_between(sums + j, 0, cell.columns - j), high - low
-            flat = muladd(low, gain.snapped, 0)
-            if gain.exact_limit:
-                inexact = where_zero(low - nearest(low), magnitude(low), np.inf)
-                flat = where_at_most(inexact, gain.exact_limit, muladd(low, gain.total, 0), flat)
+            flat = flat_outputs(gain, low)
             if w.imaginary_offset:
                 other = load(lows + (2 * size + j))
                 spread = spread - (load(lows + (3 * size + j)) + other)

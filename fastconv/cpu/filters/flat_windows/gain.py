@@ -66,6 +66,8 @@ def measure(
     is_signed = (largest(highest) > 0) & (largest(deepest) > 0)
     has_offset = (k.ignores_offset != 0) & is_signed
     is_exact = k.size == 1 and snapped == real  # a copy
+    if not (has_offset or k.is_complex):  # or an average in float64, on its way to float32
+        is_exact |= abs(real - 1) + (k.roundings + 10) * k.precision * FLOAT32_EPS * size < k.unseen
     matters = k.always != 0 or ((snaps | has_offset) and size > k.harmless and not is_exact)
     averages = snapped == 1 and largest(deepest) == 0 and k.has_sums > k.is_complex
     nearness = error_spread = 0.0

@@ -7,6 +7,7 @@ import numpy as np
 from fastconv.cpu.filters.box import Box, offset_in, part_of
 from fastconv.cpu.filters.flat_windows.extremes import correct
 from fastconv.cpu.filters.flat_windows.offsets import STRIP
+from fastconv.cpu.filters.flat_windows.plateaus import fill_plateau
 from fastconv.cpu.filters.flat_windows.records import (
     LEAST_SHARE,
     MOST_SPREAD,
@@ -124,6 +125,10 @@ def search(
                     continue
                 if not gain_of(w, kernel).matters:
                     return 0
+                filled = fill_plateau(w, part_of(box, plane, top, left, (stop - top, size[1])))
+                if filled:
+                    left += filled
+                    continue
                 row = row if w.cell_columns == strip else top  # only one strip was probed
                 size = stop - row, clamp(box.columns - left, 0, w.cell_columns)
                 status = correct(settings, part_of(box, plane, row, left, size), error)

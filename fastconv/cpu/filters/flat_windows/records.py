@@ -56,6 +56,7 @@ class Kernels(NamedTuple):
     roundings: int  # that one product can meet in the method's sums
     precision: float  # their eps, in float32's
     harmless: float  # a smaller Σ|k| has no error that outlasts rounding to an integer
+    unseen: float  # a smaller relative error does not outlast rounding to the result
     gain: Pointer[Gain]
     average_nearness: float
 
