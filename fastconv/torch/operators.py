@@ -49,8 +49,9 @@ def _layer(
     x, w = as_array(input), as_array(weight)
     keep &= x.size <= MOST_POSITIONS * x.shape[1] * (1 if s.transposed else math.prod(s.stride))
     steps = *map(tuple, (s.stride, s.padding, s.dilation)), s.groups
-    # Planned as if packing were not free: in a network, packed weights come from memory anyway.
-    settings = "auto", None, False, False, *steps, "zeros", s.transposed, tuple(s.output_padding)
+    # Weights that are read in place need no hash, but that is quick only with channels first.
+    reused = keep and not weight.is_contiguous()
+    settings = "auto", None, False, reused, *steps, "zeros", s.transposed, tuple(s.output_padding)
     memo = find_memo(weight, w, bias, settings, workers) if keep else None
     return nn.apply_layer(w.ndim - 2, x, w, bias, workers, settings, memo)
 
