@@ -10,7 +10,7 @@ from .accuracy import huge
 from .user_files import read_source
 
 SCENES = ("photo", "noise", "zero-sum", "black", "nan", "stars", "spikes")
-WEIGHTS = ("dense", "gaussian", "decay", "integers")
+WEIGHTS = ("dense", "gaussian", "decay", "integers", "mirrored", "turned")
 LAYOUTS = ("c", "fortran", "strided", "cropped")
 MOST_LEVELS = 65535  # over which an image is spread, if it does not fit an integer dtype
 
@@ -76,7 +76,12 @@ def weights(name: str, shape: tuple[int, ...], dtype: str) -> np.ndarray:
         return np.random.default_rng(shape).integers(-2, 6, shape)
     kernel = dense_kernel(shape, dtype)
     places = [(at + 0.5) / n for at, n in zip(np.indices(shape, sparse=True), shape, strict=True)]
-    if name == "decay":  # by 60 dB
+    if name == "mirrored":  # along each axis, as a disc is
+        for axis in range(kernel.ndim):
+            kernel = (kernel + np.flip(kernel, axis)) / 2
+    elif name == "turned":  # the same when turned by 180°, as a Gabor filter is
+        kernel = (kernel + np.flip(kernel)) / 2
+    elif name == "decay":  # by 60 dB
         kernel *= 1e-3 ** (sum(places) / len(places))
     elif name == "gaussian":  # out to 4σ, and turned so that it does not factor
         u = [8 * place - 4 for place in places]

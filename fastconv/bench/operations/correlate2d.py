@@ -17,6 +17,7 @@ class Correlate2d(CorrelateOperation):
     name = "correlate2d"
     title = "2-D correlation"
     keys = IMAGE_KEYS | MODES | {"data": choice(*images.SCENES)} | BOUNDARY
+    keys |= {"weights": choice("dense", "mirrored", "turned")}
 
     def function(self, case: Case) -> str:
         return "correlate2d"

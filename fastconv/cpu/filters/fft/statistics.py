@@ -19,7 +19,7 @@ from fastconv.cpu.filters.fft.tile_state import (
 )
 from fastconv.cpu.filters.fft.work_sharing import Team, share, shared_step
 from fastconv.cpu.runtime import Address, Pointer, Scratch, routine
-from fastconv.cpu.simd import lanes, muladd, multiply, splat, total
+from fastconv.cpu.simd import lanes, muladd, multiply, prefetch, splat, total
 from fastconv.cpu.simd.compare import (
     binade,
     larger,
@@ -31,6 +31,7 @@ from fastconv.cpu.simd.compare import (
     within,
 )
 
+ROWS_AHEAD = 4  # a tile's rows are too short for the processor to prefetch them itself
 SQUARABLE = 2.0**40  # numbers further from 1 are scaled before they are squared
 
 
@@ -72,6 +73,8 @@ def _survey_portion(job: Pointer[TileSurvey], _: Pointer[Any], index: int) -> in
         for r in range(top, bottom):
             row, j = row_of(array, layer, plane, r), left
             while j < right:
+                prefetch(row + (j + ROWS_AHEAD * rows.pitch))
+                prefetch(row + (j + width + ROWS_AHEAD * rows.pitch))
                 a = load_between(row + j, 0, right - j)
                 b = load_between(row + (j + width), 0, right - j - width)
                 least, a, b = smaller(a, smaller(b, least)), magnitude(a), magnitude(b)

@@ -38,6 +38,7 @@ from fastconv.cpu.simd import (
     load_strip,
     muladd,
     multiply,
+    prefetch,
     splat,
     store,
     transpose_square,
@@ -178,7 +179,7 @@ def _gather(job: Pointer[TileTransform], _: Pointer[Any], index: int) -> int:
     t = job[0]
     s, stage, width, pitch = t.copying[0], t.stages[0], lanes(t.work), 2 * t.columns
     zeros, step, count = splat(t.work, 0), stage.span * pitch, t.columns // width
-    peak, trough = zeros, splat(t.work, np.inf)
+    peak, trough, below = zeros, splat(t.work, np.inf), s.array.extents[1].pitch
     for top in range(stage.span * index // t.portions, stage.span * (index + 1) // t.portions):
         butterflies(t.work + top * pitch, t.twiddles, -stage.radix, 1, step, 1, 0, count)
         for q in range(2 * stage.radix):
@@ -189,6 +190,7 @@ def _gather(job: Pointer[TileTransform], _: Pointer[Any], index: int) -> int:
                 sums = load(source + 2 * j)
                 peak = larger(magnitude(sums), peak)  # the discarded sums spread errors too
                 if j < stop:
+                    prefetch(target + (j + below))
                     before = load_between(target + j, 0, stop - j) if s.mode & ACCUMULATE else zeros
                     sums = muladd(_rounded(sums, s.fine) if s.fine else sums, s.scale, before)
                     if s.mode > ACCUMULATE:  # neither leaves −0
