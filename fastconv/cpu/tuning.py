@@ -60,10 +60,10 @@ RESAMPLING_TASK_SECONDS = 1e-3  # the longest task
 RESAMPLING_OUTPUT_TAPS = 20  # take as long as all else that an output needs
 
 # Filters: FFT
-FFT_CYCLE_SECONDS = 0.33e-9
+FFT_CYCLE_SECONDS = 0.285e-9
 FFT_OWN_PLAN_SECONDS = 8e-3  # a longer call gains more from tiles cut for it than planning costs
 FFT_CALL_SECONDS = 9e-6
-FFT_BYTE_SECONDS = 0.22e-9  # of the kernel and of the result
+FFT_BYTE_SECONDS = 0.19e-9  # of the kernel and of the result
 FFT_STRIDED_SECONDS = 0.7e-9  # to read and write a sample whose neighbours in the row lie elsewhere
 FFT_TILE_CYCLES, FFT_ROW_CYCLES = 500, 80
 FFT_LINE_CYCLES = 1500  # to start on a group of rows

@@ -75,6 +75,12 @@ def _small_kernels(dtype: str) -> None:
             ndimage.convolve(image, abs(kernel) / abs(kernel).sum(), axes=PLANE)
             for sign, mirrored in itertools.product((1, -1), (kernel[:, ::-1], kernel[::-1, ::-1])):
                 fastconv.correlate(image, kernel + sign * mirrored, "same", axes=PLANE)
+        fastconv.correlate(
+            image,
+            np.outer([1, 2, 1], [-1, 0, 1]).astype(np.result_type(dtype, "f4")),
+            "same",
+            axes=PLANE,
+        )
         for whole in np.ones((size, size), int), np.tri(size, dtype=int) * size**2 - 1:
             fastconv.correlate(image, whole, "same", axes=PLANE)
     for signal in _pictures(dtype, (5000,)):

@@ -54,7 +54,7 @@ import numpy as np
 from fastconv.cpu.filters.direct import tall_tiles
 from fastconv.cpu.filters.separable import in_registers
 from fastconv.cpu.runtime.host import Target
-squares = [in_registers._squares(is_blur, 1, np.dtype("f4")) for is_blur in (True, False)]
+squares = [in_registers._squares(blur, not blur, 1, np.dtype("f4")) for blur in (True, False)]
 loops = []
 for routine in (tall_tiles._loop(1, 0, tall_tiles.ROWS), *map(in_registers._loop, squares)):
     text = routine.assembly(Target(*sys.argv[1:]), Real="float32", Source="float32")

@@ -37,8 +37,9 @@ class Square(NamedTuple):
     taps: int  # along each axis; an odd number
     depth: int  # the samples from a tap to the next across
     down: int  # 1 for an even factor, and -1 for an odd one
-    across: int  # an odd one goes first, so that an offset cancels before anything is rounded
-    rows: int = 0  # of outputs
+    across: int
+    across_first: bool  # which is slower, since that pass then runs on every row that is read
+    rows: int  # of outputs
 
     def held(self, lanes: int) -> int:
         """The vectors that a window reaches beyond its first."""
@@ -46,7 +47,7 @@ class Square(NamedTuple):
 
     def fits_registers(self, lanes: int) -> bool:
         read, held = self.rows + self.taps - 1, self.held(lanes)
-        if self.across < 0:
+        if self.across_first:
             return read * (held + 1) + self.taps + 1 <= VECTORS.registers
         return self.rows * (held + 1) + min(read, 2 * self.rows) + 2 <= VECTORS.registers
 
@@ -87,7 +88,7 @@ def _emit_rows(
     held, span = square.held(lanes), (square.taps - 1) * square.depth
     spare = held * lanes - span  # the lanes of the oldest vector that lie before the window
     read = square.rows + square.taps - 1
-    lines = read if square.across < 0 else square.rows
+    lines = read if square.across_first else square.rows
     slots = [[alloca_once_value(builder, kind(None)) for _ in range(lines)] for _ in range(held)]
 
     def rows_at(corner: ir.Value, column: ir.Value, pitch: ir.Value) -> Callable[[int], ir.Value]:
@@ -122,7 +123,7 @@ def _emit_rows(
             bits = emit_load_bits(builder, place(row), nbytes, lanes)
             return emit_convert(context, builder, bits, source, vector)
 
-        newest = list(map(load, range(read))) if square.across < 0 else sum_down(load)
+        newest = list(map(load, range(read))) if square.across_first else sum_down(load)
         window = [*([builder.load(slot, typ=kind) for slot in own] for own in slots), newest]
         for own, values in zip(slots, window[1:], strict=True):
             list(map(builder.store, values, own))
@@ -137,7 +138,7 @@ def _emit_rows(
         is_whole = builder.icmp_signed(">=", step.index, WORD(0))
         with builder.if_else(is_whole, likely=True) as (whole, starting):
             with whole:
-                if square.across < 0:
+                if square.across_first:
                     results = sum_down([sum_across(row)[0] for row in range(read)].__getitem__)
                 else:
                     results = sum_across(*range(square.rows))

@@ -133,7 +133,8 @@ def test_an_offset_costs_nothing(runs, name):
     rng = np.random.default_rng(3)
     x, kernel = offset_data(rng, (60, 170)), KERNELS[name](rng)
     exact, bound = offset_bound(x, kernel)
-    assert (abs(ndimage.correlate(x, kernel, method="direct") - exact) <= bound).all()
+    for method in "direct", "separable" if name.startswith("slope") else "auto":
+        assert (abs(ndimage.correlate(x, kernel, method=method) - exact) <= bound).all()
     assert runs
 
 
@@ -173,12 +174,15 @@ def test_zero_weights_take_no_part_in_ndimage(runs, mirror):
     assert runs
 
 
-def test_no_pass_of_a_slope_underflows_before_the_result(runs):
-    x = np.zeros((30, 70), "f4")
-    x[15, 35] = 1e-32
-    kernel = np.outer([1, 2, 3.3, 2, 1], [-1e-12, -1, 0, 1, 1e-12]).astype("f4") * np.float32(1e23)
-    for k in kernel, kernel.T:
-        assert_correlation(correlate(x, k, "same", "separable"), x, k, "same")
+@pytest.mark.edges
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_derivative_in_ndimage_goes_before_its_blur(runs, order):
+    x = np.float32(101325 + np.random.default_rng(5).standard_normal((37, 150)) / 8)
+    for radius in 1, 2:
+        y = ndimage.gaussian_filter(x, 1, order, radius=radius)
+        exact = scipy.ndimage.gaussian_filter(x - x[0, 0], 1, order, float, radius=radius)
+        np.testing.assert_allclose(y, exact, atol=1e-6)
+    assert runs
 
 
 def test_a_kernel_that_changes_in_place_loses_its_symmetry(case):

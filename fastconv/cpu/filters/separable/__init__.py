@@ -1,7 +1,6 @@
 """The separable method: K[a, b] = u[a]·v[b], so a pass of u and then one of v give the result."""
 
 from collections.abc import Callable
-from types import ModuleType
 
 import numpy as np
 
@@ -29,18 +28,13 @@ def cost(problem: Problem) -> float:
     return min(loop.cost(problem) for loop in LOOPS)
 
 
-def _best_loop(problem: Problem) -> ModuleType:
-    return min(LOOPS, key=lambda loop: loop.cost(problem))
-
-
 def prepare(problem: Problem) -> Runner:
-    return _best_loop(problem).prepare(problem)
+    return min(LOOPS, key=lambda loop: loop.cost(problem)).prepare(problem)
 
 
 def factor_finder(problem: Problem) -> Callable[[np.ndarray], np.ndarray | None]:
     """What finds the weights of the factored problem in a dense float kernel."""
-    factored = problem._replace(factored=True)
-    starts = [d.factor_start for d in grid_of(factored).strided_axes if d.axis.taps > 1]
-    is_reversed = _best_loop(factored) is in_registers and in_registers.goes_across_first(factored)
-    first, eps = starts[-1 if is_reversed else 0], factorize.tolerance(problem)
+    strided_axes = grid_of(problem._replace(factored=True)).strided_axes
+    first = next(d.factor_start for d in strided_axes if d.axis.taps > 1)
+    eps = factorize.tolerance(problem)
     return lambda weights: factorize.float_factors(weights, first, eps)

@@ -4,6 +4,7 @@
 """
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -80,14 +81,13 @@ def _loop(squares: tuple[Square, ...]) -> Routine:
 
 
 @functools.cache
-def _squares(is_blur: bool, depth: int, dtype: np.dtype) -> tuple[Square, ...]:
+def _squares(is_blur: bool, odd_first: bool, depth: int, dtype: np.dtype) -> tuple[Square, ...]:
     """Those of one routine, each with the most rows that fit the registers."""
-    parities, fitting = [(1, 1)] if is_blur else [(-1, 1), (1, -1)], []
-    for taps in BLUR_TAPS if is_blur else DERIVATIVE_TAPS:
-        for down, across in parities:
-            heights = (8, 6, 4, 3) if is_blur else (4, 2)
-            squares = (Square(taps, depth, down, across, rows) for rows in heights)
-            fitting += [square for square in squares if square.fits_registers(lanes_of(dtype))][:1]
+    forms, fitting = [(1, 1, False)] if is_blur else [(-1, 1, False), (1, -1, odd_first)], []
+    for taps, form in itertools.product(BLUR_TAPS if is_blur else DERIVATIVE_TAPS, forms):
+        heights = (4, 2) if form[2] else (8, 6, 4, 3)
+        squares = (Square(taps, depth, *form, rows) for rows in heights)
+        fitting += [square for square in squares if square.fits_registers(lanes_of(dtype))][:1]
     return tuple(fitting)
 
 
@@ -105,13 +105,13 @@ def _find(problem: Problem) -> tuple[Grid, tuple[Square, ...], int] | None:
     ):
         return None
     parities = (whole * last, last) if columns.weight_stride == 1 else (last, whole * last)
-    squares = _squares(whole > 0, grid.depth.axis.size, problem.compute)
-    wanted = Square(rows.axis.taps, grid.depth.axis.size, *parities)
+    odd_first = bool(problem.derivatives)  # so that an offset cancels before anything is rounded
+    squares = _squares(whole > 0, odd_first, grid.depth.axis.size, problem.compute)
     is_bytes = (problem.source, problem.result, problem.compute) == (BYTES, BYTES, FLOAT32)
     if is_bytes and problem.clip and problem.fill[0] in range(256) and not problem.omits_nan:
         grid = _ByteGrid(problem)
-    numbers = (n for n, square in enumerate(squares) if square._replace(rows=0) == wanted)
-    return next(((grid, squares, number) for number in numbers), None)
+    forms, wanted = [(s.taps, s.down, s.across) for s in squares], (rows.axis.taps, *parities)
+    return (grid, squares, forms.index(wanted)) if wanted in forms else None
 
 
 def cost(problem: Problem) -> float:
@@ -126,11 +126,6 @@ def cost(problem: Problem) -> float:
     if is_blur and problem.rules and problem.result.kind == "f":
         fmas += tuning.SQUARE_SEARCH_FMAS / square.taps**2
     return register_tiles.seconds(grid, fmas, (square.rows, width))
-
-
-def goes_across_first(problem: Problem) -> bool:
-    found = _find(problem)
-    return found is not None and found[1][found[2]].across < 0
 
 
 def prepare(problem: Problem) -> Runner:
