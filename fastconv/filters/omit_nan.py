@@ -21,6 +21,7 @@ from fastconv.filters.correlation import Correlation
 from fastconv.filters.stepwise import NeedsSteps, Stepwise, add_into, working_dtype
 
 SUM_ERROR = 1000 * float(np.finfo(np.float64).eps)  # of Σ|k|, in any method's float64 sum
+HARMLESS_CANCELLING = 16  # Σ|k| / |Σk|
 
 
 class Shares(NamedTuple):
@@ -198,8 +199,8 @@ def _wide_shares(share_of: Callable[..., np.ndarray], presence: np.ndarray, shar
         return share_of(presence, shares.weights, dtypes.FLOAT64, 1, None)
     weights, magnitudes = shares.weights, np.asarray(abs(shares.weights))
     share = share_of(presence, weights, weights.dtype, 1, None)
-    # Whole windows keep their plain sums, however badly the kernel's own sum cancels.
-    share[share_of(np.asarray(1 - presence), weights, weights.dtype, 0, None) == 0] = 1
+    if magnitudes.sum() > HARMLESS_CANCELLING:  # whole windows still keep their plain sums
+        share[share_of(np.asarray(1 - presence), weights, weights.dtype, 0, None) == 0] = 1
     if ((size := abs(share)) <= shares.tolerance * magnitudes.sum()).any():
         most = share_of(presence, magnitudes, dtypes.FLOAT64, 1, None)
         share[size <= shares.tolerance * most] = np.nan

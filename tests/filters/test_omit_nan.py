@@ -139,7 +139,6 @@ def test_a_plan_in_place(thin_slabs):
     np.testing.assert_allclose(x, expected, rtol=1e-5)
 
 
-@pytest.mark.edges
 @pytest.mark.parametrize("method", ["direct", "separable"])
 def test_boxes_read_in_place_or_copied_and_new_shapes(method):
     kernel = np.outer([1, 3, 2, 7], [1, 2, 4]).astype(np.float32)
