@@ -235,11 +235,10 @@ def fftconvolve(
     named = checked_axes(axes, kernel.ndim)
     # SciPy multiplies along an axis on which either array has one sample, whatever the mode.
     transformed = [axis for axis in named if 1 not in (x.shape[axis], kernel.shape[axis])]
-    dtype = np.result_type(x.dtype, kernel.dtype)
+    dtype = np.promote_types(x.dtype, kernel.dtype)
     if transformed:
-        dtype = np.result_type(
-            np.float32, *(a.dtype if a.dtype.kind in "fc" else float for a in (x, kernel))
-        )
+        are_floats = x.dtype.kind in "fc" and kernel.dtype.kind in "fc"
+        dtype = np.promote_types(dtype, np.float32 if are_floats else np.float64)
     if nan == "omit" and mode != "valid":  # all taps count towards Σk, also those beyond x
         transformed = list(named)
     if mode == "same":  # of the first array's shape along every axis

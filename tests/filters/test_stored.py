@@ -3,7 +3,6 @@
 import tempfile
 import tracemalloc
 
-import h5py
 import numpy as np
 import pytest
 import zarr
@@ -14,6 +13,7 @@ import fastconv
 from fastconv import ndimage
 from fastconv.filters import stored
 
+h5py = pytest.importorskip("h5py")
 X, KERNEL = np.random.default_rng(0).random((30, 41)), np.arange(12.0).reshape(3, 4)
 CALLS = {
     "signal": lambda x, out=None: fastconv.convolve2d(x, KERNEL, "same", "wrap", out=out),
@@ -195,3 +195,11 @@ def test_an_out_that_cannot_take_the_result_is_refused(tmp_path):
                 CALLS["omit"](X, out)
     with pytest.raises(ValueError, match="shape"):
         CALLS["signal"](X, zarr.zeros((3, 3)))
+
+
+def test_a_shard_is_written_once(tmp_path, monkeypatch):
+    out = zarr.create_array(tmp_path, shape=X.shape, dtype=float, chunks=(4, 7), shards=(20, 21))
+    boxes, write = [], zarr.Array.__setitem__
+    monkeypatch.setattr(zarr.Array, "__setitem__", lambda *a: boxes.append(a[1]) or write(*a))
+    np.testing.assert_allclose(CALLS["signal"](X, out)[...], CALLS["signal"](X))
+    assert [(a.start, b.start) for a, b in boxes] == [(0, 0), (0, 21), (20, 0), (20, 21)]

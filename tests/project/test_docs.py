@@ -18,6 +18,8 @@ def examples(page):
 def test_examples_run(page, tmp_path, monkeypatch):
     if page.name == "torch.md":
         pytest.importorskip("torch").set_grad_enabled(True)  # the bench's peers turn it off
+    if page.name == "large-data.md":
+        pytest.importorskip("h5py")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
     for example in examples(page):
