@@ -5,6 +5,7 @@ Prints the plain time, and then the ratio for each kind of gap. Each time is the
 
 import argparse
 import timeit
+from functools import partial
 
 import numpy as np
 
@@ -45,17 +46,20 @@ def cases(dtype):
     yield "fftconvolve 2001", (10**6,), lambda x, **o: fastconv.fftconvolve(x, long, **o)
 
 
-def seconds(call, x, repeats, **options):
-    timer = timeit.Timer(lambda: call(x, **options))
-    first = timer.timeit(1)
-    number = max(1, int(0.001 / timer.timeit(1))) if repeats else 1
-    return min(timer.repeat(repeats, number), default=first) / number
+def seconds(calls, repeats):
+    """The best time of each. They take turns, so that a busy moment harms all alike."""
+    timers = list(map(timeit.Timer, calls))
+    numbers = [max(1, int(0.001 / min(timer.repeat(2, 1)))) for timer in timers]
+    rounds = [
+        [t.timeit(n) / n for t, n in zip(timers, numbers, strict=True)] for _ in range(repeats)
+    ]
+    return np.min(rounds, axis=0)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--only", default="", help="the cases whose line holds this")
     options, arrays = parser.parse_args(), {}
     print(f"{'':36} {'plain':>10}", *(f"{kind:>6}" for kind in GAPS))
@@ -66,8 +70,9 @@ def main():
             x = np.random.default_rng(0).random(shape, options.dtype)
             arrays[shape] = x, *(with_gaps(x, kind) for kind in GAPS)
         x, *others = arrays[shape]
-        plain = seconds(call, x, options.repeats)
-        ratios = (seconds(call, other, options.repeats, nan="omit") / plain for other in others)
+        calls = [partial(call, x), *(partial(call, other, nan="omit") for other in others)]
+        plain, *omitting = seconds(calls, options.repeats)
+        ratios = np.divide(omitting, plain)
         print(f"{label:36} {plain * 1e6:7.0f} µs", *(f"{ratio:6.1f}" for ratio in ratios))
 
 
