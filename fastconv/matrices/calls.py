@@ -12,6 +12,7 @@ from fastconv.core.big_integers import sum_in_limbs
 from fastconv.core.caching import cached, cached_by_options
 from fastconv.core.geometry import Axis, Geometry, flag
 from fastconv.core.matrix_shapes import MatrixClass, MatrixShape, MatrixWindows, find_shape
+from fastconv.core.problem import WANTS_PRECISION
 from fastconv.core.results import overflow, store_exact, writes_in_place
 from fastconv.cpu.matrices.axes import packed_axes
 from fastconv.cpu.matrices.col2im import folding
@@ -82,8 +83,8 @@ class Col2im:
         clip: bool = False,
     ) -> None:
         self.order, self.dtype, self.average, self.clip = order, result, average, clip
-        is_exact = dtypes.is_integer(source) and dtypes.is_integer(result)
-        self._largest = dtypes.integer_range(source)[1] + 1 if is_exact else 0
+        self.is_exact = dtypes.is_integer(source) and dtypes.is_integer(result)
+        self._largest = dtypes.integer_range(source)[1] + 1 if self.is_exact else 0
 
     @classmethod
     @cached
@@ -110,7 +111,8 @@ class Col2im:
         if not (image.size and columns.size):
             image[...] = 0
             return image
-        if self._largest and self._rounds(shape, partial(dtypes.largest_magnitude, columns)):
+        # The job notices a sum that rounds, which spares a scan. Averages need more than that.
+        if self.average and self._rounds(shape, partial(dtypes.largest_magnitude, columns)):
             return store_exact(self._in_limbs(shape, columns, workers), image, self.clip)
         target, packed = image, image.ndim if out is None else packed_axes(image)
         if image.dtype.kind == "c" and columns.dtype.kind != "c":
@@ -118,7 +120,10 @@ class Col2im:
         job = _folding(
             self, shape.size_class, columns.dtype, packed_axes(columns), target.dtype, packed
         )
-        if status := job(workers, target, columns):
+        status = job(workers, target, columns)
+        if status & WANTS_PRECISION:
+            return store_exact(self._in_limbs(shape, columns, workers), image, self.clip)
+        if status:
             raise overflow(status, self.dtype)
         return image
 
@@ -146,7 +151,9 @@ def _gathering(
 
 @cached
 def _folding(call: Col2im, size_class: MatrixClass, *layouts: Any) -> Job:
-    return folding(size_class, call.order, *layouts, average=call.average, clip=call.clip)
+    return folding(
+        size_class, call.order, *layouts, average=call.average, clip=call.clip, exact=call.is_exact
+    )
 
 
 @cached_by_options

@@ -128,6 +128,7 @@ def test_64_bit_integers_stay_exact():
     assert col2im(im2col(x, 3, mode="full"), 4, 3, mode="full", average=True).tolist() == x
     cancelling = [[0, 0, big], [0, big, 0], [-big, 0, 2**53 + 1]]
     assert col2im(cancelling, 5, 3).tolist() == [0, 0, big, 0, 2**53 + 1]
+    assert col2im([[0, 2**53], [1, 0]], 3, 2).tolist() == [0, 2**53 + 1, 0]  # only the sum rounds
     halves = [[0, 2**60], [2**60 + 1, 2**60 + 1], [2**60 + 2, 0]]
     assert col2im(halves, 4, 2, average=True).tolist() == [0, 2**60, 2**60 + 2, 0]
     with pytest.raises(OverflowError):

@@ -14,6 +14,7 @@ from fastconv.core.axis_pattern import folds
 from fastconv.core.dtypes import FLOAT64, range_limits, real_part
 from fastconv.core.geometry import Axis
 from fastconv.core.matrix_shapes import MatrixClass
+from fastconv.core.problem import WANTS_PRECISION
 from fastconv.cpu import tuning
 from fastconv.cpu.copying.reader import BoxAxis, Interval
 from fastconv.cpu.copying.writer import Writing, write_box, writer
@@ -40,6 +41,7 @@ from fastconv.cpu.runtime import (
     routine,
     view,
 )
+from fastconv.cpu.runtime.float_state import has_rounded, watch_rounding
 from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
@@ -57,6 +59,7 @@ class _Folding(NamedTuple):
     summing: Pointer[BoxSums]
     counting: Pointer[BoxSums]  # the same for a matrix of ones, if the result is an average
     average: int
+    exact: int
     one: Pointer[Any]
     matrix: Pointer[Any]
     factors: Pointer[Any]
@@ -98,7 +101,11 @@ def _fold(settings: Pointer[_Folding], task: int) -> int:
             first, rest = rest % boxes * box, rest // boxes
             summing.box[a] = Interval(first, clamp(nest.axes[a].axis.size - first, 0, box))
             corner = advance(corner, first * nest.axes[a].sample_stride)
+        if job.exact:
+            watch_rounding()
         sum_box(job.descend, job.summing, job.matrix, job.factors)
+        if job.exact and has_rounded():
+            return WANTS_PRECISION
         if job.average:
             sum_box(job.descend, job.counting, job.one, job.one)
             counts = job.counting[0].sums
@@ -168,12 +175,13 @@ def folding(
     *,
     average: bool = False,
     clip: bool = False,
+    exact: bool = False,
     outer: bool = False,
 ) -> Job:
     """The job (workers, image, matrix) -> status, for arrays with these `packed_axes`.
 
     Both are real, or both complex. With `outer` it is (workers, image, y, weights), for contiguous
-    real vectors.
+    real vectors. If it is to be `exact`, it stops with WANTS_PRECISION once a sum rounds.
     """
     geometry = size_class.geometry
     strides = matrix_strides(geometry, source_packed, source.itemsize)
@@ -233,6 +241,7 @@ def folding(
         if average
         else summing,
         average=average,
+        exact=exact,
         one=one,
         matrix=matrix,
         factors=factors,

@@ -17,7 +17,7 @@ from fastconv.cpu.runtime.pointer import BYTE_POINTER, WORD, Intrinsic, emit_cal
 
 I32, VOID = ir.IntType(32), ir.VoidType()
 OVERFLOW_FLAG, UNDERFLOW_FLAG = (0x08, 0x10) if IS_X86 else (0x04, 0x08)
-RANGE_FLAGS = OVERFLOW_FLAG | UNDERFLOW_FLAG
+RANGE_FLAGS, INEXACT_FLAG = OVERFLOW_FLAG | UNDERFLOW_FLAG, 0x20 if IS_X86 else 0x10
 
 
 def _register(arm_name: str, elsewhere: int) -> tuple[Any, Any]:
@@ -52,7 +52,7 @@ def _register(arm_name: str, elsewhere: int) -> tuple[Any, Any]:
 
 
 read_mode, write_mode = _register("fpcr", 0)
-_read_flags, _write_flags = _register("fpsr", RANGE_FLAGS)
+_read_flags, _write_flags = _register("fpsr", RANGE_FLAGS | INEXACT_FLAG)
 
 
 @inline
@@ -72,3 +72,16 @@ def left_range() -> Any:
 def overflowed() -> Any:
     """Whether finite numbers gave an infinite one since `watch_range`."""
     return _read_flags() & OVERFLOW_FLAG != 0
+
+
+@inline
+def watch_rounding() -> None:
+    flags = _read_flags()
+    if flags & INEXACT_FLAG:
+        _write_flags(flags & ~INEXACT_FLAG)
+
+
+@inline
+def has_rounded() -> Any:
+    """Whether any result or cast since `watch_rounding` was inexact."""
+    return _read_flags() & INEXACT_FLAG != 0
