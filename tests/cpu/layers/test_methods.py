@@ -103,7 +103,7 @@ def test_flattened_edges(prefer, patch):
         assert_layer(y, x, weight, bias, transposed, own_weights=True, stride=stride)
 
 
-@pytest.mark.parametrize("stride", [2, 3, 4, 9])
+@pytest.mark.parametrize("stride", [2, 3, 4, 7, 9])
 def test_interleaved_phases_of_every_length(stride, prefer):
     prefer(flattened)
     for size, extra in itertools.product((16, 17, 33), range(stride)):
