@@ -25,6 +25,8 @@ jobs:
           - {os: ubuntu-latest, python: "3.11"}
           - {os: ubuntu-latest, python: "3.11", pins: "numba==0.61.0 numpy==2.0.0 scipy==1.15.0"}
           - {os: ubuntu-latest, python: "3.13"}
+          - {os: ubuntu-latest, python: "3.15"}
+          - {os: ubuntu-24.04-arm, python: "3.13"}
           - {os: macos-latest, python: "3.13"}
           - {os: windows-latest, python: "3.13"}
     runs-on: ${{ matrix.os }}

@@ -51,7 +51,7 @@ def settle_allocator() -> None:
 
 def peak_of(run: Callable[[], Any]) -> tuple[Any, int | None]:
     """`run`'s result, and the most that it added to the resident memory, where Linux tells."""
-    if not os.access("/proc/self/clear_refs", os.W_OK):
+    if sys.platform != "linux" or not os.access("/proc/self/clear_refs", os.W_OK):
         return run(), None
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)  # or freed blocks, still resident, would serve the call unseen

@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import sys
 import weakref
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 Place = tuple[Any, int]  # a file, or None for memory of the process's own, and an offset in it
-MAPS = "/proc/self/maps"
+MAPS = "/proc/self/maps" if sys.platform == "linux" else ""
 
 # A map keeps its file and its offset for life, and Linux takes long to list them.
 _starts: weakref.WeakKeyDictionary[mmap.mmap, Place] = weakref.WeakKeyDictionary()

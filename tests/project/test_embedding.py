@@ -104,7 +104,7 @@ check()
     succeeds(CALL + refuse)
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux's list of threads")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's list of threads")
 def test_workers_are_no_python_threads():
     # A program that joins all its threads would wait for ever, and so would one under gevent.
     script = """

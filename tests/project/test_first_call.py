@@ -1,9 +1,7 @@
 """A first call is as safe as a later one, and leaves nothing of its floating-point mode behind."""
 
-import ctypes
 import functools
 import os
-import sysconfig
 
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ import pytest
 import fastconv
 from fastconv.core import caching
 from fastconv.core.first_use import uninterrupted
-from fastconv.core.float_mode import current_mode, float_mode
+from fastconv.core.float_mode import float_mode
 from tests.project.test_embedding import CALL, SMALL_COMPILE, succeeds
 
 # Runs `action` in the middle of the first import of the module `name`.
@@ -127,23 +125,6 @@ time.sleep(0.3)
 print([thread.daemon for thread in threading.enumerate()])
 """
     assert succeeds(LONG_FFT + script) == "[False, True]\n"
-
-
-# The word of fenv_t that holds the mode, and its bits for flushing and for rounding down.
-MODE_BITS = {
-    "linux-x86_64": (7, 0x8040, 0x2000),
-    "linux-aarch64": (0, 1 << 24, 2 << 22),
-    "win-amd64": (0, 0x400, 0x100),
-}
-
-
-@pytest.fixture(params=[1, 2], ids=["flush to zero", "round down"])
-def odd_mode(request):
-    if sysconfig.get_platform() not in MODE_BITS:
-        pytest.skip("needs a known fenv_t")
-    bits, mode = MODE_BITS[sysconfig.get_platform()], current_mode()
-    ctypes.cast(mode, ctypes.POINTER(ctypes.c_uint32))[bits[0]] |= bits[request.param]
-    return mode
 
 
 def test_every_thread_computes_in_the_callers_mode(odd_mode):
