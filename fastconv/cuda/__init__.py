@@ -18,7 +18,11 @@ def missing() -> str:
         return ""
     if importlib.util.find_spec("numba_cuda") is None:
         return "the cuda extra is not installed (pip install '.[cuda]' in fastconv's clone)"
-    driver = load("cuda.bindings.driver")
+    try:
+        driver = load("fastconv.cuda.runtime.driver").driver
+    except Exception as error:  # packages that do not match fail in many ways
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        return f"numba-cuda cannot be imported ({cause}): install the cuda extra again"
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):

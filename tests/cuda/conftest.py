@@ -1,4 +1,5 @@
 import importlib
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,28 @@ class Library(NamedTuple):
 
 
 @pytest.fixture
-def device():
+def no_spills(monkeypatch):
+    """Every kernel that the test compiles must keep its values in registers."""
+    spilled = []
+
+    def checked_lower(kernel, job, capability):
+        code = lower(kernel, job, capability)
+        report = compiler.link(code, capability)[1]
+        if set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) != {"0"}:
+            spilled.append(f"{kernel}\n{report}")
+        return code
+
+    if not cuda.SIMULATED:
+        pytest.importorskip("numba_cuda")
+        compiler = importlib.import_module("fastconv.cuda.runtime.compiler")
+        lower = compiler.lower
+        monkeypatch.setattr(compiler, "lower", checked_lower)
+    yield
+    assert not spilled, "\n".join(spilled)
+
+
+@pytest.fixture
+def device(no_spills):
     """A GPU, or the simulator where NUMBA_ENABLE_CUDASIM=1."""
     if cause := cuda.missing():
         pytest.skip(cause)

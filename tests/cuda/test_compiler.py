@@ -1,7 +1,9 @@
 """The second layer: each case's kernel compiles without a driver, and ptxas finds it lean."""
 
+import gc
 import importlib
 import re
+import weakref
 from functools import partial
 
 import numpy as np
@@ -22,8 +24,8 @@ class Launched(Exception):
 
 
 @pytest.fixture
-def compiled(monkeypatch):
-    """Gives the launch, the PTX and the report of ptxas for the first launch of a call."""
+def compiled(monkeypatch, no_spills):
+    """Gives the launch and the PTX for the first launch of a call."""
     pytest.importorskip("numba_cuda")
     if cuda.SIMULATED:
         pytest.skip("the simulator has no compiler")
@@ -43,8 +45,7 @@ def compiled(monkeypatch):
             call()
         (launch,) = caught.value.args
         code = compiler.lower(launch.kernel, launch.job, capability)
-        ptx = compiler.link(code, capability, "ptx")[0].decode()
-        return launch, ptx, compiler.link(code, capability)[1]
+        return launch, compiler.link(code, capability, "ptx")[0].decode()
 
     yield compile_first
     importlib.import_module("fastconv.filters.calls").load_gpu.cache_clear()
@@ -67,10 +68,8 @@ def assert_parameters_match(launch, ptx):
 
 @pytest.mark.parametrize("name", CASES)
 def test_kernel_is_lean_and_takes_the_packed_parameters(compiled, name):
-    launch, ptx, report = compiled(CASES[name])
+    launch, ptx = compiled(CASES[name])
     assert_parameters_match(launch, ptx)
-    wasted = re.findall(r"(\d+) bytes (?:stack frame|spill)", report)
-    assert set(wasted) == {"0"}
     dtypes = [getattr(operand, "dtype", operand) for operand in launch.kernel.operands]
     assert (".f64" in ptx) == (np.dtype(np.float64) in dtypes)
     if name.startswith("direct"):
@@ -86,9 +85,8 @@ def test_the_search_for_flat_windows_is_lean_and_only_where_needed(compiled, on_
     geometry = make_geometry(x.shape, box.shape, mode="same")
     correlate = partial(CudaCorrelation(geometry, x.dtype, box.dtype), x)
     mean = find_queue().upload(box / 225) if on_gpu else box / 225
-    launch, ptx, report = compiled(partial(correlate, mean))
+    launch, ptx = compiled(partial(correlate, mean))
     assert_parameters_match(launch, ptx)
-    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
     assert ".f64" not in ptx
     assert "setp.eq.f32" in ptx
     if not on_gpu:
@@ -96,7 +94,7 @@ def test_the_search_for_flat_windows_is_lean_and_only_where_needed(compiled, on_
 
 
 def test_older_gpus_get_plain_copies(compiled):
-    _, ptx, _ = compiled(CASES["direct 3x3, inner tiles"], TURING)
+    _, ptx = compiled(CASES["direct 3x3, inner tiles"], TURING)
     assert "cp.async" not in ptx
     assert "st.shared" in ptx
 
@@ -109,6 +107,26 @@ def test_an_inline_operand_after_a_pointer_is_aligned(compiled, monkeypatch):
 
     constant = Queue.constant
     monkeypatch.setattr(Queue, "constant", weights_on_the_gpu)
-    launch, ptx, _ = compiled(partial(fastconv.toeplitz, [1.0, 2.0], 5, device="cuda"))
+    launch, ptx = compiled(partial(fastconv.toeplitz, [1.0, 2.0], 5, device="cuda"))
     assert [isinstance(kind, Inline) for kind in launch.kernel.operands[:2]] == [False, True]
     assert_parameters_match(launch, ptx)
+
+
+def test_col2im_of_a_complex_volume_is_lean(compiled):
+    columns, boundary = np.ones((4**3, 8), "c8"), ["fill", "wrap", "fill"]
+    options = {"mode": "same", "boundary": boundary, "device": "cuda"}
+    assert_parameters_match(*compiled(partial(fastconv.col2im, columns, (4, 4, 4), 2, **options)))
+
+
+def test_a_compile_does_not_keep_its_callers_arrays(compiled, request):
+    from fastconv.cuda.runtime import compiler
+
+    def call(x):
+        compiler.lower(launch.kernel, launch.job, HOPPER)
+        return weakref.ref(x)
+
+    launch, _ = compiled(partial(fastconv.im2col, np.ones(3), 2, device="cuda"))
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    alive = call(np.ones(1))
+    assert alive() is None

@@ -1,6 +1,8 @@
-"""The third layer: what only a real GPU can show. `make gpu` runs it, with test_cases.py."""
+"""The third layer: what only a real GPU can show. `make gpu-tests` runs it."""
 
+import gc
 import math
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -136,6 +138,42 @@ def test_a_result_has_numbas_stream_and_no_other_librarys():
     assert (own.stream, foreign.stream) == (stream, 0)
     stream.synchronize()
     assert own.copy_to_host().tolist() == foreign.copy_to_host().tolist() == [3, 5]
+
+
+@pytest.mark.parametrize("kind", ["default", "own", "per thread", "external", "foreign"])
+def test_a_numba_result_is_freed_on_its_stream_if_that_is_sure_to_last(monkeypatch, kind):
+    from numba import cuda
+
+    from fastconv.cuda.runtime.driver import LEGACY_STREAM, driver
+
+    def record(name):
+        def recorded(*arguments):
+            calls.append((name, *arguments[1:], alive() is not None))
+            return function(*arguments)
+
+        function = getattr(driver, name)
+        monkeypatch.setattr(driver, name, recorded)
+
+    stream, calls = cuda.stream(), []
+    handle, alive = int(stream), weakref.ref(stream)
+    others = {"own": stream, "per thread": cuda.per_thread_default_stream()}
+    others["external"] = cuda.external_stream(handle)
+    x = cuda.to_device(np.float32([1, 2, 3]), others.get(kind, 0))
+    result = fastconv.correlate(Foreign(x) if kind == "foreign" else x, np.ones(2, "f4"), "valid")
+    cuda.synchronize()
+    assert result.copy_to_host().tolist() == [3, 5]
+    gc.collect()
+    record("cuCtxSynchronize")
+    record("cuMemFreeAsync")
+    cycle = [result, stream]
+    cycle.append(cycle)
+    kept = None if kind == "own" else stream
+    del x, result, stream, others, cycle
+    gc.collect()
+    if kind in ("per thread", "external"):
+        assert calls == [("cuCtxSynchronize", True)]
+    else:
+        assert calls == [("cuMemFreeAsync", LEGACY_STREAM if kept else handle, True)]
 
 
 def test_threads_share_a_plan(cupy):

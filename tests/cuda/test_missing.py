@@ -52,3 +52,22 @@ def test_names_a_driver_that_is_too_old(monkeypatch):
     for version, cause in (11080, "the NVIDIA driver is for CUDA 11 "), (driver.CUDA_VERSION, ""):
         monkeypatch.setattr(driver, "cuDriverGetVersion", lambda v=version: (0, v))
         assert cuda.missing.__wrapped__().partition("and")[0] == cause
+
+
+@pytest.mark.parametrize(
+    ("module", "error"), [("numba.cuda", "AttributeError"), ("cuda.bindings", "ImportError")]
+)
+def test_info_names_an_extra_that_cannot_be_imported(module, error):
+    pytest.importorskip("numba_cuda")
+    code = f"""
+import sys, fastconv.cli
+class Broken:
+    def find_spec(name, *_):
+        if name == {module!r}:
+            raise {error}("made for another version\\nand so on")
+sys.meta_path.insert(0, Broken)
+fastconv.cli.main()
+"""
+    done = run_python("-c", code, "info", **NO_GPU)
+    assert done.returncode == 0, done.stderr
+    assert f"cannot be imported ({error}: made for another version): install" in done.stdout

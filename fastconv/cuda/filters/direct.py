@@ -15,9 +15,10 @@ from fastconv.cuda.filters import kernel as tiles
 from fastconv.cuda.filters.tiling import GpuTiling, ThreadBlock
 from fastconv.cuda.language import lang
 
-# About 40 registers and 27 kB for 15×15, so six blocks share a multiprocessor and hide each
-# other's staging. A run of 16 makes eight multiply-adds of each load.
-LARGEST_BLOCK = ThreadBlock(run=16, lanes=128, rows=2)
+# By the most taps that each serves, as `make gpu-tiles` prints them; a line takes the last.
+# Not yet measured: 15×15 takes about 40 registers and 27 kB, so six blocks share a multiprocessor
+# and hide each other's staging, and a run of 16 makes eight multiply-adds of each load.
+LARGEST_BLOCKS = {math.inf: ThreadBlock(run=16, lanes=128, rows=2)}
 LONGEST_SLIDE = 16  # taps
 
 supports = tiles.supports
@@ -61,4 +62,7 @@ def cost(problem: Problem) -> float:
 
 
 def prepare(problem: Problem) -> Runner:
-    return tiles.tiled_runner(problem, __name__, LARGEST_BLOCK)
+    taps = problem.geometry.taps
+    least = math.inf if taps in problem.geometry.kernel_shape else taps
+    largest = next(block for most, block in LARGEST_BLOCKS.items() if least <= most)
+    return tiles.tiled_runner(problem, __name__, largest)

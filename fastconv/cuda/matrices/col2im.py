@@ -122,6 +122,8 @@ def folding(
             )
         )
     constants = tuple(level.reach > 0 for level in levels)
-    kernel = GpuKernel(define, constants, (real, compute), THREADS, resident=3)
+    # Each axis takes about 25 registers, and these counts leave a thread 80, 128 and 255.
+    resident = 3 if len(levels) < 3 else 2 if len(levels) < 5 else 1
+    kernel = GpuKernel(define, constants, (real, compute), THREADS, resident)
     job = GpuCol2imJob(tuple(levels), math.prod(shape), int(average))
     return Launch(kernel, job, -(-job.samples // THREADS))

@@ -1,5 +1,6 @@
 """From a kernel to machine code, which takes neither a GPU nor a driver."""
 
+import gc
 from typing import Any
 
 import numba_cuda
@@ -67,7 +68,10 @@ def lower(kernel: GpuKernel, job: tuple, capability: Capability) -> bytes:
     function = kernel.define(*kernel.constants)
     bounds = (kernel.threads, kernel.resident) if kernel.resident else kernel.threads
     options = {"cc": capability, "launch_bounds": bounds, "output": "ltoir"}
-    return cuda.compile(function, signature, device=False, abi="numba", **options)[0]
+    code = cuda.compile(function, signature, device=False, abi="numba", **options)[0]
+    # Typing leaves exceptions in cycles, whose frames hold the callers' frames and so their arrays.
+    gc.collect()
+    return code
 
 
 def link(code: bytes, capability: Capability, form: str = "cubin") -> tuple[bytes, str]:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import threading
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from fastconv.cuda.runtime.arrays import DeviceArray, Queue
 from fastconv.cuda.runtime.launch import Launch
 
 OLDEST_CAPABILITY = 7, 5  # that CUDA 13 compiles for
-KEPT_BYTES = 64 << 20  # of freed scratch memory; the rest goes back to the driver
+KEPT_BYTES = 64 << 20  # of freed memory; the rest goes back to the driver
 LEGACY_STREAM = 1  # the default stream, under the name that the CUDA array interface gives it
+PER_THREAD_STREAM = 2  # names another stream in each thread
 _launch, _current = driver.cuLaunchKernel, driver.cuCtxGetCurrent
 _push, _pop = driver.cuCtxPushCurrent, driver.cuCtxPopCurrent
 
@@ -34,17 +36,23 @@ class GpuDevice(NamedTuple):
     capability: tuple[int, int]
     multiprocessors: int
     memory: int
+    has_pools: bool  # of stream-ordered memory
 
 
 @functools.cache
 def devices() -> list[GpuDevice]:
     def describe(handle: Any) -> GpuDevice:
-        names = "COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT"
-        attributes = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{n}") for n in names)
-        major, minor, count = (checked(driver.cuDeviceGetAttribute(a, handle)) for a in attributes)
-        name = checked(driver.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode()
+        def attribute(name: str) -> int:
+            code = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return checked(driver.cuDeviceGetAttribute(code, handle))
+
         return GpuDevice(
-            handle, name, (major, minor), count, checked(driver.cuDeviceTotalMem(handle))
+            handle,
+            checked(driver.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode(),
+            (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+            attribute("MULTIPROCESSOR_COUNT"),
+            checked(driver.cuDeviceTotalMem(handle)),
+            bool(attribute("MEMORY_POOLS_SUPPORTED")),
         )
 
     count = checked(driver.cuDeviceGetCount())
@@ -112,17 +120,23 @@ class _LoadedKernel:
         self.extra = ctypes.addressof(self._extra)
 
 
-class _GpuMemory:
-    def __init__(self, queue: "GpuQueue", pointer: Any, lasting: bool) -> None:
-        steps: list[tuple] = [(driver.cuMemFreeAsync, pointer, queue.stream)]
-        if lasting:  # any stream may be reading it, and cuMemFree does not promise to wait
-            steps = [(driver.cuCtxSynchronize,), (driver.cuMemFree, pointer)]
-        # Held here, since module globals may be gone when the interpreter drops this.
-        self._calls = (_push, queue.context), *steps, (_pop,)
+def _free(queue: "GpuQueue", pointer: Any, lasting: bool, _needs: list) -> None:
+    if _push(queue.context)[0]:  # the context has ended, and its memory with it
+        return
+    if lasting:  # any stream may be reading it, and cuMemFree does not promise to wait
+        driver.cuCtxSynchronize()
+        driver.cuMemFree(pointer)
+    else:
+        driver.cuMemFreeAsync(pointer, queue.stream)
+    _pop()
 
-    def __del__(self) -> None:
-        for function, *arguments in self._calls:
-            function(*arguments)
+
+class _GpuMemory:
+    """Frees its memory when dropped. What it `needs` lives until then, even in a dead cycle."""
+
+    def __init__(self, queue: "GpuQueue", pointer: Any, lasting: bool) -> None:
+        self.needs: list[Any] = []
+        weakref.finalize(self, _free, queue, pointer, lasting, self.needs).atexit = False
 
 
 class GpuQueue(Queue):
@@ -139,8 +153,9 @@ class GpuQueue(Queue):
             _pop()
 
     def _reserve(self, nbytes: int, lasting: bool) -> tuple[int, Any]:
-        if nbytes <= devices()[self.device].memory:
-            if lasting:
+        device = devices()[self.device]
+        if nbytes <= device.memory:
+            if lasting := lasting or not device.has_pools:
                 reply = self.call(driver.cuMemAlloc, nbytes)
             else:
                 pool = self.call(_pool, self.device)

@@ -1,6 +1,7 @@
 """Other libraries' GPU arrays: using them in place, and making results of the same kind.
 
 A result comes from its library's own allocator, which knows when its stream is done with it.
+Numba's does not, and waits for the whole GPU, so there the memory is ours.
 """
 
 import functools
@@ -39,13 +40,18 @@ class GpuArrayLibrary:
         """A new array, and its address."""
         from numba import cuda
 
-        memory = queue.empty(shape, dtype, lasting=True)
+        # Another library's stream may end with its array, so a call waits for that stream instead.
+        stream: Any = like.stream if _is_numbas(like) else 0
+        # It is freed on its stream, provided that this is sure to exist then, for any thread.
+        is_held = stream != 0 and not stream.external and queue.stream != backend.PER_THREAD_STREAM
+        is_ordered = is_held or queue.stream == backend.LEGACY_STREAM
+        memory = queue.empty(shape, dtype, lasting=not is_ordered)
+        memory.owner.needs.append(stream)
         interface = {"version": 3, "shape": shape, "typestr": dtype.str}
         interface["data"] = memory.address, False
         with cuda.gpus[queue.device]:
             array = cuda.from_cuda_array_interface(interface, memory.owner)
-        # Another library's stream may end with its array, so a call waits for that stream instead.
-        return array.bind(like.stream) if _is_numbas(like) else array, memory.address
+        return array.bind(stream), memory.address
 
 
 def _is_numbas(value: Any) -> bool:
