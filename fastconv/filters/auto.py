@@ -12,6 +12,7 @@ from fastconv.core.problem import NEEDS_STEPS, Problem, Runner
 from fastconv.cpu import tuning
 
 LEAST_FFT_TAPS = 32  # with fewer, direct sums win at every size
+SHORT_FACTOR_TAPS = 25  # passes of so few beat the FFT too, which spares planning one
 MOST_MIRRORED_TAPS = 31 * 31  # with more, no loop that uses a symmetry beats the FFT
 REMEMBERED_TAPS = 128
 Structure = tuple[bool, bool]  # whether the kernel is factored, and whether its weights are equal
@@ -124,5 +125,9 @@ class Route:
             method, problem = self._choose((True, self._problem.uniform))
             # The search runs on one thread.
             seconds = method.cost(problem) + (0 if self._chain else 2 * search)
-            self.may_want_factors = seconds < self._dense_method.cost(self._problem)
+            is_short = max(axis.taps for axis in problem.geometry) <= SHORT_FACTOR_TAPS
+            (rival,) = (
+                plan.candidates("correlate", "direct", "cpu") if is_short else (self._dense_method,)
+            )
+            self.may_want_factors = seconds < rival.cost(self._problem)
         return self.may_want_factors
