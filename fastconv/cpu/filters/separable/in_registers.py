@@ -32,7 +32,7 @@ MAX_DEPTH = 4  # each is compiled apart
 BYTES = np.dtype(np.uint8)
 
 
-class _Passes(NamedTuple):
+class _ChosenSquare(NamedTuple):
     number: int  # of the square
     taps: int
     rows: int
@@ -59,7 +59,7 @@ def _loop(squares: tuple[Square, ...]) -> Routine:
     sum_rows = two_passes(squares)
 
     @routine
-    def sum_squares(settings: Pointer[_Passes], box: Box, weights: Pointer[Real]) -> int:
+    def sum_squares(settings: Pointer[_ChosenSquare], box: Box, weights: Pointer[Real]) -> int:
         p, width = settings[0], lanes(weights)
         down, across = weights + p.down, weights + p.across
         misfits = itemsize(p.like) == 1 and not _gain(down, p.taps) * _gain(across, p.taps) < 1.001
@@ -133,7 +133,7 @@ def prepare(problem: Problem) -> Runner:
     assert found is not None
     grid, squares, number = found
     square, (rows, columns) = squares[number], grid.strided_axes[-2:]
-    settings = _Passes(
+    settings = _ChosenSquare(
         number=number,
         taps=square.taps,
         rows=square.rows,
