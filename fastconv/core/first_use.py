@@ -20,6 +20,10 @@ import numpy as np
 
 from fastconv.core.float_mode import current_mode, float_mode, lasting
 
+# SciPy imports this, which fails once the main thread has ended: too late for a first call.
+with contextlib.suppress(RuntimeError):
+    importlib.import_module("concurrent.futures.thread")
+
 Result = TypeVar("Result")
 POLL_SECONDS = 0.05  # not every system's signals end a wait
 SILENT_SECONDS = 1.0

@@ -85,9 +85,8 @@ fastconv.graph.conv(x, x, x)
 
 
 LONG_FFT = """
-import threading, time, numpy as np
+import threading, time, numpy as np, fastconv
 def fft(x, taps):
-    import fastconv
     from fastconv.cpu.filters.fft import rounds
     rounds.PATIENT_SECONDS = 0  # every call counts as long
     return fastconv.correlate(x, np.ones((taps, taps)), "same", "fft", out=x.copy())
@@ -106,7 +105,6 @@ threading.Thread(target=late).start()
 
 def test_a_long_fft_obeys_set_workers():
     script = """
-import fastconv
 from fastconv.cpu.runtime.pool import shared_pool
 with fastconv.set_workers(1):
     fft(np.ones((1000, 1000)), 9)
