@@ -111,6 +111,7 @@ WINOGRAD_SAMPLES_SECONDS, WINOGRAD_SUMS_SECONDS = 0.048e-9, 0.027e-9  # to trans
 # For a byte of packed weights
 WEIGHT_PACK_SECONDS = 0.079e-9
 WINOGRAD_WEIGHTS_SECONDS = 0.12e-9
+WINOGRAD_BLOCK_SECONDS = 0.015e-9  # to transform it just before its use, within the cache
 WEIGHT_STREAM_SECONDS = 0.0057e-9  # in the last cache, beyond what arithmetic hides
 WEIGHT_CACHE_SECONDS = 0.016e-9  # in the last cache, with no arithmetic to hide it
 WEIGHT_MEMORY_SECONDS = 0.035e-9  # that the caches cannot hold
@@ -118,7 +119,7 @@ WEIGHT_MEMORY_SECONDS = 0.035e-9  # that the caches cannot hold
 # For one of each
 LAYER_STEP_SECONDS = 4.5e-6  # a job, in the interpreter
 LAYER_PACKING_SECONDS = 3.9e-6  # likewise, while the other threads wait
-WINOGRAD_PACKING_SECONDS = 12e-6  # more, for its own weights and the faint filters
+WINOGRAD_PACKING_SECONDS = 5e-6  # more, for its own weights
 LAYER_TASK_SECONDS = 240e-9
 LAYER_PLANE_SECONDS = 27e-9  # to start copying a plane of a box
 LAYER_ROW_SECONDS = 2.5e-9  # and a row of it, with its channels

@@ -94,7 +94,7 @@ def _multiply_boxes(task: Pointer[_Im2colLayer], index: int) -> int:
     return 0
 
 
-class _PanelPacking(NamedTuple):
+class PanelPacking(NamedTuple):
     gathering: Pointer[WeightGathering]
     panels: Pointer[Panel]
     inputs: int
@@ -105,7 +105,7 @@ class _PanelPacking(NamedTuple):
 
 
 @routine
-def _pack_panel(task: Pointer[_PanelPacking], index: int) -> int:
+def pack_panel(task: Pointer[PanelPacking], index: int) -> int:
     t = task[0]
     p, g = t.panels[index], t.gathering[0]
     panel = t.packed + p.first_column * (t.terms + 1)
@@ -224,20 +224,17 @@ def _job(layer: Layer) -> Job:
     return layer_job(layer, _multiply_boxes, record, division.sets * shares, seconds)
 
 
+def describe_packing(layer: Layer, panels: np.ndarray, *arrays: Pointer[Real]) -> PanelPacking:
+    """The arrays are the last three fields."""
+    return PanelPacking(describe_gathering(layer), panels, layer.inputs, layer.terms, *arrays)
+
+
 @cached
 def packer(layer: Layer) -> Callable[..., tuple]:
     dtype, panels, nbytes = layer.dtype, cut_panels(layer), _packed_bytes(layer)
-    record = _PanelPacking(
-        gathering=describe_gathering(layer),
-        panels=panels,
-        inputs=layer.inputs,
-        terms=layer.terms,
-        weights=Operand(0),
-        bias=Operand(1),
-        packed=Operand(2),
-    )
+    record = describe_packing(layer, panels, *map(Operand, range(3)))
     seconds = nbytes * tuning.WEIGHT_PACK_SECONDS
-    job = Job(_pack_panel.compile(Real=dtype), record, len(panels), seconds)
+    job = Job(pack_panel.compile(Real=dtype), record, len(panels), seconds)
 
     def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
         packed = aligned_empty(nbytes // dtype.itemsize, dtype)

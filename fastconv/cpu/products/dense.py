@@ -72,6 +72,7 @@ class Product(NamedTuple):
     block_count: int
     carry_blocks: int
     biased: int
+    adds: int  # to what the target holds, for a product of one block
     prefetch_step: int  # bytes, for every two terms
     tiles: Address["_add_block"]
     short_tiles: Address["_add_block"]
@@ -128,7 +129,7 @@ def _tile_loop(height: int, vectors: int) -> Routine:
                     tile = add_products(tile, samples, k, weights)
                     weights += width
             sums = row_pointers(target, target_rows, row, stop - 1, height)
-            if number & (product[0].carry_blocks - 1):
+            if number & (product[0].carry_blocks - 1) or product[0].adds:
                 tile = add(tile, load_each(sums, tile))
             elif product[0].biased and not number:
                 tile = add(tile, load_strip(panel - width, vectors))
@@ -220,6 +221,7 @@ def describe(
         block_count=len(blocks),
         carry_blocks=sums.blocks,
         biased=biased,
+        adds=False,
         prefetch_step=min(CACHE_LINE, -(-2 * STRIP * VECTORS.bytes // -(-most_rows // ROWS))),
         tiles=tiles,
         short_tiles=short_tiles,

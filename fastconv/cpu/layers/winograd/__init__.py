@@ -24,5 +24,7 @@ def cost(layer: Layer) -> float:
 
 def prepare(layer: Layer) -> LayerRunner:
     design = best_design(layer)
+    if design.is_blockwise:
+        return LayerRunner(tiles_job(design))
     packing = f"winograd {[(a.taps, a.stride, a.outputs) for a in design.pair]}"
     return LayerRunner(tiles_job(design), packer(layer.without_sizes, design.pair), packing)

@@ -132,14 +132,14 @@ def describe_estimate(
     design: WinogradDesign,
     division: Division,
     boxes: LayerBoxes,
-    blocks: list[dense.DenseBlock],
+    terms: int,
     groups: int,
 ) -> ErrorEstimate:
-    """For up to `groups` at a time. The buffer needs room for whole vectors of pixels."""
-    dtype, carried = design.layer.dtype, partial_sums(design.pair).blocks
-    terms = (
-        max(block.terms for block in blocks) + min(len(blocks), carried) + len(blocks) // carried
-    )
+    """For up to `groups` at a time, whose products pass through up to `terms` additions.
+
+    The buffer needs room for whole vectors of pixels.
+    """
+    dtype = design.layer.dtype
     pixels = dense.padded_columns(division.samples, dtype)
     return ErrorEstimate(
         boxes=boxes,

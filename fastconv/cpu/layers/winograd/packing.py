@@ -12,89 +12,132 @@ from fastconv.cpu.layers import im2col
 from fastconv.cpu.layers.channels import Panel, count_columns, cut_panels
 from fastconv.cpu.layers.weights import WeightGathering, describe_gathering, gather
 from fastconv.cpu.layers.winograd.algorithms import Algorithm
-from fastconv.cpu.layers.winograd.choose import faintest
+from fastconv.cpu.layers.winograd.choose import BLOCK_INPUTS, faintest
 from fastconv.cpu.layers.winograd.transforms import (
     WEIGHTS,
     WinogradPasses,
     describe_transform,
     transform_inputs,
 )
-from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, routine
-from fastconv.cpu.runtime.aligned import aligned_empty
+from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, inline, routine
+from fastconv.cpu.runtime.aligned import aligned_empty, row_pitch
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
 
 
-class _WinogradPacking(NamedTuple):
+class WinogradPacking(NamedTuple):
     gathering: Pointer[WeightGathering]
     to_points: WinogradPasses
     panels: Pointer[Panel]
     inputs: int
     planes: int
     taps: int  # of a plane
-    filters: Pointer[Real]
+    faint: float
+    filters: Pointer[Real]  # [tap][input][output], of one block
+    tap_pitch: int
     weights: Pointer[Real]
+    bias: Pointer[Real]
     packed: Pointer[Real]
+    biases: Pointer[Real]  # by column
+
+
+@inline
+def _is_faint(t: WinogradPacking, weights: Pointer) -> bool:
+    """Whether all a filter's weights are so small that their transform loses digits."""
+    g, found = t.gathering[0], False
+    for c in range(t.inputs):
+        for tap in range(g.lines * g.taps):
+            place = g.starts[tap // g.taps] + tap % g.taps * g.tap_stride
+            size = abs(weights[c * g.input_stride + place])
+            if not size < t.faint:
+                return False
+            found |= size > 0
+    return found
 
 
 @routine
-def _pack_panel(task: Pointer[_WinogradPacking], index: int) -> int:
+def pack_block(
+    settings: Pointer[WinogradPacking], index: int, first: int, target: Pointer[Real], pitch: int
+) -> int:
+    """A panel's block of inputs from `first` on, to points `pitch` apart. Returns how many."""
+    t = settings[0]
+    p, g, band = t.panels[index], t.gathering[0], t.to_points.band
+    count, weights = clamp(t.inputs - first, 1, BLOCK_INPUTS), t.weights + p.first_weight
+    gather(
+        t.gathering,
+        weights + first * g.input_stride,
+        count,
+        p.outputs,
+        p.width,
+        t.filters,
+        t.tap_pitch,
+    )
+    size, apart = count * p.width, (t.to_points.read_columns * t.tap_pitch, t.tap_pitch)
+    for plane in range(t.planes):
+        filters = t.filters + plane * t.taps * t.tap_pitch
+        rows = target + plane * t.inputs * p.width
+        for i in range(0, size, band):
+            channels = clamp(size - i, 1, band)
+            transform_inputs(t.to_points, channels, filters + i, apart, rows + i, pitch)
+    for k in range(0 if first else p.width):
+        t.biases[p.first_column + k] = t.bias[p.first_output + k] if k < p.outputs else 0
+        if k < p.outputs and _is_faint(t, weights + k * g.output_stride):
+            t.biases[p.first_column + k] = np.nan  # which sends its outputs to be repaired
+    return count
+
+
+@routine
+def _pack_panel(task: Pointer[WinogradPacking], index: int) -> int:
     t = task[0]
-    p, band, terms = t.panels[index], t.to_points.band, t.planes * t.inputs
-    points, apart = t.to_points.rows * t.to_points.columns, (t.to_points.read_columns * band, band)
+    p, terms = t.panels[index], t.planes * t.inputs
+    points = t.to_points.rows * t.to_points.columns
     panel = t.packed + (p.range_column * points + p.first_column - p.range_column) * terms
-    for first in range(0, t.inputs, band // p.width):
-        count = clamp(t.inputs - first, 1, band // p.width)
-        weights = t.weights + (p.first_weight + first * t.gathering[0].input_stride)
-        gather(t.gathering, weights, count, p.outputs, p.width, t.filters, band)
-        for plane in range(t.planes):
-            filters, rows = (
-                t.filters + plane * t.taps * band,
-                panel + (plane * t.inputs + first) * p.width,
-            )
-            transform_inputs(
-                t.to_points, count * p.width, filters, apart, rows, p.range_width * terms
-            )
+    for first in range(0, t.inputs, BLOCK_INPUTS):
+        pack_block(task, index, first, panel + first * p.width, p.range_width * terms)
     return 0
 
 
-def _faint_filters(weights: np.ndarray, faint: float) -> np.ndarray:
-    """(group, output): whether all its weights are so small that their transform loses digits."""
-    first: tuple = ..., *[0] * (weights.ndim - 2)
-    suspects = np.abs(weights[first]) < faint
-    if suspects.any():
-        largest = np.abs(weights[suspects]).max(axis=tuple(range(1, weights.ndim - 1)))
-        suspects[suspects.nonzero()] = (largest > 0) & (largest < faint)
-    return suspects
+def block_pitch(layer: Layer) -> int:
+    """Room for one tap or one point of a block."""
+    width = Panel(*cut_panels(layer)[0]).width
+    return row_pitch(min(layer.inputs, BLOCK_INPUTS) * int(width), layer.dtype.itemsize)
+
+
+def describe_packing(
+    layer: Layer, pair: tuple[Algorithm, Algorithm], *arrays: Pointer[Real]
+) -> WinogradPacking:
+    """The arrays are the last four fields."""
+    taps, pitch = pair[0].taps * pair[1].taps, block_pitch(layer)
+    weights, bias, packed, biases = arrays
+    return WinogradPacking(
+        gathering=describe_gathering(layer),
+        to_points=describe_transform(pair, WEIGHTS, layer.dtype),
+        panels=cut_panels(layer),
+        inputs=layer.inputs,
+        planes=layer.geometry.taps // taps,
+        taps=taps,
+        faint=faintest(layer.dtype),
+        filters=Scratch(layer.dtype, layer.geometry.taps * pitch),
+        tap_pitch=pitch,
+        weights=weights,
+        bias=bias,
+        packed=packed,
+        biases=biases,
+    )
 
 
 @cached
 def packer(layer: Layer, pair: tuple[Algorithm, Algorithm]) -> Callable[..., tuple]:
-    dtype, panels, taps = layer.dtype, cut_panels(layer), pair[0].taps * pair[1].taps
-    to_points, columns = describe_transform(pair, WEIGHTS, dtype), count_columns(layer)
-    record = _WinogradPacking(
-        gathering=describe_gathering(layer),
-        to_points=to_points,
-        panels=panels,
-        inputs=layer.inputs,
-        planes=layer.geometry.taps // taps,
-        taps=taps,
-        filters=Scratch(dtype, layer.geometry.taps * to_points.band),
-        weights=Operand(0),
-        packed=Operand(1),
-    )
-    size = pair[0].points * pair[1].points * layer.terms // taps * columns
+    dtype, columns = layer.dtype, count_columns(layer)
+    record = describe_packing(layer, pair, *map(Operand, range(4)))
+    size = pair[0].points * pair[1].points * record.planes * layer.inputs * columns
     seconds = size * dtype.itemsize * tuning.WINOGRAD_WEIGHTS_SECONDS
-    job = Job(_pack_panel.compile(Real=dtype), record, len(panels), seconds)
-    pack_plainly, faint = im2col.packer(layer), faintest(dtype)
+    job = Job(_pack_panel.compile(Real=dtype), record, len(cut_panels(layer)), seconds)
+    pack_plainly = im2col.packer(layer)
 
     def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
-        packed = aligned_empty(size, dtype)
-        job(workers, weights, packed)
-        # A bias of NaN sends a filter's outputs to be repaired.
-        shifts = np.where(_faint_filters(weights, faint).ravel(), np.nan, bias)
-        biases = np.zeros((layer.groups, columns // layer.groups), dtype)
-        biases[:, : layer.outputs] = shifts.reshape(layer.groups, -1)
+        packed, biases = aligned_empty(size, dtype), np.empty(columns, dtype)
+        job(workers, weights, bias, packed, biases)
         return packed, biases, *pack_plainly(workers, weights, bias)
 
     return pack

@@ -18,7 +18,7 @@ from fastconv.cpu.layers.im2col import window_runs
 from fastconv.cpu.layers.tasks import Division
 from fastconv.cpu.layers.winograd.choose import WinogradDesign
 from fastconv.cpu.products import dense
-from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, routine
+from fastconv.cpu.runtime import Pointer, Real, Scratch, routine
 from fastconv.cpu.runtime.indices import clamp
 
 
@@ -29,7 +29,6 @@ class TileRepair(NamedTuple):
     column_size: int
     marks: Pointer[int]  # [group][tile]: a bit for each output
     spoiled: Pointer[int]  # [tile]: whether all its outputs need repair
-    weights: Pointer[Real]
 
 
 @routine
@@ -38,6 +37,7 @@ def repair_outputs(
     index: int,
     ranges: Pointer[ChannelRange],
     source: Pointer[Real],
+    packed: Pointer[Real],
     target: Pointer[Real],
     tiles: int,
 ) -> int:
@@ -62,7 +62,7 @@ def repair_outputs(
                     count += marks >> (i * columns.tile + j) & 1
         if count:
             samples, column = reading.buffer + group * r.inputs, group * channels.columns
-            weights = r.weights + (channels.first_column + column) * r.column_size
+            weights = packed + column * r.column_size
             dense.multiply(r.product, samples, weights, target + column, count, channels.columns)
     return tiles
 
@@ -85,5 +85,4 @@ def describe_repair(
         column_size=layer.terms + 1,
         marks=marks,
         spoiled=Scratch(int, division.tiles),
-        weights=Operand(4),
     )

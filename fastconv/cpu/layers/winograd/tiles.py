@@ -31,7 +31,13 @@ from fastconv.cpu.layers.boxes import (
 from fastconv.cpu.layers.channels import ChannelRange, channel_ranges, is_staged, pixel_pitch
 from fastconv.cpu.layers.im2col import FEWEST_ROWS
 from fastconv.cpu.layers.tasks import WORKSPACE_BYTES, Division, count_tiles, divide
-from fastconv.cpu.layers.winograd.choose import WinogradDesign
+from fastconv.cpu.layers.winograd.blockwise import (
+    BlockwiseProducts,
+    describe_blockwise,
+    multiply_blocks,
+    pack_for_repair,
+)
+from fastconv.cpu.layers.winograd.choose import BLOCK_INPUTS, WinogradDesign
 from fastconv.cpu.layers.winograd.error_estimate import (
     ErrorEstimate,
     add_masses,
@@ -50,7 +56,7 @@ from fastconv.cpu.layers.winograd.transforms import (
     transform_sums,
 )
 from fastconv.cpu.products import dense
-from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, inline, routine
+from fastconv.cpu.runtime import UNUSED, Operand, Pointer, Real, Scratch, inline, routine
 from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
@@ -83,6 +89,9 @@ class _WinogradLayer(NamedTuple):
     result: Pointer[Real]
     packed: Pointer[Real]  # U
     bias: Pointer[Real]
+    plain: Pointer[Real]  # the weights as repairs take them
+    is_blockwise: int
+    blockwise: Pointer[BlockwiseProducts]
 
 
 @inline
@@ -121,13 +130,18 @@ def _filter_boxes(task: Pointer[_WinogradLayer], index: int) -> int:
             marked = mark_outputs(t.estimate, tiles, channels.groups)
             held, repaired = channels.first_input, 0
 
-        weights = t.packed + channels.first_column * points * terms
-        for point in range(points):
-            for group in range(channels.groups):
-                samples = v.values + (point * v.point_pitch + group * t.inputs)
-                sums = m.values + (point * m.point_pitch + group * channels.columns)
-                dense.multiply(t.product, samples, weights, sums, tiles, channels.columns)
-                weights += channels.columns * terms
+        if t.is_blockwise:
+            multiply_blocks(
+                t.blockwise, number, tiles, v.values, v.point_pitch, m.values, m.point_pitch
+            )
+        else:
+            weights = t.packed + channels.first_column * points * terms
+            for point in range(points):
+                for group in range(channels.groups):
+                    samples = v.values + (point * v.point_pitch + group * t.inputs)
+                    sums = m.values + (point * m.point_pitch + group * channels.columns)
+                    dense.multiply(t.product, samples, weights, sums, tiles, channels.columns)
+                    weights += channels.columns * terms
 
         result = t.result + channels.first_output * writing.axes[CHANNELS].stride
         target = writing.buffer if writing.pixel_pitch else result
@@ -140,7 +154,14 @@ def _filter_boxes(task: Pointer[_WinogradLayer], index: int) -> int:
             )
             t.repair[0].spoiled[tile], spoiled = status, spoiled | status
         if marked or spoiled:
-            repaired = repair_outputs(t.repair, index, t.ranges + number, source, target, repaired)
+            plain = t.plain
+            if t.is_blockwise:
+                pack_for_repair(t.blockwise, number)
+            else:
+                plain += channels.first_column * t.repair[0].column_size
+            repaired = repair_outputs(
+                t.repair, index, t.ranges + number, source, plain, target, repaired
+            )
         if writing.pixel_pitch:
             copy_boxes(b.writing, result, writing.buffer, channels.outputs, 1)
     return 0
@@ -158,7 +179,8 @@ def tiles_job(design: WinogradDesign) -> Job:
     sample_pitch = pixel_pitch(design.planes * plane_pitch, dtype)
     sum_pitch = max(channels.groups * channels.columns for channels in ranges)
     tile_bytes = design.points * (sample_pitch + sum_pitch) * dtype.itemsize
-    spill_seconds = count_tiles(layer, design.axes) * tile_bytes * tuning.WINOGRAD_SPILL_SECONDS
+    held_bytes = design.points * sum_pitch * dtype.itemsize if design.is_blockwise else tile_bytes
+    spill_seconds = count_tiles(layer, design.axes) * held_bytes * tuning.WINOGRAD_SPILL_SECONDS
     read_seconds = costs.fetch_seconds(layer.groups * layer.inputs * dtype.itemsize)
 
     def fits(division: Division) -> bool:
@@ -169,7 +191,7 @@ def tiles_job(design: WinogradDesign) -> Job:
         inputs = design.input_seconds + division.sets * division.samples * read_seconds
         return (
             inputs * max(1, shares * groups / layer.groups)
-            + spill_seconds * max(0, math.log2(division.tiles * tile_bytes / POINTS_BYTES))
+            + spill_seconds * max(0, math.log2(division.tiles * held_bytes / POINTS_BYTES))
             + design.other_seconds * (1 + tuning.WINOGRAD_SHORT_TILE_LOSS / division.tiles)
             + division.sets * design.pass_seconds
         )
@@ -189,16 +211,27 @@ def tiles_job(design: WinogradDesign) -> Job:
         layer, division, shares, samples, stage, [WindowEntry(*p) for p in pixels]
     )
     rows, sums = np.arange(division.tiles), partial_sums(pair)
+    if design.is_blockwise:
+        sums = sums._replace(terms=BLOCK_INPUTS)
     runs, blocks = dense.cut_rows(
         range(0, design.planes * plane_pitch, plane_pitch), layer.inputs, sums
     )
     tables = rows * sample_pitch, rows * sum_pitch
-    estimate = describe_estimate(design, division, boxes, blocks, groups)
+    product = dense.describe(dtype, layer.outputs, runs, blocks, *tables, len(rows), sums=sums)
+    terms, blockwise = max(block.terms for block in blocks), UNUSED
+    if design.is_blockwise:
+        terms, blockwise = min(layer.inputs, BLOCK_INPUTS), describe_blockwise(design, product)
+        packed, bias, plain = UNUSED, blockwise.packing.biases, blockwise.plain_packing.packed
+        terms += len(blocks)
+    else:
+        packed, bias, plain = map(Operand, range(2, 5))
+        terms += min(len(blocks), sums.blocks) + len(blocks) // sums.blocks
+    estimate = describe_estimate(design, division, boxes, terms, groups)
     record = _WinogradLayer(
         boxes=boxes,
         to_points=describe_transform(pair, SAMPLES, dtype),
         to_outputs=describe_transform(pair, OUTPUTS, dtype),
-        product=dense.describe(dtype, layer.outputs, runs, blocks, *tables, len(rows), sums=sums),
+        product=product,
         estimate=estimate,
         repair=describe_repair(
             design, division, groups * layer.inputs, stage.pixel_pitch, estimate.marks
@@ -211,7 +244,10 @@ def tiles_job(design: WinogradDesign) -> Job:
         sums=point_values(sum_pitch),
         source=Operand(0),
         result=Operand(1),
-        packed=Operand(2),
-        bias=Operand(3),
+        packed=packed,
+        bias=bias,
+        plain=plain,
+        is_blockwise=design.is_blockwise,
+        blockwise=blockwise,
     )
     return layer_job(layer, _filter_boxes, record, division.sets * shares, design.run_seconds)
