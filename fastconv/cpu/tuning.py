@@ -115,6 +115,7 @@ WINOGRAD_BLOCK_SECONDS = 0.015e-9  # to transform it just before its use, within
 WEIGHT_STREAM_SECONDS = 0.0057e-9  # in the last cache, beyond what arithmetic hides
 WEIGHT_CACHE_SECONDS = 0.016e-9  # in the last cache, with no arithmetic to hide it
 WEIGHT_MEMORY_SECONDS = 0.035e-9  # that the caches cannot hold
+WEIGHT_SCATTERED_SECONDS = 0.08e-9  # read in place, in runs too short for the hardware to foresee
 
 # For one of each
 LAYER_STEP_SECONDS = 4.5e-6  # a job, in the interpreter

@@ -38,9 +38,8 @@ def apply_layer(
     bias: Any,
     workers: Any,
     settings: tuple,
-    memo: dict | None = None,
 ) -> np.ndarray:
-    """The settings are the last arguments of `LayerSpec`, and `memo` is that of `find_call`."""
+    """The settings are the last arguments of `LayerSpec`."""
     x, weight = as_array("input", x), as_array("weight", weight)
     bias = None if bias is None else as_array("bias", bias)
     try:
@@ -48,7 +47,7 @@ def apply_layer(
     except ValueError as error:
         raise ValueError(f"{error}; input has shape {x.shape}") from None
     call = find_call(spec, x.shape, x.dtype, x.strides)
-    return call(x, weight, bias, checked_workers(workers), memo)
+    return call(x, weight, bias, checked_workers(workers), None)
 
 
 def conv1d(

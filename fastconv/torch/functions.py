@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -49,8 +48,7 @@ def _layer(
         padding = [span // 2 for span in spans]
         if any(span % 2 for span in spans):
             input = functional.pad(input, [n for span in spans[::-1] for n in (0, span % 2)])
-    keep = isinstance(weight, torch.nn.Parameter) and not torch.is_grad_enabled()
-    settings = stride, padding, dilation, transposed, output_padding, groups, keep
+    settings = stride, padding, dilation, transposed, output_padding, groups
     if input.dim() == weight.dim():
         return convolution(input, weight, bias, *settings)
     return convolution(input.unsqueeze(0), weight, bias, *settings).squeeze(0)

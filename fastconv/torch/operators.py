@@ -13,14 +13,12 @@ from torch.utils.flop_counter import register_flop_formula
 
 from fastconv import nn
 from fastconv.cpu.layers.winograd import weight_gradient as winograd
-from fastconv.torch.packed import find_memo
 from fastconv.torch.tensors import as_array, define, on_torch_threads
 
 _SETTINGS = (
     "int[] stride, int[] padding, int[] dilation, bool transposed, SymInt[] output_padding, "
     "int groups"
 )
-MOST_POSITIONS = 4096  # weights that meet more pay little for being packed on each call
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -43,25 +41,18 @@ def _memory_format(*tensors: Tensor) -> torch.memory_format:
     return torch.contiguous_format
 
 
-def _layer(
-    input: Tensor, weight: Tensor, bias: Any, s: LayerSettings, keep: bool, workers: int
-) -> Any:
+def _layer(input: Tensor, weight: Tensor, bias: Any, s: LayerSettings, workers: int) -> Any:
+    """Nothing is kept: fused optimisers and `.data` change weights without raising `_version`."""
     x, w = as_array(input), as_array(weight)
-    keep &= x.size <= MOST_POSITIONS * x.shape[1] * (1 if s.transposed else math.prod(s.stride))
     steps = *map(tuple, (s.stride, s.padding, s.dilation)), s.groups
-    # Weights that are read in place need no hash, but that is quick only with channels first.
-    reused = keep and not weight.is_contiguous()
-    settings = "auto", None, False, reused, *steps, "zeros", s.transposed, tuple(s.output_padding)
-    memo = find_memo(weight, w, bias, settings, workers) if keep else None
-    return nn.apply_layer(w.ndim - 2, x, w, bias, workers, settings, memo)
+    settings = "auto", None, False, False, *steps, "zeros", s.transposed, tuple(s.output_padding)
+    return nn.apply_layer(w.ndim - 2, x, w, as_array(bias), workers, settings)
 
 
-def _convolve(input: Tensor, weight: Tensor, bias: Tensor | None, *others: Any) -> Tensor:
-    s, keep, layout = LayerSettings(*others[:-1]), others[-1], _memory_format(input, weight)
-    # A strided bias would leave a view of the weights in the memo, and so keep both for ever.
-    shifts = None if bias is None else as_array(bias).copy()
+def _convolve(input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    s, layout = LayerSettings(*settings), _memory_format(input, weight)
     try:
-        arguments = input.to(memory_format=layout), weight, shifts, s, keep
+        arguments = input.to(memory_format=layout), weight, bias, s
         result = torch.from_numpy(on_torch_threads(_layer, *arguments))
     except ValueError:  # programs expect PyTorch's own errors
         result = torch.convolution(input, weight, bias, *s)
@@ -69,7 +60,7 @@ def _convolve(input: Tensor, weight: Tensor, bias: Tensor | None, *others: Any) 
 
 
 def _fake_convolve(input: Tensor, weight: Tensor, *others: Any) -> Tensor:
-    result = torch.convolution(input, weight, *others[:-1])
+    result = torch.convolution(input, weight, *others)
     return torch.empty_like(result, memory_format=_memory_format(input, weight))
 
 
@@ -97,7 +88,7 @@ def _input_gradient(gradient: Tensor, input: Tensor, weight: Tensor, s: LayerSet
         axes = zip(sizes, weight.shape[2:], s.stride, s.padding, s.dilation, strict=True)
         extras = [(n + 2 * pad - d * (taps - 1) - 1) % step for n, taps, step, pad, d in axes]
     adjoint = s._replace(transposed=not s.transposed, output_padding=extras)
-    result = convolution(gradient, weight, None, *adjoint, False)
+    result = convolution(gradient, weight, None, *adjoint)
     # An output padding of a whole stride has room for one more window.
     return result if result.shape == input.shape else result[(..., *map(slice, sizes))]
 
@@ -114,14 +105,14 @@ def _convolution_backward(ctx: Any, gradient: Tensor) -> tuple:
         _input_gradient(gradient, input, weight, s) if needs[0] else None,
         weight_gradient(gradient, input, weight, *s) if needs[1] else None,
         gradient.sum([0, *range(2, gradient.dim())]) if needs[2] else None,
-        *[None] * (len(s) + 1),
+        *[None] * len(s),
     )
 
 
 def _weight_gradient_backward(ctx: Any, weight: Tensor) -> tuple:
     (gradient, input), s, needs = ctx.saved_tensors, ctx.settings, ctx.needs_input_grad
     return (
-        convolution(input, weight, None, *s, False) if needs[0] else None,
+        convolution(input, weight, None, *s) if needs[0] else None,
         _input_gradient(gradient, input, weight, s) if needs[1] else None,
         None,
         *[None] * len(s),
@@ -129,7 +120,7 @@ def _weight_gradient_backward(ctx: Any, weight: Tensor) -> tuple:
 
 
 convolution = define(
-    f"convolution(Tensor input, Tensor weight, Tensor? bias, {_SETTINGS}, bool keep)",
+    f"convolution(Tensor input, Tensor weight, Tensor? bias, {_SETTINGS})",
     _convolve,
     _fake_convolve,
     _save,
@@ -146,12 +137,12 @@ weight_gradient = define(
 
 def _layer_flops(input: Any, weight: Any, _: Any, *others: Any, out_shape: Any) -> int:
     """For `FlopCounterMode`, which gives shapes for tensors, and would otherwise count nothing."""
-    positions = input if LayerSettings(*others[:-1]).transposed else out_shape
+    positions = input if LayerSettings(*others).transposed else out_shape
     return 2 * math.prod(weight) * positions[0] * math.prod(positions[2:])
 
 
 def _weight_gradient_flops(gradient: Any, input: Any, weight: Any, *settings: Any, **_: Any) -> int:
-    return _layer_flops(input, weight, None, *settings, False, out_shape=gradient)
+    return _layer_flops(input, weight, None, *settings, out_shape=gradient)
 
 
 register_flop_formula(torch.ops.fastconv.convolution)(_layer_flops)

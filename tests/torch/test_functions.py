@@ -54,8 +54,8 @@ def test_opcheck(transposed):
     x, weight, bias = leaves((2, 4, 6, 5), (4, 2, 3, 2), 4, dtype=torch.float32)
     x = channels_last(x.detach()).requires_grad_() if transposed else x
     settings = [2, 1], [1, 0], [1, 2], transposed, [int(transposed), 0], 2
-    torch.library.opcheck(operators.convolution, (x, weight, bias, *settings, False))
-    y = operators.convolution(x, weight, bias, *settings, False).detach().requires_grad_()
+    torch.library.opcheck(operators.convolution, (x, weight, bias, *settings))
+    y = operators.convolution(x, weight, bias, *settings).detach().requires_grad_()
     torch.library.opcheck(operators.weight_gradient, (y, x, weight.detach(), *settings))
 
 

@@ -1,5 +1,4 @@
 import copy
-import gc
 import io
 import pickle
 import runpy
@@ -14,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fastconv.bench.operations import operations
 from fastconv.bench.suites.tables import expand
-from fastconv.torch import convert, modules, packed
+from fastconv.torch import convert, modules
 from tests.checks import ROOT
 
 X = torch.randn(2, 4, 9, 8)
@@ -109,25 +108,13 @@ def swap_two_weights(layer):
     ],
 )
 @torch.no_grad()
-def test_packed_weights_are_never_stale(change, every_layer):
+def test_weights_are_never_stale(change, every_layer):
     layer, x = convert(nn.Conv2d(33, 63, 3)), torch.randn(1, 33, 40, 40)
     assert torch.equal(layer(x), layer(x))
-    entries = packed._kept[layer.weight.untyped_storage()].values()
-    ((_, memo),), _ = entries, layer(x)
-    assert [kept is memo for _, kept in entries] == [True]
     change(layer)
     expected = functional.conv2d(x, layer.weight, layer.bias, dilation=layer.dilation)
     assert_close(layer(x), expected, atol=1e-4, rtol=0)
-
-
-@torch.no_grad()
-def test_packed_weights_last_as_long_as_their_parameter(every_layer):
-    gc.collect()
-    layer, count = convert(nn.Conv1d(1, 1, 200)), len(packed._kept)
-    layer(torch.ones(1, 4000))
-    assert len(packed._kept) == count + 1
-    del layer
-    assert len(packed._kept) == count
+    assert len(every_layer) == 3
 
 
 @pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])

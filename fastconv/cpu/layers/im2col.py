@@ -6,12 +6,10 @@ range of output channels after another.
 """
 
 import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fastconv.core.caching import cached
 from fastconv.core.layer import Layer, LayerRunner
 from fastconv.cpu import tuning
 from fastconv.cpu.layers import costs
@@ -30,11 +28,16 @@ from fastconv.cpu.layers.boxes import (
 )
 from fastconv.cpu.layers.channels import (
     ChannelRange,
-    Panel,
     channel_ranges,
     count_columns,
-    cut_panels,
     pixel_pitch,
+)
+from fastconv.cpu.layers.packing import (
+    RangePacking,
+    describe_range_packing,
+    pack_range,
+    packed_bytes,
+    packer,
 )
 from fastconv.cpu.layers.tasks import (
     WIDEST_DILATION,
@@ -45,17 +48,12 @@ from fastconv.cpu.layers.tasks import (
     three_axes,
     tiled_axes,
 )
-from fastconv.cpu.layers.weights import WeightGathering, describe_gathering, gather
 from fastconv.cpu.products import dense
-from fastconv.cpu.runtime import Operand, Pointer, Real, routine
-from fastconv.cpu.runtime.aligned import aligned_empty
-from fastconv.cpu.runtime.indices import clamp
-from fastconv.cpu.runtime.job import Job
+from fastconv.cpu.runtime import UNUSED, Operand, Pointer, Real, routine
 from fastconv.cpu.simd import lanes_of
 
 BOX_BYTES = 192 << 10  # a task's samples stay in an L2 cache of 512 kB while the weights pass
 FEWEST_ROWS, MOST_ROWS = 64, 400  # that share a pass over the weights
-PACKED_INPUTS = 32  # at a time, so that their weights stay in the cache until all taps are taken
 
 
 class _Im2colLayer(NamedTuple):
@@ -68,6 +66,8 @@ class _Im2colLayer(NamedTuple):
     source: Pointer[Real]
     result: Pointer[Real]
     packed: Pointer[Real]
+    packs: int  # each range just before its use, into the start of `packed`
+    packing: Pointer[RangePacking]
 
 
 @routine
@@ -85,45 +85,20 @@ def _multiply_boxes(task: Pointer[_Im2colLayer], index: int) -> int:
             source, held = reading.buffer, channels.first_input
         target = writing.buffer if writing.pixel_pitch else result
         columns = channels.outputs if channels.groups == 1 else channels.columns
+        if t.packs:
+            pack_range(t.packing, number)
+        first_column = 0 if t.packs else channels.first_column
         for group in range(channels.groups):
             samples, column = source + group * t.inputs, group * channels.columns
-            weights = t.packed + (channels.first_column + column) * t.column_size
+            weights = t.packed + (first_column + column) * t.column_size
             dense.multiply(t.product, samples, weights, target + column, rows, columns)
         if writing.pixel_pitch:
             copy_boxes(b.writing, result, writing.buffer, channels.outputs, 1)
     return 0
 
 
-class PanelPacking(NamedTuple):
-    gathering: Pointer[WeightGathering]
-    panels: Pointer[Panel]
-    inputs: int
-    terms: int
-    weights: Pointer[Real]
-    bias: Pointer[Real]
-    packed: Pointer[Real]
-
-
-@routine
-def pack_panel(task: Pointer[PanelPacking], index: int) -> int:
-    t = task[0]
-    p, g = t.panels[index], t.gathering[0]
-    panel = t.packed + p.first_column * (t.terms + 1)
-    for k in range(p.width):
-        panel[k] = t.bias[p.first_output + clamp(k, 0, p.outputs - 1)]
-    for c in range(0, t.inputs, PACKED_INPUTS):
-        weights, rows = t.weights + (p.first_weight + c * g.input_stride), panel + (1 + c) * p.width
-        count = clamp(t.inputs - c, 1, PACKED_INPUTS)
-        gather(t.gathering, weights, count, p.outputs, p.width, rows, t.inputs * p.width)
-    return 0
-
-
 def supports(layer: Layer) -> bool:
     return not layer.transposed
-
-
-def _packed_bytes(layer: Layer) -> int:
-    return count_columns(layer) * (layer.terms + 1) * layer.dtype.itemsize
 
 
 def _spacing(layer: Layer) -> int:
@@ -158,7 +133,7 @@ def _run_seconds(layer: Layer, axes: list[TiledAxis]) -> float:
 
 def cost(layer: Layer) -> float:
     running = _run_seconds(layer, tiled_axes(layer, dense=_spacing(layer) > 1))
-    return running + costs.packing_seconds(layer, _packed_bytes(layer))
+    return running + costs.packing_seconds(layer, packed_bytes(layer))
 
 
 def window_runs(
@@ -177,13 +152,13 @@ def window_runs(
     ], blocks
 
 
-def _job(layer: Layer) -> Job:
+def prepare(layer: Layer) -> LayerRunner:
     dtype, ranges, spacing = layer.dtype, channel_ranges(layer), _spacing(layer)
     axes = tiled_axes(layer, dense=spacing > 1)
     inputs = max(channels.groups for channels in ranges) * layer.inputs
     pixel_bytes, seconds = inputs * dtype.itemsize, _run_seconds(layer, axes)
     read_seconds = costs.fetch_seconds(pixel_bytes)
-    pass_seconds = _packed_bytes(layer) * tuning.WEIGHT_STREAM_SECONDS
+    pass_seconds = packed_bytes(layer) * tuning.WEIGHT_STREAM_SECONDS
 
     def fits(division: Division) -> bool:
         nbytes = division.samples * pixel_bytes
@@ -208,6 +183,11 @@ def _job(layer: Layer) -> Job:
     )
     boxes = describe_boxes(layer, division, shares, *buffers, window)
     tables = boxes.sources, boxes.targets
+    # Where one task alone needs a range's weights, their packed form need never leave its cache.
+    range_bytes = widest * layer.terms * dtype.itemsize
+    packs = not layer.reused and division.sets == 1 and range_bytes <= WORKSPACE_BYTES
+    packing = describe_range_packing(layer) if packs else UNUSED
+    seconds += packs * packed_bytes(layer) * tuning.WEIGHT_PACK_SECONDS
     record = _Im2colLayer(
         boxes=boxes,
         product=dense.describe(
@@ -219,30 +199,9 @@ def _job(layer: Layer) -> Job:
         column_size=layer.terms + 1,
         source=Operand(0),
         result=Operand(1),
-        packed=Operand(2),
+        packed=packing.packing.packed if packs else Operand(2),
+        packs=packs,
+        packing=packing,
     )
-    return layer_job(layer, _multiply_boxes, record, division.sets * shares, seconds)
-
-
-def describe_packing(layer: Layer, panels: np.ndarray, *arrays: Pointer[Real]) -> PanelPacking:
-    """The arrays are the last three fields."""
-    return PanelPacking(describe_gathering(layer), panels, layer.inputs, layer.terms, *arrays)
-
-
-@cached
-def packer(layer: Layer) -> Callable[..., tuple]:
-    dtype, panels, nbytes = layer.dtype, cut_panels(layer), _packed_bytes(layer)
-    record = describe_packing(layer, panels, *map(Operand, range(3)))
-    seconds = nbytes * tuning.WEIGHT_PACK_SECONDS
-    job = Job(pack_panel.compile(Real=dtype), record, len(panels), seconds)
-
-    def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
-        packed = aligned_empty(nbytes // dtype.itemsize, dtype)
-        job(workers, weights, bias, packed)
-        return (packed,)
-
-    return pack
-
-
-def prepare(layer: Layer) -> LayerRunner:
-    return LayerRunner(_job(layer), packer(layer.without_sizes), "im2col")
+    job = layer_job(layer, _multiply_boxes, record, division.sets * shares, seconds)
+    return LayerRunner(job) if packs else LayerRunner(job, packer(layer.without_sizes), "im2col")

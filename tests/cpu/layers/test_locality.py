@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from fastconv import nn, reference
+from fastconv.core import caching
+from fastconv.cpu.layers import winograd
+from fastconv.cpu.layers.winograd.choose import WinogradDesign
 from tests.nn.layers import LAYER_METHODS, assert_layer, channels_last, function_for, random_layer
 
 
@@ -104,3 +107,29 @@ def test_auto_is_exact_whenever_the_weights_are_whole():
         y = nn.conv2d(x, weight)
         assert np.array_equal(y, nn.conv2d(x, weight, method="winograd")) == (change > 0)
     assert np.array_equal(y[:1], exact)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(1, 75, 150), (2, 40, 21), (6, 3, 16)])
+def test_winograd_by_blocks_keeps_the_bound(groups, inputs, outputs, monkeypatch, request):
+    """Ragged blocks and panels, with repairs for a hot pixel and for a faint filter."""
+    designs = []
+
+    def blockwise(layer):
+        designs.append(WinogradDesign(layer, winograd.fitting_pairs(layer)[-1], True))
+        return designs[-1]
+
+    caching.clear()
+    request.addfinalizer(caching.clear)
+    monkeypatch.setattr(winograd, "best_design", blockwise)
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((2, groups * inputs, 9, 7), np.float32) * 1e12
+    weight = rng.standard_normal((groups * outputs, inputs, 3, 3), np.float32)
+    bias = rng.standard_normal(len(weight), np.float32) * 1e12
+    x[1, :, 4, 4], bias[-2], weight[-2] = 1e20, 0, weight[-2] * 1e-43
+    for arrange in np.asarray, channels_last:
+        arrays, options = (arrange(x), arrange(weight), bias), {"padding": 1, "groups": groups}
+        y, other = (nn.conv2d(*arrays, **options, method="winograd", workers=n) for n in (1, 3))
+        assert np.array_equal(y, other)
+        assert_layer(y, *arrays, **options)
+    assert designs

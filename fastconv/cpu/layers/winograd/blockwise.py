@@ -6,10 +6,8 @@ up to four times the size of the weights, never leaves the cache.
 
 from typing import NamedTuple
 
-import numpy as np
-
-from fastconv.cpu.layers import im2col
-from fastconv.cpu.layers.channels import Panel, channel_ranges, count_columns, cut_panels
+from fastconv.cpu.layers.channels import count_columns
+from fastconv.cpu.layers.packing import RangePacking, describe_range_packing
 from fastconv.cpu.layers.winograd.choose import BLOCK_INPUTS, WinogradDesign
 from fastconv.cpu.layers.winograd.packing import (
     WinogradPacking,
@@ -23,8 +21,7 @@ from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, routine
 
 class BlockwiseProducts(NamedTuple):
     packing: Pointer[WinogradPacking]  # into room for one block
-    plain_packing: Pointer[im2col.PanelPacking]  # into room for one range
-    first_panels: Pointer[int]  # of each range, and then their number
+    plain: Pointer[RangePacking]  # for repairs
     columns: int  # of a group
     opening: Pointer[dense.Product]
     adding: Pointer[dense.Product]
@@ -42,8 +39,8 @@ def multiply_blocks(
 ) -> int:
     """M = V·U for every point of one range, and its biases. The pitches are between points."""
     t = settings[0]
-    u = t.packing[0]
-    for index in range(t.first_panels[number], t.first_panels[number + 1]):
+    u, first_panels = t.packing[0], t.plain[0].first_panels
+    for index in range(first_panels[number], first_panels[number + 1]):
         p = u.panels[index]
         column = p.first_column - p.range_column
         group = column // t.columns
@@ -58,27 +55,15 @@ def multiply_blocks(
     return 0
 
 
-@routine
-def pack_for_repair(settings: Pointer[BlockwiseProducts], number: int) -> int:
-    t = settings[0]
-    for index in range(t.first_panels[number], t.first_panels[number + 1]):
-        im2col.pack_panel(t.plain_packing, index)
-    return 0
-
-
 def describe_blockwise(design: WinogradDesign, product: dense.Product) -> BlockwiseProducts:
     """`product` is for all the blocks. The job's last operands are the weights and the bias."""
-    layer, dtype, ranges = design.layer, design.layer.dtype, channel_ranges(design.layer)
-    panels, columns, operands = cut_panels(layer), count_columns(layer), (Operand(2), Operand(3))
-    block, fields = Scratch(dtype, design.points * block_pitch(layer)), Panel(*panels.T)
-    first_panels = np.searchsorted(fields.first_column, [*(r.first_column for r in ranges), columns])
-    in_ranges = fields._replace(first_column=fields.first_column - fields.range_column)
-    plain = Scratch(dtype, int(np.max(fields.range_width)) * (layer.terms + 1))
+    layer, dtype, columns = design.layer, design.layer.dtype, count_columns(design.layer)
+    block, plain = Scratch(dtype, design.points * block_pitch(layer)), describe_range_packing(layer)
+    arrays = Operand(2), Operand(3), block, Scratch(dtype, columns)
     opening = product._replace(runs=Scratch(dense.DenseRun, 1), block_count=1)
     return BlockwiseProducts(
-        packing=describe_packing(layer, design.pair, *operands, block, Scratch(dtype, columns)),
-        plain_packing=im2col.describe_packing(layer, np.column_stack(in_ranges), *operands, plain),
-        first_panels=first_panels,
+        packing=describe_packing(layer, design.pair, *arrays),
+        plain=plain,
         columns=columns // layer.groups,
         opening=opening,
         adding=opening._replace(adds=True),

@@ -8,7 +8,7 @@ from fastconv.core.caching import cached
 from fastconv.core.layer import Layer
 from fastconv.cpu import tuning
 from fastconv.cpu.layers import costs
-from fastconv.cpu.layers.channels import count_columns, is_staged
+from fastconv.cpu.layers.channels import channel_ranges, count_columns, is_staged
 from fastconv.cpu.layers.im2col import FEWEST_ROWS
 from fastconv.cpu.layers.tasks import count_tiles, tiled_axes
 from fastconv.cpu.layers.winograd.algorithms import FAMILIES, Algorithm
@@ -16,6 +16,7 @@ from fastconv.cpu.products import dense
 from fastconv.cpu.simd import lanes_of
 
 CACHED_WEIGHT_BYTES = 16 << 20  # that stay in the last cache from call to call
+POINTS_BYTES = 320 << 10  # V and M stay in an L2 cache of 512 kB while the weights pass
 BLOCK_INPUTS = 32  # whose weights are transformed together
 MOST_BLOCKS = 64  # that are added in turn, with no further partial sums
 
@@ -72,8 +73,11 @@ class WinogradDesign:
         )
         self.run_seconds = self.input_seconds + self.other_seconds + self.pass_seconds
         self.cost = self.run_seconds
-        if is_blockwise:  # each set of tiles transforms all the weights
+        if is_blockwise:  # each set of tiles transforms all the weights, so the sets are large
+            channels = layer.inputs + channel_ranges(layer)[0].columns
+            held = min(tiles, FEWEST_ROWS) * self.points * channels * dtype.itemsize
             self.cost += (tiles - 1) // FEWEST_ROWS * self.pass_seconds
+            self.cost += max(0, held - POINTS_BYTES) * tuning.WINOGRAD_SPILL_SECONDS
         elif not layer.reused:  # repairs need the plain packing
             self.cost += plain + tuning.WINOGRAD_PACKING_SECONDS
             self.cost += nbytes * tuning.WINOGRAD_WEIGHTS_SECONDS

@@ -8,7 +8,7 @@ import numpy as np
 from fastconv.core.caching import cached
 from fastconv.core.layer import Layer
 from fastconv.cpu import tuning
-from fastconv.cpu.layers import im2col
+from fastconv.cpu.layers import packing as plain
 from fastconv.cpu.layers.channels import Panel, count_columns, cut_panels
 from fastconv.cpu.layers.weights import WeightGathering, describe_gathering, gather
 from fastconv.cpu.layers.winograd.algorithms import Algorithm
@@ -19,10 +19,13 @@ from fastconv.cpu.layers.winograd.transforms import (
     describe_transform,
     transform_inputs,
 )
+from fastconv.cpu.products import dense
 from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, inline, routine
 from fastconv.cpu.runtime.aligned import aligned_empty, row_pitch
+from fastconv.cpu.runtime.host import CACHE_LINE
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
+from fastconv.cpu.simd import prefetch
 
 
 class WinogradPacking(NamedTuple):
@@ -35,6 +38,8 @@ class WinogradPacking(NamedTuple):
     faint: float
     filters: Pointer[Real]  # [tap][input][output], of one block
     tap_pitch: int
+    lines: Pointer[int]  # a weight in each cache line of the first block
+    line_count: int
     weights: Pointer[Real]
     bias: Pointer[Real]
     packed: Pointer[Real]
@@ -73,11 +78,16 @@ def pack_block(
         t.tap_pitch,
     )
     size, apart = count * p.width, (t.to_points.read_columns * t.tap_pitch, t.tap_pitch)
+    ahead, line = weights + (first + count) * g.input_stride, 0
+    share = t.line_count * band // (t.planes * size) + 1 if first + count < t.inputs else 0
     for plane in range(t.planes):
         filters = t.filters + plane * t.taps * t.tap_pitch
         rows = target + plane * t.inputs * p.width
         for i in range(0, size, band):
-            channels = clamp(size - i, 1, band)
+            channels, stop = clamp(size - i, 1, band), clamp(line + share, 0, t.line_count)
+            while line < stop:  # the next block is too scattered for the hardware to foresee
+                prefetch(ahead + t.lines[line])
+                line += 1
             transform_inputs(t.to_points, channels, filters + i, apart, rows + i, pitch)
     for k in range(0 if first else p.width):
         t.biases[p.first_column + k] = t.bias[p.first_output + k] if k < p.outputs else 0
@@ -99,8 +109,16 @@ def _pack_panel(task: Pointer[WinogradPacking], index: int) -> int:
 
 def block_pitch(layer: Layer) -> int:
     """Room for one tap or one point of a block."""
-    width = Panel(*cut_panels(layer)[0]).width
-    return row_pitch(min(layer.inputs, BLOCK_INPUTS) * int(width), layer.dtype.itemsize)
+    width = dense.panel_widths(layer.outputs, layer.dtype)[0]
+    return row_pitch(min(layer.inputs, BLOCK_INPUTS) * width, layer.dtype.itemsize)
+
+
+def _block_lines(layer: Layer) -> np.ndarray:
+    outputs = min(layer.outputs, dense.panel_widths(layer.outputs, layer.dtype)[0])
+    counts = outputs, min(layer.inputs, BLOCK_INPUTS), *layer.geometry.kernel_shape
+    axes = (np.arange(n) * step for n, step in zip(counts, layer.weight_strides[1:], strict=True))
+    line = CACHE_LINE // layer.dtype.itemsize
+    return np.unique(sum(np.ix_(*axes)) // line) * line
 
 
 def describe_packing(
@@ -108,7 +126,7 @@ def describe_packing(
 ) -> WinogradPacking:
     """The arrays are the last four fields."""
     taps, pitch = pair[0].taps * pair[1].taps, block_pitch(layer)
-    weights, bias, packed, biases = arrays
+    (weights, bias, packed, biases), lines = arrays, _block_lines(layer)
     return WinogradPacking(
         gathering=describe_gathering(layer),
         to_points=describe_transform(pair, WEIGHTS, layer.dtype),
@@ -119,6 +137,8 @@ def describe_packing(
         faint=faintest(layer.dtype),
         filters=Scratch(layer.dtype, layer.geometry.taps * pitch),
         tap_pitch=pitch,
+        lines=lines,
+        line_count=len(lines),
         weights=weights,
         bias=bias,
         packed=packed,
@@ -133,7 +153,7 @@ def packer(layer: Layer, pair: tuple[Algorithm, Algorithm]) -> Callable[..., tup
     size = pair[0].points * pair[1].points * record.planes * layer.inputs * columns
     seconds = size * dtype.itemsize * tuning.WINOGRAD_WEIGHTS_SECONDS
     job = Job(_pack_panel.compile(Real=dtype), record, len(cut_panels(layer)), seconds)
-    pack_plainly = im2col.packer(layer)
+    pack_plainly = plain.packer(layer)
 
     def pack(workers: int | None, weights: np.ndarray, bias: np.ndarray) -> tuple:
         packed, biases = aligned_empty(size, dtype), np.empty(columns, dtype)

@@ -30,14 +30,14 @@ from fastconv.cpu.layers.boxes import (
 )
 from fastconv.cpu.layers.channels import ChannelRange, channel_ranges, is_staged, pixel_pitch
 from fastconv.cpu.layers.im2col import FEWEST_ROWS
+from fastconv.cpu.layers.packing import pack_range
 from fastconv.cpu.layers.tasks import WORKSPACE_BYTES, Division, count_tiles, divide
 from fastconv.cpu.layers.winograd.blockwise import (
     BlockwiseProducts,
     describe_blockwise,
     multiply_blocks,
-    pack_for_repair,
 )
-from fastconv.cpu.layers.winograd.choose import BLOCK_INPUTS, WinogradDesign
+from fastconv.cpu.layers.winograd.choose import BLOCK_INPUTS, POINTS_BYTES, WinogradDesign
 from fastconv.cpu.layers.winograd.error_estimate import (
     ErrorEstimate,
     add_masses,
@@ -60,8 +60,6 @@ from fastconv.cpu.runtime import UNUSED, Operand, Pointer, Real, Scratch, inline
 from fastconv.cpu.runtime.aligned import row_pitch
 from fastconv.cpu.runtime.indices import clamp
 from fastconv.cpu.runtime.job import Job
-
-POINTS_BYTES = 320 << 10  # V and M stay in an L2 cache of 512 kB while the weights pass
 
 
 class _PointValues(NamedTuple):
@@ -156,7 +154,7 @@ def _filter_boxes(task: Pointer[_WinogradLayer], index: int) -> int:
         if marked or spoiled:
             plain = t.plain
             if t.is_blockwise:
-                pack_for_repair(t.blockwise, number)
+                pack_range(t.blockwise[0].plain, number)
             else:
                 plain += channels.first_column * t.repair[0].column_size
             repaired = repair_outputs(
@@ -221,7 +219,7 @@ def tiles_job(design: WinogradDesign) -> Job:
     terms, blockwise = max(block.terms for block in blocks), UNUSED
     if design.is_blockwise:
         terms, blockwise = min(layer.inputs, BLOCK_INPUTS), describe_blockwise(design, product)
-        packed, bias, plain = UNUSED, blockwise.packing.biases, blockwise.plain_packing.packed
+        packed, bias, plain = UNUSED, blockwise.packing.biases, blockwise.plain.packing.packed
         terms += len(blocks)
     else:
         packed, bias, plain = map(Operand, range(2, 5))

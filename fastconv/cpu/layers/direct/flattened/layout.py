@@ -288,6 +288,8 @@ class FlattenedDesign:
         taps = max(layer.geometry.taps, min(map(abs, layer.weight_strides[1:3])))
         weight_bytes = layer.outputs * layer.inputs * taps * itemsize
         group = max(self._sweep_seconds(self.tile), weight_bytes * tuning.WEIGHT_MEMORY_SECONDS)
+        if self.blocks > 1 and abs(layer.weight_strides[2]) == 1 < layer.geometry.taps:
+            group += weight_bytes * tuning.WEIGHT_SCATTERED_SECONDS
         written = layer.pixels * layer.groups * layer.outputs * itemsize * (not self.is_staged)
         total = self.sets * (layer.groups * group + moving + tuning.LAYER_TASK_SECONDS)
         return total + written * tuning.LAYER_WRITE_SECONDS
