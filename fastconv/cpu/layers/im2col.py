@@ -6,7 +6,7 @@ range of output channels after another.
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -186,7 +186,7 @@ def prepare(layer: Layer) -> LayerRunner:
     # Where one task alone needs a range's weights, their packed form need never leave its cache.
     range_bytes = widest * layer.terms * dtype.itemsize
     packs = not layer.reused and division.sets == 1 and range_bytes <= WORKSPACE_BYTES
-    packing = describe_range_packing(layer) if packs else UNUSED
+    packing: Any = describe_range_packing(layer) if packs else UNUSED
     seconds += packs * packed_bytes(layer) * tuning.WEIGHT_PACK_SECONDS
     record = _Im2colLayer(
         boxes=boxes,

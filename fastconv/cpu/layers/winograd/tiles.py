@@ -7,7 +7,7 @@ is still in the cache. Taps along a third axis count as further channels.
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -216,13 +216,13 @@ def tiles_job(design: WinogradDesign) -> Job:
     )
     tables = rows * sample_pitch, rows * sum_pitch
     product = dense.describe(dtype, layer.outputs, runs, blocks, *tables, len(rows), sums=sums)
-    terms, blockwise = max(block.terms for block in blocks), UNUSED
+    blockwise: Any = describe_blockwise(design, product) if design.is_blockwise else UNUSED
     if design.is_blockwise:
-        terms, blockwise = min(layer.inputs, BLOCK_INPUTS), describe_blockwise(design, product)
         packed, bias, plain = UNUSED, blockwise.packing.biases, blockwise.plain.packing.packed
-        terms += len(blocks)
+        terms = min(layer.inputs, BLOCK_INPUTS) + len(blocks)
     else:
         packed, bias, plain = map(Operand, range(2, 5))
+        terms = max(block.terms for block in blocks)
         terms += min(len(blocks), sums.blocks) + len(blocks) // sums.blocks
     estimate = describe_estimate(design, division, boxes, terms, groups)
     record = _WinogradLayer(
