@@ -11,6 +11,7 @@ from fastconv.core.size_classes import EXACT_SIZE, narrow_class, size_class
 
 Shape = tuple[int, ...]
 MOST_FILTERED_AXES = 3
+MANY_TAPS = 1024
 WIDE_BATCH = 65  # a shorter last axis that is not filtered has loops of its own
 EXACT_STRIDE = 64  # bytes: enough to tell whether the colours of a row lie end to end
 _CLASSES = [functools.lru_cache(1024)(of) for of in (size_class, narrow_class)]
@@ -34,6 +35,9 @@ def least_shape(geometry: Geometry) -> Shape | None:
     least = [
         1 if a.is_batch else max(2, a.extent - min(a.before, 0) - min(a.after, 0)) for a in geometry
     ]
+    if geometry.taps >= MANY_TAPS:  # for which the best method turns on the number of outputs
+        fewer = [0 if a.is_batch else a.size - 3 * a.outputs * a.stride // 4 for a in geometry]
+        least = list(map(max, least, fewer))
     if geometry[-1].is_batch and geometry[-1].size > EXACT_SIZE:
         least[-1] = WIDE_BATCH
     return tuple(least) if all(map(operator.le, least, geometry.input_shape)) else None

@@ -1,5 +1,7 @@
 """A plan serves a class of shapes: every member gets the right values, whatever came before."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -136,3 +138,14 @@ def test_a_sigma_gets_its_own_weights_from_a_shared_design(shape, name, options)
         y = getattr(ndimage, name)(x, sigma, **options)
         expected = getattr(scipy.ndimage, name)(x, sigma, **options)
         np.testing.assert_allclose(y, expected, 1e-13, 1e-14)
+
+
+def test_a_few_lags_of_a_long_kernel_get_a_plan_of_their_own():
+    x = np.random.default_rng(5).random(100_000)
+    fastconv.correlate(x, x, "valid")
+    tracemalloc.start()
+    result = fastconv.correlate(x, x, "valid")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes  # the class's FFT would hold several spectra
+    np.testing.assert_allclose(result, x @ x)

@@ -28,7 +28,7 @@ QUICK_MASKS = VECTORS.name == "avx512"  # elsewhere a masked store may take as l
 def emit_at(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
     """Where to load or store a scalar or a vector of `kind`, `index` scalars past `pointer`."""
     scalar, count = (kind.element, kind.count) if isinstance(kind, ir.VectorType) else (kind, 1)
-    nbytes = 4 if isinstance(scalar, ir.FloatType) else 8
+    nbytes = 4 if isinstance(scalar, ir.FloatType) else getattr(scalar, "width", 64) // 8
     place = emit_advance(builder, pointer, builder.mul(index, WORD(nbytes)))
     return emit_access(builder, place, kind, count * nbytes)
 
