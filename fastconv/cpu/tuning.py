@@ -173,6 +173,7 @@ GRAPH_HUB_SECONDS = 300e-6  # ten times what it costs to give a long row a job o
 GRAPH_LISTING_SECONDS = 40e-6  # to list the non-zeros of a dense matrix: once,
 GRAPH_SCANNED_SECONDS = 0.3e-9  # for each element,
 GRAPH_FOUND_SECONDS = 25e-9  # and for each that is found
+GRAPH_COLUMN_TERM_SECONDS = 0.1e-9  # in X W, for a term of a sum of X's columns
 GRAPH_NARROW_TERM_FMAS = 1.5  # in X W, for a term of a tile that is one vector wide
 GRAPH_TILE_ROW_FMAS = 6  # to find a row of a tile, and to store it
 GRAPH_LANE_SUM_FMAS = 6  # to add up the lanes of a dot product

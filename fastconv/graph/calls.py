@@ -14,9 +14,9 @@ from fastconv.core.dtypes import FLOAT64, real_part
 from fastconv.cpu import tuning
 from fastconv.cpu.graph import products
 from fastconv.cpu.graph.dense_product import row_seconds
-from fastconv.cpu.graph.features import SMALLER, readable
+from fastconv.cpu.graph.features import SMALLER, RowLayout, readable
 from fastconv.cpu.graph.products import Weights
-from fastconv.cpu.graph.tasks import NeedsFloat64, roughly
+from fastconv.cpu.graph.tasks import NeedsFloat64
 from fastconv.graph.formats import Sparse, from_dense
 
 DENSITY_SAMPLES = 1021
@@ -43,11 +43,11 @@ def in_range(
 
 
 def check_sources(
-    name: str, shape: tuple, dtype: np.dtype, x: np.ndarray, result: np.dtype
+    name: str, shape: tuple, dtype: np.dtype, features: tuple, result: np.dtype
 ) -> None:
-    if shape[1] != len(x):
+    if shape[1] != features[0]:
         raise ValueError(
-            f"X has shape {x.shape}, but {name} of shape {shape} needs it to have {shape[1]} rows"
+            f"X has shape {features}, but {name} of shape {shape} needs it to have {shape[1]} rows"
         )
     if dtype.kind == "c" and result.kind != "c":
         raise TypeError(f"{name} is complex, but X and W are real: cast X to complex")
@@ -55,7 +55,9 @@ def check_sources(
 
 def check_sparse(matrix: Sparse, x: np.ndarray, result: np.dtype) -> None:
     if matrix.sources != len(x) or matrix.values.dtype.kind == "c":
-        check_sources(matrix.name, (matrix.rows, matrix.sources), matrix.values.dtype, x, result)
+        check_sources(
+            matrix.name, (matrix.rows, matrix.sources), matrix.values.dtype, x.shape, result
+        )
 
 
 def _as_reals(x: np.ndarray, w: Weights, workers: int | None) -> tuple[np.ndarray, Any]:
@@ -76,10 +78,9 @@ def _multiply(x: np.ndarray, w: Weights, workers: int | None) -> tuple[np.ndarra
     """x · w, and whether that proves w finite."""
     if w is None:
         return x, True
-    if w.dtype.kind != "c":
-        return products.multiply(x, w, workers)
-    reals, is_finite = products.multiply(*_as_reals(x, w, workers), workers)
-    return reals.view(w.dtype), is_finite
+    rows, reals = _as_reals(x, w, workers) if w.dtype.kind == "c" else (x, w)
+    result, is_finite = products.multiplier(rows, reals.shape[1], reals.dtype)(rows, reals, workers)
+    return result.view(w.dtype), is_finite
 
 
 def propagate(
@@ -130,35 +131,53 @@ def propagate_each(
     return np.hstack([propagate(a, weighed[:, [h]], None, workers) for h, a in enumerate(matrices)])
 
 
-@cached
 def _listed_share(rows: int, sources: int, width: int, dtype: np.dtype) -> float:
     """With a smaller share of non-zeros, finding them costs less than multiplying the zeros."""
     saved = rows * (row_seconds(sources, width, dtype) - sources * tuning.GRAPH_SCANNED_SECONDS)
     return (saved - tuning.GRAPH_LISTING_SECONDS) / (rows * sources * tuning.GRAPH_FOUND_SECONDS)
 
 
-def _is_worth_listing(matrix: np.ndarray, width: int, dtype: np.dtype) -> bool:
-    rows, sources = matrix.shape
-    if (share := _listed_share(roughly(rows), roughly(sources), width, dtype)) <= 0:
-        return False
+def _is_sparser(matrix: np.ndarray, share: float) -> bool:
     sample = matrix.flat[:: matrix.size // DENSITY_SAMPLES | 1]
     return int(np.count_nonzero(sample)) < share * len(sample)
+
+
+@cached
+def _dense_steps(
+    matrix: tuple, features: tuple, weights: tuple | None, dtype: np.dtype
+) -> tuple[float, bool, Any, Any]:
+    """The share to list, whether A X is first, and the products by A and W, for two layouts."""
+    a, x = RowLayout(*matrix), RowLayout(*features)
+    check_sources("A", a.shape, a.dtype, x.shape, dtype)
+    (rows, sources), depth, columns = a.shape, x.shape[1], (weights or x.shape)[1]
+    if not rows * sources * depth * columns:
+        return 0, False, None, None
+    share = _listed_share(rows, sources, min(depth, columns), dtype)
+    gathers_first = rows * depth * (sources + columns) < sources * columns * (rows + depth)
+    if dtype.kind == "c":
+        return share, gathers_first, _multiply, _multiply
+    if gathers_first:
+        x = RowLayout((rows, depth), (depth * dtype.itemsize, dtype.itemsize), dtype)
+    weigh = products.multiplier(x, columns, dtype) if weights else _multiply
+    gather = products.multiplier(a, depth if gathers_first else columns, dtype)
+    return share, gathers_first, gather, weigh
 
 
 def propagate_dense(
     matrix: np.ndarray, x: np.ndarray, w: Weights, workers: int | None
 ) -> np.ndarray:
     """matrix · x · w, where a zero of the matrix is no edge."""
-    last = x if w is None else w
-    check_sources("A", matrix.shape, matrix.dtype, x, last.dtype)
-    (rows, sources), depth, columns = matrix.shape, x.shape[1], last.shape[1]
-    if matrix.size and last.size and not _is_worth_listing(matrix, min(depth, columns), last.dtype):
-        if rows * depth * (sources + columns) < sources * columns * (rows + depth):
-            sums, is_finite = _multiply(matrix, np.asarray(x, last.dtype), workers)
-            result, still_finite = _multiply(sums, w, workers)
+    dtype, shape = (x.dtype, None) if w is None else (w.dtype, w.shape)
+    share, gathers_first, gather, weigh = _dense_steps(
+        (matrix.shape, matrix.strides, matrix.dtype), (x.shape, x.strides, x.dtype), shape, dtype
+    )
+    if gather and not (share > 0 and _is_sparser(matrix, share)):
+        if gathers_first:
+            sums, is_finite = gather(matrix, np.asarray(x, dtype), workers)
+            result, still_finite = weigh(sums, w, workers)
             is_finite &= still_finite
         else:
-            result, is_finite = _multiply(matrix, _multiply(x, w, workers)[0], workers)
+            result, is_finite = gather(matrix, weigh(x, w, workers)[0], workers)
         if is_finite:  # or else a zero may have met a NaN or an Inf
             return result
     return propagate(from_dense("A", matrix), x, w, workers)

@@ -118,11 +118,13 @@ def _compressed(
     return indptr, indices, _values(name, values)
 
 
-def _from_bsr(name: str, matrix: Any) -> Entries:
+def _from_bsr(name: str, matrix: Any) -> Sparse:
     (rows, sources), block = matrix.shape, matrix.data.shape[1:]
     if len(block) != 2 or 0 in block or rows % block[0] or sources % block[1]:
         raise broken(name, f"blocks of shape {block} do not tile its shape {matrix.shape}")
-    arrays = _compressed(name, matrix, rows // block[0], block)
+    indptr, indices, values = arrays = _compressed(name, matrix, rows // block[0], block)
+    if block == (1, 1) and np.count_nonzero(values != 0) == len(values):  # none is padding
+        return Csr(indptr, indices, values.ravel(), sources, name)
     return Entries(SparseFormat("bsr", *block), *arrays, matrix.shape, name)
 
 

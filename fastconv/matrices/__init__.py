@@ -182,11 +182,12 @@ def linear_operator(
     workers: int | None = None,
     device: str | None = None,
 ) -> Any:
-    """`toeplitz` as a `scipy.sparse.linalg.LinearOperator` that stores only a copy of the kernel.
+    """`toeplitz` as a `scipy.sparse.linalg.LinearOperator` that copies the kernel.
 
     It takes the same options, so "same" pads k//2 before an axis. Products run as correlations,
     and `.H` and `.T` are exact for every boundary, stride and dilation, which a flipped kernel is
-    not. Its `output_shape` and `input_shape` give flat vectors their shape back.
+    not. Its `output_shape` and `input_shape` give flat vectors their shape back. With a stride
+    or a dilation, a product may build and keep the matrix, if that is quicker and under 32 MB.
     """
     if involves_gpu(device, kernel):
         raise ValueError("a LinearOperator runs on the CPU; on a GPU, use toeplitz or correlate")

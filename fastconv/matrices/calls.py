@@ -34,6 +34,11 @@ def _result_dtype(name: str, source: np.dtype, requested: Any) -> np.dtype:
     return dtypes.result_dtype(source, source, requested)
 
 
+def _clear(image: np.ndarray) -> None:
+    """NumPy clears bytes several times as fast as wider numbers."""
+    (image.reshape(-1).view(np.uint8) if image.flags.c_contiguous else image).fill(0)
+
+
 class Im2col:
     def __init__(self, windows: MatrixWindows, order: str, fill: np.ndarray, clip: bool) -> None:
         """`fill` is one sample, in the matrix's dtype."""
@@ -111,16 +116,21 @@ class Col2im:
         if not (image.size and columns.size):
             image[...] = 0
             return image
+        packed = image.ndim if out is None else packed_axes(image)
+        layouts = shape.size_class, columns.dtype, packed_axes(columns)
+        if copying := _copying_back(self, *layouts, packed):
+            job, is_padded = copying
+            if is_padded or columns.size < image.size:
+                _clear(image)
+            job(workers, image, columns)
+            return image
         # The job notices a sum that rounds, which spares a scan. Averages need more than that.
         if self.average and self._rounds(shape, partial(dtypes.largest_magnitude, columns)):
             return store_exact(self._in_limbs(shape, columns, workers), image, self.clip)
-        target, packed = image, image.ndim if out is None else packed_axes(image)
+        target = image
         if image.dtype.kind == "c" and columns.dtype.kind != "c":
             image.imag, target, packed = 0, image.real, 0
-        job = _folding(
-            self, shape.size_class, columns.dtype, packed_axes(columns), target.dtype, packed
-        )
-        status = job(workers, target, columns)
+        status = _folding(self, *layouts, target.dtype, packed)(workers, target, columns)
         if status & WANTS_PRECISION:
             return store_exact(self._in_limbs(shape, columns, workers), image, self.clip)
         if status:
@@ -147,6 +157,20 @@ def _gathering(
 ) -> Job:
     fill = call.fill.astype(source)
     return gathering(size_class.geometry, call.order, fill, source_packed, call.dtype, packed)
+
+
+@cached
+def _copying_back(
+    call: Col2im, size_class: MatrixClass, source: np.dtype, source_packed: int, packed: int
+) -> tuple[Job, bool] | None:
+    """If col2im has nothing to add or cast: its job, and whether entries stand for the fill."""
+    geometry = size_class.geometry
+    overlap = any(axis.outputs > 1 and axis.stride < axis.extent for axis in geometry)
+    if overlap or size_class.folds or source != call.dtype:
+        return None
+    fill = np.zeros(1, source)
+    job = gathering(geometry, call.order, fill, packed, source, source_packed, backwards=True)
+    return job, geometry.reads_fill
 
 
 @cached

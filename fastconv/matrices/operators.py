@@ -1,18 +1,22 @@
-"""The Toeplitz matrix as a SciPy `LinearOperator`: with nothing stored, or with its blocks."""
+"""The Toeplitz matrix as a SciPy `LinearOperator`: by itself, or with its blocks."""
 
 import copy
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator
 
+from fastconv.core import dtypes
 from fastconv.core.arrays import as_array, checked_dtype, memory_bytes, too_large
 from fastconv.core.caching import cached
+from fastconv.core.float_mode import lasting
 from fastconv.core.geometry import Axis, Geometry
 from fastconv.core.matrix_shapes import MatrixShape, MatrixWindows, find_windows
 from fastconv.filters.correlation import Correlation
+from fastconv.matrices import shortcuts
 from fastconv.matrices.adjoint import Product, transposed
 from fastconv.matrices.calls import Im2col
 from fastconv.matrices.stored import NO_MATRIX, build_csr, build_dense, find_csr
@@ -53,6 +57,7 @@ class CorrelationOperator(LinearOperator):
         self.input_shape, self.output_shape = shape.input_shape, shape.output_shape
         self._transposed = False
         self._products: dict[tuple, _PreparedProduct] = {}
+        self._kept: dict[tuple, Product | None] = {}  # batches of all sizes share a matrix
         self._turns: dict[bool, CorrelationOperator] = {}
         super().__init__(weights.dtype, shape.toeplitz)
 
@@ -61,25 +66,37 @@ class CorrelationOperator(LinearOperator):
         if type(vectors) is not np.ndarray:
             vectors = as_array("x", vectors.toarray() if issparse(vectors) else vectors)
         key = vectors.dtype, vectors.shape[1:], adjoint
-        product, shape, flat = self._products.get(key) or self._prepare(*key)
+        product, shape, flat = self._products.get(key) or lasting(self._prepare, *key)
         return product(vectors.reshape(shape), self._workers).reshape(flat)
 
     def _prepare(self, source: np.dtype, batch: tuple, adjoint: bool) -> _PreparedProduct:
         count = math.prod(batch)
-        geometry, weights = (
-            Geometry((*self._matrix.geometry, Axis(count))),
-            self._weights[..., None],
-        )
-        build = _forward if adjoint == self._transposed else transposed
-        product = build(
-            geometry, weights.conj() if adjoint else weights, checked_dtype("x", source)
-        )
+        weights = self._weights.conj() if adjoint else self._weights
+        geometry = Geometry((*self._matrix.geometry, Axis(count)))
+        operands = geometry, weights[..., None], checked_dtype("x", source)
+        general = partial(_forward if adjoint == self._transposed else transposed, *operands)
+        weights = weights.astype(dtypes.result_dtype(source, weights.dtype, None))
+        quick = self._shortcut(weights, count, adjoint)
+        product = shortcuts.exactly(quick, weights, general) if quick else general()
         shape = self.output_shape if adjoint else self.input_shape
         prepared = _PreparedProduct(product, (*shape, count), (self.shape[adjoint], *batch))
         if len(self._products) >= KEPT_PRODUCTS:
             self._products.clear()
         self._products[source, batch, adjoint] = prepared
         return prepared
+
+    def _shortcut(self, weights: np.ndarray, count: int, adjoint: bool) -> Product | None:
+        shape, dtype, turns = self._matrix, weights.dtype, adjoint != self._transposed
+        if shortcuts.only_scales(shape.geometry, dtype):
+            return shortcuts.by_scaling(weights.reshape(()))
+        overflows = dtype.kind == "i" and dtypes.magnitude_sum(weights) >= 2**63
+        if overflows or not shortcuts.keeps_matrix(shape.geometry, count, dtype):
+            return None
+        key = dtype, adjoint, count > 1
+        if key not in self._kept:
+            matrix = build_csr(shape.windows, shape.input_shape, weights, self._workers)
+            self._kept[key] = shortcuts.by_matrix(matrix.T if turns else matrix, count > 1)
+        return self._kept[key]
 
     def dot(self, x: Any) -> Any:
         return LinearOperator.dot(self, x if type(x) is np.ndarray else _operand(x))
@@ -117,7 +134,10 @@ class CorrelationOperator(LinearOperator):
         return self._kept_turn(True)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_products": {}, "_turns": {}}
+        return vars(self) | dict.fromkeys(("_products", "_kept", "_turns"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _products={}, _kept={}, _turns={})
 
     def tocsr(self) -> Any:
         """The whole matrix as a `scipy.sparse.csr_array`."""
@@ -144,7 +164,7 @@ def _by_blocks(windows: MatrixWindows) -> tuple[Im2col, MatrixWindows]:
 class BlockToeplitz(CorrelationOperator):
     """The Toeplitz matrix with each distinct block stored once. It has `@`, `.T` and `.toarray()`.
 
-    Products run as correlations, which read each block's diagonals from the kernel.
+    Products are `linear_operator`'s, which read each block's diagonals from the kernel.
 
     Attributes
     ----------

@@ -15,6 +15,7 @@ from tests.matrices.problems import LAYOUTS
 @pytest.fixture(params=[True, False], ids=["(AX)W", "A(XW)"])
 def either_order(request, monkeypatch):
     monkeypatch.setattr(products, "gathers_first", lambda *_: request.param)
+    monkeypatch.setattr(products, "_steps", products._steps.__wrapped__)
 
 
 @pytest.mark.edges
@@ -91,6 +92,7 @@ def test_a_complex_matrix():
 @pytest.mark.parametrize("listed_share", [0, 0.1])
 def test_a_dense_matrix_has_no_edge_at_a_zero(density, shape, listed_share, monkeypatch):
     monkeypatch.setattr(calls, "_listed_share", lambda *_: listed_share)
+    monkeypatch.setattr(calls, "_dense_steps", calls._dense_steps.__wrapped__)
     rng = np.random.default_rng(0)
     A = random_matrix(rng, *shape, density).toarray()
     X, W = normal(rng, (shape[1], 8), (8, 8))
@@ -236,8 +238,9 @@ def test_hubs_are_cut_into_pieces(either_order, monkeypatch, hubs):
     dense = random_matrix(rng, 40, 900, 0.01).toarray()
     dense[hubs] = 1
     A, (X, W) = scipy.sparse.csr_array(dense), normal(rng, (900, 16), (16, 16))
-    find = csr_product._job
-    monkeypatch.setattr(csr_product, "_job", lambda *key: (find(*key)[0], 700))
+    find = csr_product.gathering_job
+    for module in csr_product, products:
+        monkeypatch.setattr(module, "gathering_job", lambda *key: (find(*key)[0], 700))
     assert csr_product._hubs(formats.as_sparse("A", A), 700) == hubs
     assert_product(graph.conv(A, X, W), A, X, W)
     A.indices[A.indptr[hubs[-1]] + 500] = 900
@@ -264,3 +267,27 @@ def test_complex_features_in_any_layout(dtype, channels):
     W = (rng.standard_normal((channels, 2)) * (3 + 1j)).astype(dtype)
     for view in X[:, ::2], X[::-1, :channels], np.asfortranarray(X[:, channels:]):
         np.testing.assert_allclose(graph.conv(A, view, W), A @ view @ W, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize(("channels", "dtype"), [(1, "f4"), (3, "f4"), (40, "f4"), (3, "i2")])
+def test_one_output_in_any_layout(channels, dtype):
+    rng = np.random.default_rng(0)
+    A, (W,) = random_matrix(rng, 400, 2101, 0.012), normal(rng, (channels, 1))
+    for layout in LAYOUTS:
+        X = layout(random_array(rng, (2101, channels), dtype))
+        result = graph.conv(A, X, layout(W), workers=3)
+        assert_product(result, A, X, W)
+        assert np.array_equal(graph.conv(A, X, layout(W), workers=1), result)
+
+
+@pytest.mark.edges
+@pytest.mark.parametrize("entries", [3, 30, 700])
+def test_one_column_keeps_inf_and_finds_a_stray_index(entries):
+    A, X = scipy.sparse.csr_array(np.ones((2, entries), "f4")), np.ones((entries, 1), "f4")
+    assert graph.conv(A, X).tolist() == [[entries]] * 2
+    X[0] = np.inf
+    assert np.isposinf(graph.conv(A, X)).all()
+    A.indices[entries + 1] = entries
+    with pytest.raises(ValueError, match=rf"indices\[{entries + 1}\] is {entries}"):
+        graph.conv(A, X)

@@ -87,3 +87,10 @@ def test_coo_in_row_order_is_checked(part, at, value):
     getattr(A, part)[at] = value
     with pytest.raises(ValueError, match=rf"{part}\[{at}\] is {value}"):
         graph.conv(A, np.ones((9, 1)))
+
+
+def test_a_zero_is_padding_even_in_a_block_of_one():
+    A, X = scipy.sparse.bsr_array(np.float32([[2, 3]]), blocksize=(1, 1)), np.float32([[1], [10]])
+    assert graph.conv(A, X).tolist() == [[32]]
+    A.data[1], X[1] = 0, np.nan
+    assert graph.conv(A, X).tolist() == [[2]]

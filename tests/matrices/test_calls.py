@@ -47,6 +47,21 @@ def test_col2im_of_any_geometry_and_layout(dtype):
         assert np.array_equal(out, image)
 
 
+@pytest.mark.parametrize("dtype", [pytest.param("f4", marks=edges), "c16", "u1", ">i4"])
+def test_col2im_of_windows_that_do_not_overlap(dtype):
+    for rng, shape, taps, options in problems(4, 80, 1500):
+        extents = (np.array(taps) - 1) * options["dilation"] + 1
+        stride = (extents + rng.choice([0, 0, 2], len(taps))).tolist()
+        options |= {"stride": stride, "boundary": "fill", "order": str(rng.choice(["C", "F"]))}
+        matrix_shape = reference.im2col(np.zeros(shape), taps, **options).shape
+        columns = laid_out(rng, random_array(rng, matrix_shape, dtype))
+        expected, given = reference.col2im(columns, shape, taps, **options), columns.copy()
+        assert np.array_equal(col2im(columns, shape, taps, **options), expected)
+        out = laid_out(rng, np.ones(shape, dtype))
+        assert np.array_equal(col2im(columns, shape, taps, out=out, **options), expected)
+        assert np.array_equal(columns, given)
+
+
 @edges
 @pytest.mark.parametrize("width", [2, 3, 4, 5, 8, 9, 16, 17, 41])
 def test_im2col_writes_nothing_outside_out_from_any_thread(width):

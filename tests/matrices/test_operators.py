@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 from fastconv import linear_operator, reference, toeplitz
-from fastconv.matrices import adjoint
+from fastconv.matrices import adjoint, shortcuts
 from tests.checks import assert_within_bound, random_array
 from tests.matrices.problems import BOUNDARIES, laid_out, problems
 
@@ -21,6 +21,8 @@ def test_both_directions_of_any_geometry(kernel_dtype, dtype, monkeypatch):
         options["flip"] = bool(rng.integers(2))
         by_entries = rng.integers(2)
         monkeypatch.setattr(adjoint, "_is_quicker_by_entries", lambda *_, answer=by_entries: answer)
+        keeps = rng.integers(3) == 0
+        monkeypatch.setattr(shortcuts, "keeps_matrix", lambda *_, answer=keeps: answer)
         operator = linear_operator(kernel, shape, **options)
         exact, sizes = (reference.toeplitz(k, shape, **options) for k in (kernel, np.abs(kernel)))
         for multiply, matrix, magnitudes in [
@@ -57,6 +59,28 @@ def test_integer_products_are_exact_or_refused():
     assert (operator.T @ np.array([big, 1])).tolist() == [2, big - 1]
     with pytest.raises(OverflowError):
         operator.T @ np.array([0, big])
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize("taps", [1, 8], ids=["scaling", "kept matrix"])
+def test_a_shortcut_never_wraps_around(taps, batch):
+    operator = linear_operator([-3] * taps, 2 * taps, stride=taps)
+    for product in operator, operator.T:
+        x = np.zeros((product.shape[1], *batch), "i8")
+        x[0] = 2**61 + 1
+        assert (product @ x).flat[0] == -3 * (2**61 + 1)
+        with pytest.raises(OverflowError):
+            product @ (2 * x)
+
+
+def test_a_kept_matrix_is_shared_and_small():
+    operator = linear_operator(np.ones((3, 3), "f4"), (30, 30), stride=3)
+    for count in 2, 3:
+        assert (operator @ np.ones((900, count), "f4") == 9).all()
+    assert len(operator._kept) == 1
+    assert len(pickle.dumps(operator)) < 3000
+    large = linear_operator(np.ones((3, 3), "f4"), (3000, 3000), stride=3)
+    assert not shortcuts.keeps_matrix(large._matrix.geometry, 2, large.dtype)
 
 
 def test_nan_stays_within_its_windows():

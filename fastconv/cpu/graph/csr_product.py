@@ -109,7 +109,7 @@ def entry_seconds(far: bool, row_bytes: int, aligned: bool = False) -> float:
 
 
 @cached
-def _job(
+def gathering_job(
     form: SparseClass, far: bool, dtype: np.dtype, shape: tuple, step: int, target_step: int
 ) -> tuple[Job, int]:
     """The job, and the entries that make a row a hub.
@@ -152,7 +152,9 @@ def _job(
 def _find_job(matrix: Csr, far: bool, arrays: tuple) -> tuple[Job, int]:
     source, target = arrays[0], arrays[-1]
     shape = arrays[1].shape if len(arrays) == 3 else source.shape[1:]
-    return _job(matrix.form, far, source.dtype, shape, source.strides[0], target.strides[0])
+    return gathering_job(
+        matrix.form, far, source.dtype, shape, source.strides[0], target.strides[0]
+    )
 
 
 def _hubs(matrix: Csr, least: int) -> list[int]:

@@ -2,7 +2,8 @@
 
 Each thread packs W for itself, and multiplies one box of rows after another by it. A vector holds
 neighbouring columns of Y. With very few columns most of it would be spare, so each output is then
-a dot product, whose vectors hold neighbouring channels.
+a dot product, whose vectors hold neighbouring channels. A single column of Y is a sum of X's
+columns, if those are few or contiguous.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +13,15 @@ import numpy as np
 from fastconv.core.caching import cached
 from fastconv.core.problem import OVERFLOWED
 from fastconv.cpu import tuning
-from fastconv.cpu.graph.features import RowCopy, copy_from, copy_rows, row_step, strides_of
+from fastconv.cpu.copying.rectangles import Source
+from fastconv.cpu.graph.features import (
+    RowCopy,
+    RowLayout,
+    copy_from,
+    copy_rows,
+    row_step,
+    strides_of,
+)
 from fastconv.cpu.graph.tasks import (
     TOO_NARROW,
     NeedsFloat64,
@@ -22,6 +31,7 @@ from fastconv.cpu.graph.tasks import (
     task_count,
 )
 from fastconv.cpu.products import dense
+from fastconv.cpu.products.runs import add_run
 from fastconv.cpu.products.sparse import BLOCK_TERMS
 from fastconv.cpu.runtime import (
     UNUSED,
@@ -56,6 +66,7 @@ TILE_ROWS = 24  # rows: a whole number of every tile of the dense product
 BOX_ROWS, MOST_BOX_ROWS = 4 * TILE_ROWS, 6 * TILE_ROWS
 FEWEST_TASKS = 8  # short of these, tasks shrink below a box
 DOT_ROWS = 4
+FEW_COLUMNS, COLUMN_ROWS = 4, 1024  # to add up though strided; the sums that stay in L1 meanwhile
 DEEPEST_DOT = BLOCK_TERMS**2  # its partial sums are added without compensation
 ALL_PACKED_BYTES = 256 << 20  # limits the threads, if W is huge
 
@@ -254,12 +265,56 @@ def _multiply_task(settings: Pointer[_Multiplying], task: int) -> int:
     return OVERFLOWED if first == 0 < stop and is_spoilt(job.product, 0) else 0
 
 
+class _ColumnSum(NamedTuple):
+    source: Pointer[Source]
+    shape: Pointer[int]  # its rows, its columns and their strides
+    weights: Pointer[Real]
+    weights_shape: Pointer[int]
+    target: Pointer[Real]
+    tasks: int
+
+
+@routine
+def _add_columns(settings: Pointer[_ColumnSum], task: int) -> int:
+    source, shape, weights, weights_shape, target, tasks = settings[0]
+    first = even_start(shape[0], BOX_ROWS, tasks, task)
+    stop = even_start(shape[0], BOX_ROWS, tasks, task + 1)
+    for row in range(first, stop, COLUMN_ROWS):
+        count = clamp(stop - row, 0, COLUMN_ROWS)
+        for i in range(count):
+            target[row + i] = 0
+        for k in range(shape[1]):
+            samples = advance(source, row * shape[2] + k * shape[3])
+            weight = advance(weights, k * weights_shape[2])[0]
+            add_run(samples, shape[2], weight, target + row, 1, count)
+    return OVERFLOWED if first == 0 < stop and not np.isfinite(target[0]) else 0
+
+
+def adds_columns(source: np.dtype, is_transposed: bool, shape: tuple, dtype: np.dtype) -> bool:
+    deepest = BLOCK_TERMS if is_transposed else FEW_COLUMNS
+    return shape[1] == 1 and shape[0] <= deepest and not narrows(source, dtype)
+
+
 @cached
-def _job(
-    rows: int, source: np.dtype, step: int | None, shape: tuple, dtype: np.dtype, target_step: int
+def weighing_job(
+    rows: int,
+    source: np.dtype,
+    step: int | None,
+    is_transposed: bool,
+    shape: tuple,
+    dtype: np.dtype,
+    target_step: int,
 ) -> Job:
-    """The steps are the bytes between rows. There is none for a source that has to be copied."""
+    """The job (workers, x, weights, target), for an x whose columns may be contiguous.
+
+    The steps are the bytes between rows. There is none for a source that has to be copied.
+    """
     (depth, columns), size = shape, dtype.itemsize
+    if adds_columns(source, is_transposed, shape, dtype) and target_step == size:
+        seconds = rows * depth * tuning.GRAPH_COLUMN_TERM_SECONDS
+        tasks = task_count(seconds, rows // BOX_ROWS)
+        sums = _ColumnSum(Operand(0), ShapeOf(0), Operand(1), ShapeOf(1), Operand(2), tasks)
+        return Job(_add_columns.compile(Source=source, Real=dtype), sums, tasks, seconds)
     seconds, pitch = (
         rows * row_seconds(depth, columns, dtype),
         depth if step is None else step // size,
@@ -275,17 +330,21 @@ def _job(
     return Job(_multiply_task.compile(Real=dtype), record, record.tasks, seconds)
 
 
-def multiply_into(
-    x: np.ndarray, weights: np.ndarray, target: np.ndarray, workers: int | None
-) -> bool:
-    """target = x · weights, in the dtype of the last two. It may have `padded_rows`.
+def find_job(x: np.ndarray | RowLayout, shape: tuple, dtype: np.dtype, target_step: int) -> Job:
+    layout = x.dtype, row_step(x, dtype), x.strides[0] == x.dtype.itemsize
+    return weighing_job(roughly(x.shape[0]), *layout, shape, dtype, target_step)
 
-    Returns whether its first row is finite, which proves that all the weights are.
-    """
-    dtype = weights.dtype
-    step = row_step(x, dtype)
-    job = _job(roughly(len(x)), x.dtype, step, weights.shape, dtype, target.strides[0])
-    status = job(workers, x, weights, target)
+
+def is_finite(status: int) -> bool:
+    """Whether a job's first row of outputs is finite, which proves that all the weights are."""
     if status & TOO_NARROW:
         raise NeedsFloat64
     return not status
+
+
+def multiply_into(
+    x: np.ndarray, weights: np.ndarray, target: np.ndarray, workers: int | None
+) -> bool:
+    """target = x · weights, in the dtype of the last two, and whether that `is_finite`."""
+    job = find_job(x, weights.shape, weights.dtype, target.strides[0])
+    return is_finite(job(workers, x, weights, target))

@@ -46,17 +46,17 @@ def new_rows(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
 
 
 @cached
-def _pitch(columns: int, dtype: np.dtype) -> int:
+def pitch_of(columns: int, dtype: np.dtype) -> int:
     return columns if 2 * columns <= lanes_of(dtype) else padded_columns(columns, dtype)
 
 
 def padded_rows(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
     """Room for rows that start on a vector, unless that would more than double them."""
-    return new_rows(rows, _pitch(columns, dtype), dtype)
+    return new_rows(rows, pitch_of(columns, dtype), dtype)
 
 
 def aligned_rows(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
-    pitch = _pitch(columns, dtype)
+    pitch = pitch_of(columns, dtype)
     room = new_rows(rows, pitch, dtype)
     return room if pitch == columns else room[:, :columns]
 
@@ -114,7 +114,7 @@ def _copy_task(settings: Pointer[_CopyingRows], task: int) -> int:
 
 
 @cached
-def _copy_job(rows: int, source: np.dtype, pitch: int, dtype: np.dtype) -> Job:
+def copy_job(rows: int, source: np.dtype, pitch: int, dtype: np.dtype) -> Job:
     seconds = rows * pitch * dtype.itemsize * tuning.GRAPH_BYTE_SECONDS
     record = _CopyingRows(
         source=Operand(0),
@@ -126,7 +126,15 @@ def _copy_job(rows: int, source: np.dtype, pitch: int, dtype: np.dtype) -> Job:
     return Job(_copy_task.compile(Real=dtype), record, record.tasks, seconds)
 
 
-def row_step(x: np.ndarray, dtype: np.dtype) -> int | None:
+class RowLayout(NamedTuple):
+    """All that a plan knows of a dense matrix."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype
+
+
+def row_step(x: np.ndarray | RowLayout, dtype: np.dtype) -> int | None:
     """The bytes between rows, if loops that compute in `dtype` can take them where they are."""
     (step, across), size = x.strides, dtype.itemsize
     is_readable = x.dtype == dtype and (across == size or x.shape[1] == 1) and not step % size
@@ -138,5 +146,5 @@ def readable(x: np.ndarray, dtype: np.dtype, workers: int | None) -> np.ndarray:
     if (x.dtype == dtype and x.flags.c_contiguous) or row_step(x, dtype) is not None:
         return x
     copy = padded_rows(len(x), x.shape[1], dtype)
-    _copy_job(roughly(len(x)), x.dtype, copy.shape[1], dtype)(workers, x, copy)
+    copy_job(roughly(len(x)), x.dtype, copy.shape[1], dtype)(workers, x, copy)
     return copy[:, : x.shape[1]]

@@ -3,22 +3,41 @@
 W has the result's dtype. For A X it is None, and X has that dtype.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fastconv.core.caching import cached
 from fastconv.cpu import tuning
 from fastconv.cpu.graph.coo_product import WIDEST_BYTES, scatter
-from fastconv.cpu.graph.csr import Csr
-from fastconv.cpu.graph.csr_product import entry_seconds, gather
-from fastconv.cpu.graph.dense_product import multiply_into, row_seconds
-from fastconv.cpu.graph.features import aligned_rows, new_rows, readable
+from fastconv.cpu.graph.csr import Csr, refuse
+from fastconv.cpu.graph.csr_product import entry_seconds, gather, gathering_job
+from fastconv.cpu.graph.dense_product import (
+    adds_columns,
+    find_job,
+    is_finite,
+    multiply_into,
+    row_seconds,
+    weighing_job,
+)
+from fastconv.cpu.graph.features import (
+    RowLayout,
+    aligned_rows,
+    copy_job,
+    new_rows,
+    pitch_of,
+    readable,
+    row_step,
+)
 from fastconv.cpu.graph.other_formats import Entries
 from fastconv.cpu.graph.tasks import SparseClass
 from fastconv.cpu.graph.to_csr import by_rows, in_place
+from fastconv.cpu.runtime.job import Job
 
+FEW_ROWS = 8  # sources for each row of a matrix
 Weights = np.ndarray | None
+Multiplier = Callable[[np.ndarray, np.ndarray, int | None], tuple[np.ndarray, bool]]
 
 
 @cached
@@ -41,10 +60,19 @@ def gathers_first(
     return seconds(depth, form.rows, between, False) <= after + tuning.GRAPH_STORING_SECONDS
 
 
-def multiply(x: np.ndarray, weights: np.ndarray, workers: int | None) -> tuple[np.ndarray, bool]:
-    """x · weights, and whether its first row is finite."""
-    result = new_rows(len(x), weights.shape[1], weights.dtype)
-    return result, multiply_into(x, weights, result, workers)
+def multiplier(layout: np.ndarray | RowLayout, columns: int, dtype: np.dtype) -> Multiplier:
+    """What gives x · weights for any x of this layout, and whether its first row is finite."""
+    rows, depth = layout.shape
+    job = find_job(layout, (depth, columns), dtype, columns * dtype.itemsize)
+
+    def multiply(
+        x: np.ndarray, weights: np.ndarray, workers: int | None
+    ) -> tuple[np.ndarray, bool]:
+        result = new_rows(rows, columns, dtype)
+        status = job(workers, x, weights, result)
+        return result, not status or is_finite(status)
+
+    return multiply
 
 
 def _as_source(x: np.ndarray, weights: Weights, workers: int | None) -> np.ndarray:
@@ -75,6 +103,45 @@ def _scattered(
     return result if multiply_into(sums, weights, result, workers) else None
 
 
+class _Steps(NamedTuple):
+    """The jobs of a call with a CSR matrix: finding each apart takes longer than a small one."""
+
+    first: Job | None  # writes the source of the sparse product, unless that is X where it lies
+    width: int  # of that source
+    pitch: int
+    fused: bool  # W joins the last job, and not the first
+    last: Job
+    hub_entries: int
+
+
+@cached
+def _steps(
+    form: SparseClass,
+    far: bool,
+    given: np.dtype,
+    step: int | None,
+    is_transposed: bool,
+    shape: tuple,
+    dtype: np.dtype,
+    hops: int,
+) -> _Steps:
+    """`shape` is W's, or without W the columns of X alone. X has the dtype `given`."""
+    size, weighs, first = dtype.itemsize, len(shape) == 2, None
+    fused = weighs and gathers_first(form, far, shape, dtype, hops)
+    if fused and adds_columns(given, is_transposed, shape, dtype):
+        # X W then costs less than a copy of X, or than tiles for a good share of its rows.
+        fused = step is not None and FEW_ROWS * form.rows < form.sources
+    width = shape[0] if fused else shape[-1]
+    pitch = pitch_of(width, dtype)
+    if weighs and not fused:
+        first = weighing_job(form.sources, given, step, is_transposed, shape, dtype, pitch * size)
+    elif step is None:
+        first = copy_job(form.sources, given, pitch, dtype)
+    steps = pitch * size if first else step, shape[-1] * size
+    last = gathering_job(form, far, dtype, shape if fused else (width,), *steps)
+    return _Steps(first, width, pitch, fused, *last)
+
+
 def convolve(
     matrix: Csr | Entries, x: np.ndarray, weights: Weights, hops: int, workers: int | None
 ) -> np.ndarray:
@@ -87,14 +154,24 @@ def convolve(
             return result
         matrix = by_rows(matrix, dtype, workers)
     far = matrix.is_far(min(depth, columns) * dtype.itemsize)
-    fused = weights is not None and gathers_first(matrix.form, far, weights.shape, dtype, hops)
-    source = readable(x, dtype, workers) if fused else _as_source(x, weights, workers)
+    shape, is_transposed = (depth,) if weights is None else last.shape, x.strides[0] == x.itemsize
+    first, width, pitch, fused, job, hub_entries = _steps(
+        matrix.form, far, x.dtype, row_step(x, dtype), is_transposed, shape, dtype, hops
+    )
+    source = new_rows(len(x), pitch, dtype) if first else x
+    if first and (fused or weights is None):
+        first(workers, x, source)
+    elif first:
+        first(workers, x, last, source)
+    ends = (last, result) if fused else (result,)
+    if hops == 1 and len(matrix.indices) < hub_entries:
+        if job(workers, *matrix.operands, source, *ends):
+            refuse(matrix, dtype)
+        return result
+    source = source[:, :width]
     for _ in range(hops - 1):
-        sums = aligned_rows(matrix.rows, source.shape[1], dtype)
-        source = gather(matrix, far, workers, source, sums)
-    if fused:
-        return gather(matrix, far, workers, source, last, result)
-    return gather(matrix, far, workers, source, result)
+        source = gather(matrix, far, workers, source, aligned_rows(matrix.rows, width, dtype))
+    return gather(matrix, far, workers, source, *ends)
 
 
 def convolve_each(

@@ -18,7 +18,14 @@ from fastconv.core.problem import WANTS_PRECISION
 from fastconv.cpu import tuning
 from fastconv.cpu.copying.reader import BoxAxis, Interval
 from fastconv.cpu.copying.writer import Writing, write_box, writer
-from fastconv.cpu.matrices.axes import MatrixAxis, choose_line, joined, matrix_axes, matrix_strides
+from fastconv.cpu.matrices.axes import (
+    LINE_ENTRIES,
+    MatrixAxis,
+    choose_line,
+    joined,
+    matrix_axes,
+    matrix_strides,
+)
 from fastconv.cpu.matrices.col2im_sums import (
     BLOCK_TERMS,
     AxisRoles,
@@ -186,14 +193,16 @@ def folding(
     geometry = size_class.geometry
     strides = matrix_strides(geometry, source_packed, source.itemsize)
     others = matrix_axes(geometry, order, result_packed, result.itemsize, strides)
+    parts = None
     if source.kind == "c":
         source, result = real_part(source), real_part(result)
-        others = _with_parts(
-            others, MatrixAxis(Axis(2, taps=2), result.itemsize, 0, source.itemsize)
-        )
+        parts = MatrixAxis(Axis(2, taps=2), result.itemsize, 0, source.itemsize)
+        others = _with_parts(others, parts)
     line = others.pop(choose_line(others, [a.axis.size for a in others]))
     others = others or [MatrixAxis(Axis(1))]
-    rows = others.pop(choose_line(others, [a.axis.size for a in others]))
+    # As a box's two rows, the parts of complex numbers share one pass over the matrix.
+    is_paired = others[0] is parts and line.axis.outputs * line.axis.taps >= LINE_ENTRIES
+    rows = others.pop(0 if is_paired else choose_line(others, [a.axis.size for a in others]))
     ordered, by_windows, one = [*others, rows, line], _by_windows(line.axis), np.ones(1, source)
     axes = [a.axis for a in ordered]
     exchanged = [*(axis.taps > axis.outputs for axis in axes[:-1]), by_windows]
@@ -206,6 +215,7 @@ def folding(
     window_bytes = 1 if by_windows or outer else min(geometry.taps * source.itemsize, CACHE_LINE)
     work = geometry.outputs * geometry.taps + math.prod(axis.size for axis in axes)
     seconds, boxes = work * tuning.COL2IM_ENTRY_SECONDS, _largest_boxes(axes, window_bytes)
+    boxes[-2] = 2 * boxes[-1] if is_paired else boxes[-2]
     nest = make_nest(
         ordered,
         boxes,

@@ -11,12 +11,12 @@ import numpy as np
 
 from fastconv.core.axis_pattern import AxisPattern, steps_below, stretch
 from fastconv.cpu.copying.reader import Interval
-from fastconv.cpu.copying.rectangles import Source, load_spaced
+from fastconv.cpu.copying.rectangles import Source
 from fastconv.cpu.matrices.nest import NestAxis, NestCut
-from fastconv.cpu.runtime import Pointer, advance, call, inline, itemsize, routine
+from fastconv.cpu.products.runs import add_run
+from fastconv.cpu.runtime import Pointer, advance, call, inline, routine
 from fastconv.cpu.runtime.indices import clamp
-from fastconv.cpu.runtime.pointer import settled
-from fastconv.cpu.simd import lanes, load, load_as, muladd, prefetch, store
+from fastconv.cpu.simd import prefetch
 
 BLOCK_TERMS = 256
 WINDOWS_AHEAD = 8
@@ -59,22 +59,6 @@ class BoxSums(NamedTuple):
 
 
 @inline
-def _add_run(entry: Pointer, step: int, factor: float, sums: Pointer, move: int, left: int) -> None:
-    size = lanes(sums)
-    if move == 1 and step == itemsize(entry):
-        while left >= size:
-            store(sums, muladd(load_as(entry, sums), factor, load(sums)))
-            entry, sums, left = entry + size, sums + size, left - size
-    elif move == 1:
-        while left >= size:
-            store(sums, muladd(load_spaced(entry, step, sums), factor, load(sums)))
-            entry, sums, left = advance(entry, size * step), sums + size, left - size
-    while left:
-        sums[0] += entry[0] * factor
-        entry, sums, left = settled(advance(entry, step)), settled(sums + move), left - 1
-
-
-@inline
 def _add_rows(steps: Any, rows: FoundRows, corner: Any, taps: int, move: int, count: int) -> None:
     """In each row and for so many taps, add `count` entries to sums that are `move` apart."""
     entry_step, tap_step, factor_step, dilation = steps
@@ -83,7 +67,7 @@ def _add_rows(steps: Any, rows: FoundRows, corner: Any, taps: int, move: int, co
         factors = advance(corner[1], row * rows.factor)
         for _ in range(taps):
             prefetch(advance(entries, WINDOWS_AHEAD * tap_step))
-            _add_run(entries, entry_step, np.float64(factors[0]), sums, move, count)
+            add_run(entries, entry_step, np.float64(factors[0]), sums, move, count)
             entries, sums = advance(entries, tap_step), sums + dilation
             factors = advance(factors, factor_step)
 

@@ -6,6 +6,8 @@ which settles boundaries, layout and byte order, and lays them so that each wind
 contiguous runs: a dilated line is split into its phases. Each run is then one vector move, whose
 excess the next one overwrites. Where windows have no runs, or follow each other in the buffer as
 they do in the matrix, the copy goes straight into the matrix.
+
+Where no two entries stand for one sample, that copy in the other direction is col2im.
 """
 
 import math
@@ -79,6 +81,7 @@ class _Gathering(NamedTuple):
     lines: int  # under a window
     phases: _LinePhases
     runs: Pointer[_WindowRuns]
+    backwards: int
 
 
 def _spreader(width: int) -> Callable[..., None]:
@@ -210,7 +213,10 @@ def _gather(settings: Pointer[_Gathering], task: int) -> int:
                     if outside or sample < 0:
                         samples, move = fill, 0
                     entries = advance(target, number * pass_pitch + done * pitch)
-                    _copy(samples, move * line.sample_stride, entries, pitch, length)
+                    if not job.backwards:
+                        _copy(samples, move * line.sample_stride, entries, pitch, length)
+                    elif not (outside or sample < 0):
+                        _copy(entries, pitch, samples, move * line.sample_stride, length)
                     done += length
         if is_buffered:
             _spread(job.runs, view(job.buffer, np.uint8), view(corner, np.uint8), windows)
@@ -253,10 +259,12 @@ def gathering(
     source_packed: int,
     result: np.dtype,
     result_packed: int,
+    backwards: bool = False,
 ) -> Job:
     """The job (workers, x, matrix), for a class of shapes and arrays with these `packed_axes`.
 
-    `fill` has x's dtype, and `result` may differ from it in byte order.
+    `fill` has x's dtype, and `result` may differ from it in byte order. `backwards` writes the
+    samples and reads the matrix.
     """
     swaps = fill.dtype.isnative != result.isnative
     item = (real_part(result) if swaps or result.itemsize > 8 else result).itemsize
@@ -269,6 +277,8 @@ def gathering(
     others += [MatrixAxis(Axis(2, taps=2), item, 0, item)] * (parts - 1)
 
     by_runs = _by_runs(line, geometry.taps * result.itemsize) if result_packed == 2 else None
+    if backwards and by_runs and by_runs[0].runs:  # the buffer works only one way
+        by_runs = None
     exchanges = not by_runs and line.axis.taps > line.axis.outputs
     pitch = line.tap_stride if exchanges else line.row_stride
     runs, phases, box = by_runs or (
@@ -302,6 +312,7 @@ def gathering(
         lines=math.prod(other.axis.taps for other in others),
         phases=phases,
         runs=runs,
+        backwards=backwards,
     )
     bits = np.dtype(f"u{item}")
     source = bits.newbyteorder() if swaps else bits

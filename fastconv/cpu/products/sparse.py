@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from fastconv.cpu.runtime import Pointer, Real, Routine, inline, routine
+from fastconv.cpu.runtime import Pointer, Real, Routine, element, inline, routine
 from fastconv.cpu.runtime.host import CACHE_LINE, VECTORS
 from fastconv.cpu.simd import add, lanes, lanes_of, muladd, prefetch, zero_tile
 from fastconv.cpu.simd.rows import load_row, prefetch_row, splat_each, store_row
@@ -177,6 +177,71 @@ def _product(heads: int, vectors: int, filled: int, prefetches: bool) -> Routine
     return multiply_rows
 
 
+@functools.cache
+def _column_product(prefetches: bool) -> Routine:
+    """For one column. Scalar sums wait for an addition, which takes half as long as an FMA."""
+
+    @inline
+    def term(operands: Any, entry: int, index: int, ahead: Pointer) -> Any:
+        values, step, dense, pitch = operands
+        if prefetches:
+            prefetch(dense + ahead[entry] * pitch)
+        return dense[index * pitch] * element(dense, values[entry * step])
+
+    @inline
+    def add_rows(pattern: Pattern, operands: Any, sums: Pointer, pitch: int, rows: Any) -> int:
+        sizes, indptr, indices = pattern
+        (_, sources, entries), zero = sizes[0], element(sums, 0)
+        entry = np.int64(indptr[rows[0]])
+        for row in range(rows[0], rows[1]):
+            stop, total, block = np.int64(indptr[row + 1]), zero, zero
+            if is_broken(entry, stop, entries):
+                return BROKEN
+            ahead = indices + (LINES_AHEAD if stop + LINES_AHEAD <= entries else 0)
+            while stop - entry > PAIRED_TERMS:
+                end, odd = stop - 1 if stop - entry < BLOCK_TERMS else entry + BLOCK_TERMS, zero
+                while entry < end:
+                    one, two = indices[entry], indices[entry + 1]
+                    if outside(one, sources) or outside(two, sources):
+                        return BROKEN
+                    block += term(operands, entry, one, ahead)
+                    odd += term(operands, entry + 1, two, ahead)
+                    entry += 2
+                after = total + (block + odd)
+                lost = total - after + (block + odd)  # Kahan's, as in `add_block`
+                total, block = after, lost if lost - lost == 0 else zero
+            while entry < stop:
+                index = indices[entry]
+                if outside(index, sources):
+                    return BROKEN
+                block += term(operands, entry, index, ahead)
+                entry += 1
+            sums[0] = total + block
+            sums += pitch
+        return 0
+
+    @routine
+    def multiply_column(
+        pattern: Pointer[Pattern],
+        values: Pointer[Value],
+        values_pitch: int,
+        dense: Pointer[Real],
+        dense_pitch: int,
+        sums: Pointer[Real],
+        sums_pitch: int,
+        first_row: int,
+        stop_row: int,
+        columns: int,
+    ) -> int:
+        rows = first_row, stop_row
+        if values_pitch == dense_pitch == 1:  # as constants, they save two multiplications an entry
+            return add_rows(pattern[0], (values, 1, dense, 1), sums, sums_pitch, rows)
+        operands = values, values_pitch, dense, dense_pitch
+        return add_rows(pattern[0], operands, sums, sums_pitch, rows)
+
+    return multiply_column
+
+
 def row_product(
     columns: int, dtype: Any, index: Any, value: Any = None, heads: int = 1, far: bool = False
 ) -> int:
@@ -189,6 +254,9 @@ def row_product(
     size = lanes_of(dtype)
     vectors = -(-columns // size)
     passes = -(-vectors // VECTORS_A_PASS)
-    loop = _product(heads, -(-vectors // passes), min(columns, size), far)
+    if columns == heads == 1:
+        loop = _column_product(far)
+    else:
+        loop = _product(heads, -(-vectors // passes), min(columns, size), far)
     real, value = np.dtype(dtype), np.dtype(dtype if value is None else value)
     return loop.compile(Real=real, Index=np.dtype(index), Value=value)
