@@ -270,7 +270,7 @@ def test_complex_features_in_any_layout(dtype, channels):
 
 
 @pytest.mark.edges
-@pytest.mark.parametrize(("channels", "dtype"), [(1, "f4"), (3, "f4"), (40, "f4"), (3, "i2")])
+@pytest.mark.parametrize(("channels", "dtype"), [(1, "f4"), (4, "f4"), (3, "i2")])
 def test_one_output_in_any_layout(channels, dtype):
     rng = np.random.default_rng(0)
     A, (W,) = random_matrix(rng, 400, 2101, 0.012), normal(rng, (channels, 1))

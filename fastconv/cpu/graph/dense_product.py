@@ -3,7 +3,7 @@
 Each thread packs W for itself, and multiplies one box of rows after another by it. A vector holds
 neighbouring columns of Y. With very few columns most of it would be spare, so each output is then
 a dot product, whose vectors hold neighbouring channels. A single column of Y is a sum of X's
-columns, if those are few or contiguous.
+columns, if those are few.
 """
 
 from typing import Any, NamedTuple
@@ -66,7 +66,7 @@ TILE_ROWS = 24  # rows: a whole number of every tile of the dense product
 BOX_ROWS, MOST_BOX_ROWS = 4 * TILE_ROWS, 6 * TILE_ROWS
 FEWEST_TASKS = 8  # short of these, tasks shrink below a box
 DOT_ROWS = 4
-FEW_COLUMNS, COLUMN_ROWS = 4, 1024  # to add up though strided; the sums that stay in L1 meanwhile
+FEW_COLUMNS, COLUMN_ROWS = 4, 1024  # of X, to add up; the sums that stay in L1 meanwhile
 DEEPEST_DOT = BLOCK_TERMS**2  # its partial sums are added without compensation
 ALL_PACKED_BYTES = 256 << 20  # limits the threads, if W is huge
 
@@ -290,27 +290,18 @@ def _add_columns(settings: Pointer[_ColumnSum], task: int) -> int:
     return OVERFLOWED if first == 0 < stop and not np.isfinite(target[0]) else 0
 
 
-def adds_columns(source: np.dtype, is_transposed: bool, shape: tuple, dtype: np.dtype) -> bool:
-    deepest = BLOCK_TERMS if is_transposed else FEW_COLUMNS
-    return shape[1] == 1 and shape[0] <= deepest and not narrows(source, dtype)
+def adds_columns(depth: int, columns: int) -> bool:
+    """By W's shape alone, so that the layout of X changes no bit."""
+    return columns == 1 and depth <= FEW_COLUMNS
 
 
 @cached
 def weighing_job(
-    rows: int,
-    source: np.dtype,
-    step: int | None,
-    is_transposed: bool,
-    shape: tuple,
-    dtype: np.dtype,
-    target_step: int,
+    rows: int, source: np.dtype, step: int | None, shape: tuple, dtype: np.dtype, target_step: int
 ) -> Job:
-    """The job (workers, x, weights, target), for an x whose columns may be contiguous.
-
-    The steps are the bytes between rows. There is none for a source that has to be copied.
-    """
+    """The steps are the bytes between rows. There is none for a source that has to be copied."""
     (depth, columns), size = shape, dtype.itemsize
-    if adds_columns(source, is_transposed, shape, dtype) and target_step == size:
+    if adds_columns(depth, columns) and target_step == size and not narrows(source, dtype):
         seconds = rows * depth * tuning.GRAPH_COLUMN_TERM_SECONDS
         tasks = task_count(seconds, rows // BOX_ROWS)
         sums = _ColumnSum(Operand(0), ShapeOf(0), Operand(1), ShapeOf(1), Operand(2), tasks)
@@ -331,8 +322,7 @@ def weighing_job(
 
 
 def find_job(x: np.ndarray | RowLayout, shape: tuple, dtype: np.dtype, target_step: int) -> Job:
-    layout = x.dtype, row_step(x, dtype), x.strides[0] == x.dtype.itemsize
-    return weighing_job(roughly(x.shape[0]), *layout, shape, dtype, target_step)
+    return weighing_job(roughly(x.shape[0]), x.dtype, row_step(x, dtype), shape, dtype, target_step)
 
 
 def is_finite(status: int) -> bool:

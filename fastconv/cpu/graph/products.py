@@ -35,7 +35,6 @@ from fastconv.cpu.graph.tasks import SparseClass
 from fastconv.cpu.graph.to_csr import by_rows, in_place
 from fastconv.cpu.runtime.job import Job
 
-FEW_ROWS = 8  # sources for each row of a matrix
 Weights = np.ndarray | None
 Multiplier = Callable[[np.ndarray, np.ndarray, int | None], tuple[np.ndarray, bool]]
 
@@ -47,17 +46,18 @@ def gathers_first(
     """Whether (A X) W costs less than A (X W), for W of this shape."""
     depth, columns = shape
 
-    def seconds(gathered: int, weighed_rows: int, stored_rows: int, aligned: bool) -> float:
+    def seconds(gathered: int, weighing: float, stored_rows: int, aligned: bool) -> float:
         row_bytes = gathered * dtype.itemsize
         return (
             hops * form.entries * entry_seconds(far, row_bytes, aligned)
-            + weighed_rows * row_seconds(depth, columns, dtype)
+            + weighing
             + stored_rows * row_bytes * tuning.GRAPH_BYTE_SECONDS
         )
 
-    between = (hops - 1) * form.rows
-    after = seconds(columns, form.sources, form.sources + between, True)
-    return seconds(depth, form.rows, between, False) <= after + tuning.GRAPH_STORING_SECONDS
+    between, tiled = (hops - 1) * form.rows, row_seconds(depth, columns, dtype)
+    alone = depth * tuning.GRAPH_COLUMN_TERM_SECONDS if adds_columns(depth, columns) else tiled
+    after = seconds(columns, form.sources * alone, form.sources + between, True)
+    return seconds(depth, form.rows * tiled, between, False) <= after + tuning.GRAPH_STORING_SECONDS
 
 
 def multiplier(layout: np.ndarray | RowLayout, columns: int, dtype: np.dtype) -> Multiplier:
@@ -120,7 +120,6 @@ def _steps(
     far: bool,
     given: np.dtype,
     step: int | None,
-    is_transposed: bool,
     shape: tuple,
     dtype: np.dtype,
     hops: int,
@@ -128,13 +127,10 @@ def _steps(
     """`shape` is W's, or without W the columns of X alone. X has the dtype `given`."""
     size, weighs, first = dtype.itemsize, len(shape) == 2, None
     fused = weighs and gathers_first(form, far, shape, dtype, hops)
-    if fused and adds_columns(given, is_transposed, shape, dtype):
-        # X W then costs less than a copy of X, or than tiles for a good share of its rows.
-        fused = step is not None and FEW_ROWS * form.rows < form.sources
     width = shape[0] if fused else shape[-1]
     pitch = pitch_of(width, dtype)
     if weighs and not fused:
-        first = weighing_job(form.sources, given, step, is_transposed, shape, dtype, pitch * size)
+        first = weighing_job(form.sources, given, step, shape, dtype, pitch * size)
     elif step is None:
         first = copy_job(form.sources, given, pitch, dtype)
     steps = pitch * size if first else step, shape[-1] * size
@@ -154,9 +150,9 @@ def convolve(
             return result
         matrix = by_rows(matrix, dtype, workers)
     far = matrix.is_far(min(depth, columns) * dtype.itemsize)
-    shape, is_transposed = (depth,) if weights is None else last.shape, x.strides[0] == x.itemsize
+    shape = (depth,) if weights is None else last.shape
     first, width, pitch, fused, job, hub_entries = _steps(
-        matrix.form, far, x.dtype, row_step(x, dtype), is_transposed, shape, dtype, hops
+        matrix.form, far, x.dtype, row_step(x, dtype), shape, dtype, hops
     )
     source = new_rows(len(x), pitch, dtype) if first else x
     if first and (fused or weights is None):
