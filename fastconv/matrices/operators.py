@@ -77,7 +77,7 @@ class CorrelationOperator(LinearOperator):
         general = partial(_forward if adjoint == self._transposed else transposed, *operands)
         weights = weights.astype(dtypes.result_dtype(source, weights.dtype, None))
         quick = self._shortcut(weights, count, adjoint)
-        product = shortcuts.exactly(quick, weights, general) if quick else general()
+        product = shortcuts.exactly(quick, weights, source, general) if quick else general()
         shape = self.output_shape if adjoint else self.input_shape
         prepared = _PreparedProduct(product, (*shape, count), (self.shape[adjoint], *batch))
         if len(self._products) >= KEPT_PRODUCTS:
@@ -137,7 +137,7 @@ class CorrelationOperator(LinearOperator):
         return vars(self) | dict.fromkeys(("_products", "_kept", "_turns"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _products={}, _kept={}, _turns={})
+        self.__dict__ = state | {"_products": {}, "_kept": {}, "_turns": {}}
 
     def tocsr(self) -> Any:
         """The whole matrix as a `scipy.sparse.csr_array`."""

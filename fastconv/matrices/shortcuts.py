@@ -70,11 +70,15 @@ def by_scaling(weight: np.ndarray) -> Product:
     return np.errstate(all="ignore")(lambda x, _: np.multiply(x, weight, dtype=weight.dtype))
 
 
-def exactly(product: Product, weights: np.ndarray, general: Callable[[], Product]) -> Product:
+def exactly(
+    product: Product, weights: np.ndarray, source: np.dtype, general: Callable[[], Product]
+) -> Product:
     """`product`, which wraps around, for as long as no integer sum can pass 64 bits."""
     if weights.dtype.kind != "i":
         return product
     most, general = (2**63 - 1) // (dtypes.magnitude_sum(weights) or 1), cache(general)
+    if dtypes.integer_range(source)[1] < most:
+        return product
     return lambda x, workers: (product if dtypes.largest_magnitude(x) <= most else general())(
         x, workers
     )

@@ -192,9 +192,9 @@ def _column_product(prefetches: bool) -> Routine:
     def add_rows(pattern: Pattern, operands: Any, sums: Pointer, pitch: int, rows: Any) -> int:
         sizes, indptr, indices = pattern
         (_, sources, entries), zero = sizes[0], element(sums, 0)
-        entry = np.int64(indptr[rows[0]])
+        entry = indptr[rows[0]] + 0  # in 64 bits
         for row in range(rows[0], rows[1]):
-            stop, total, block = np.int64(indptr[row + 1]), zero, zero
+            stop, total, block = indptr[row + 1], zero, zero
             if is_broken(entry, stop, entries):
                 return BROKEN
             ahead = indices + (LINES_AHEAD if stop + LINES_AHEAD <= entries else 0)
