@@ -18,14 +18,7 @@ from fastconv.core.problem import WANTS_PRECISION
 from fastconv.cpu import tuning
 from fastconv.cpu.copying.reader import BoxAxis, Interval
 from fastconv.cpu.copying.writer import Writing, write_box, writer
-from fastconv.cpu.matrices.axes import (
-    LINE_ENTRIES,
-    MatrixAxis,
-    choose_line,
-    joined,
-    matrix_axes,
-    matrix_strides,
-)
+from fastconv.cpu.matrices.axes import MatrixAxis, choose_line, joined, matrix_axes, matrix_strides
 from fastconv.cpu.matrices.col2im_sums import (
     BLOCK_TERMS,
     AxisRoles,
@@ -57,6 +50,7 @@ LONG_WINDOW = 16  # taps + 3·stride, from which a loop along each window beat o
 CACHED_BYTES = 16 << 10  # of the matrix under a box, which each tap passes over
 BOX_SAMPLES = range(256, 2048)
 FEWEST_BOXES = 8
+PAIRED_ENTRIES = 400  # along a line, to repay boxes of only one line
 RESULT_STRIDE = BoxAxis._fields.index("result_stride")
 
 
@@ -201,7 +195,7 @@ def folding(
     line = others.pop(choose_line(others, [a.axis.size for a in others]))
     others = others or [MatrixAxis(Axis(1))]
     # As a box's two rows, the parts of complex numbers share one pass over the matrix.
-    is_paired = others[0] is parts and line.axis.outputs * line.axis.taps >= LINE_ENTRIES
+    is_paired = others[0] is parts and line.axis.outputs * line.axis.taps >= PAIRED_ENTRIES
     rows = others.pop(0 if is_paired else choose_line(others, [a.axis.size for a in others]))
     ordered, by_windows, one = [*others, rows, line], _by_windows(line.axis), np.ones(1, source)
     axes = [a.axis for a in ordered]

@@ -47,6 +47,7 @@ Bits = Annotated[Any, "Bits"]
 
 SHORT, MEDIUM, LONG = 16, 32, 64  # bytes a move; the shorter, the fewer cache lines it splits
 LIBRARY_BYTES = 1024  # from here on, the C library's copy repays its call
+LONG_RUN = 16  # taps, from which copying back window by window beats tap by tap
 CACHED_BYTES = 24 << 10  # what a box may use of L1
 LARGEST_BUFFER_BYTES = 1 << 20
 LARGEST_BOX_BYTES, LONGEST_BOX = 1 << 20, 2048
@@ -279,7 +280,8 @@ def gathering(
     by_runs = _by_runs(line, geometry.taps * result.itemsize) if result_packed == 2 else None
     if backwards and by_runs and by_runs[0].runs:  # the buffer works only one way
         by_runs = None
-    exchanges = not by_runs and line.axis.taps > line.axis.outputs
+    is_long = line.axis.taps > line.axis.outputs or (backwards and line.axis.taps >= LONG_RUN)
+    exchanges = not by_runs and is_long
     pitch = line.tap_stride if exchanges else line.row_stride
     runs, phases, box = by_runs or (
         _WindowRuns(),
