@@ -14,6 +14,7 @@ from fastconv.cpu.layers.winograd.packing import (
     block_pitch,
     describe_packing,
     pack_block,
+    prefetch_block,
 )
 from fastconv.cpu.products import dense
 from fastconv.cpu.runtime import Operand, Pointer, Real, Scratch, routine
@@ -40,6 +41,8 @@ def multiply_blocks(
     """M = V·U for every point of one range, and its biases. The pitches are between points."""
     t = settings[0]
     u, first_panels = t.packing[0], t.plain[0].first_panels
+    points = u.to_points.rows * u.to_points.columns
+    share = u.line_count // (2 * points) + 1
     for index in range(first_panels[number], first_panels[number + 1]):
         p = u.panels[index]
         column = p.first_column - p.range_column
@@ -48,7 +51,9 @@ def multiply_blocks(
             product = t.adding if first else t.opening
             count = pack_block(t.packing, index, first, u.packed, u.tap_pitch)
             product[0].runs[0] = dense.DenseRun(group * u.inputs + first, count)
-            for point in range(u.to_points.rows * u.to_points.columns):
+            line = u.line_count // 2
+            for point in range(points):
+                line = prefetch_block(u, p, first + count, line, share)
                 left, right = samples + point * sample_pitch, u.packed + point * u.tap_pitch
                 target = sums + (point * sum_pitch + column)
                 dense.multiply(product, left, right, target, tiles, p.width)

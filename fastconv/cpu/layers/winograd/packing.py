@@ -60,6 +60,17 @@ def _is_faint(t: WinogradPacking, weights: Pointer) -> bool:
     return found
 
 
+@inline
+def prefetch_block(t: WinogradPacking, p: Panel, first: int, line: int, count: int) -> int:
+    """Some lines of a block, too scattered for the hardware to foresee. Returns the next line."""
+    weights = t.weights + (p.first_weight + first * t.gathering[0].input_stride)
+    stop = clamp(line + count, 0, t.line_count) if first < t.inputs else 0
+    while line < stop:
+        prefetch(weights + t.lines[line])
+        line += 1
+    return line
+
+
 @routine
 def pack_block(
     settings: Pointer[WinogradPacking], index: int, first: int, target: Pointer[Real], pitch: int
@@ -78,16 +89,13 @@ def pack_block(
         t.tap_pitch,
     )
     size, apart = count * p.width, (t.to_points.read_columns * t.tap_pitch, t.tap_pitch)
-    ahead, line = weights + (first + count) * g.input_stride, 0
-    share = t.line_count * band // (t.planes * size) + 1 if first + count < t.inputs else 0
+    line, share = 0, t.line_count * band // (2 * t.planes * size)  # the products fetch the rest
     for plane in range(t.planes):
         filters = t.filters + plane * t.taps * t.tap_pitch
         rows = target + plane * t.inputs * p.width
         for i in range(0, size, band):
-            channels, stop = clamp(size - i, 1, band), clamp(line + share, 0, t.line_count)
-            while line < stop:  # the next block is too scattered for the hardware to foresee
-                prefetch(ahead + t.lines[line])
-                line += 1
+            channels = clamp(size - i, 1, band)
+            line = prefetch_block(t, p, first + count, line, share)
             transform_inputs(t.to_points, channels, filters + i, apart, rows + i, pitch)
     for k in range(0 if first else p.width):
         t.biases[p.first_column + k] = t.bias[p.first_output + k] if k < p.outputs else 0
