@@ -77,6 +77,16 @@ def _blank(original: type) -> Any:
     return object.__new__(_converted(original))
 
 
+def _keep_heap_as_before(module: nn.Module) -> None:
+    """glibc keeps twice the largest block yet freed, which was PyTorch's copy of some weights.
+
+    We make no such copy, and without one each pass would fault all its activations in afresh.
+    """
+    for parameter in module.parameters():
+        if type(parameter) is nn.Parameter and parameter.is_cpu:
+            torch.empty(parameter.shape, dtype=parameter.dtype, device="cpu")
+
+
 def convert(model: Model) -> Model:
     """Make the model's convolution modules run on fastconv, in place, and return it.
 
@@ -91,4 +101,5 @@ def convert(model: Model) -> Model:
             # PyTorch keeps a parametrization in a subclass, which must stay the outermost.
             is_wrapped = parametrize.is_parametrized(module)
             module.__class__ = type(old.__name__, (new,), dict(vars(old))) if is_wrapped else new
+            _keep_heap_as_before(module)
     return model
