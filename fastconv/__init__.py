@@ -17,7 +17,7 @@ from fastconv.signal import (
     upfirdn,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Plan",
     "accelerate",
