@@ -166,7 +166,9 @@ class Correlation:
         wide.least, wide._output_shape = least, shape_rule(self.geometry)
         method, seconds = find_route(wide, layout, self._compute).estimate
         if method == "fft":  # whose tiles take as long however little of them a smaller input fills
-            if sum(axis.taps > 1 for axis in self.geometry) > 2:  # and along each axis
+            # In a volume that waste is cubed, and a kernel near its input's size changes with it.
+            filtered = [axis.size for axis in self.geometry if axis.taps > 1]
+            if len(filtered) > 2 or 2 * self.geometry.taps > math.prod(filtered):
                 return self
             narrow = self.geometry.input_shape
             if seconds < tuning.FFT_OWN_PLAN_SECONDS:

@@ -97,6 +97,11 @@ class HardData(Operation):
             x, kernel = x.astype(case["dtype"]), kernel.astype(case["dtype"])
         return {"x": x, "kernel": kernel, "mode": mode}
 
+    def fresh(self, inputs: Inputs) -> Inputs:
+        """Shifting these samples, as other operations do, would make another problem of them."""
+        x = inputs["x"]
+        return {"x": 1.5 * x if x.dtype.kind == "f" else x[::-1].copy()}
+
     def work(self, case: Case) -> Work:
         x, kernel, mode = self.inputs(case).values()
         outputs = x.size if mode == "same" else int(np.add(x.shape, kernel.shape).prod())
