@@ -73,7 +73,11 @@ class Accelerated(Operation):
         return Work(flops=0, read=nbytes, written=nbytes)
 
     def inputs(self, case: Case) -> Inputs:
-        return {"x": (images.picture(None, case["size"], "uint8") / 255).astype(case["dtype"])}
+        """With half a grey level of noise: a picture mirrored to its size has peaks that tie."""
+        noise = np.random.default_rng(0).random(case["size"]) / 2
+        return {
+            "x": ((images.picture(None, case["size"], "uint8") + noise) / 256).astype(case["dtype"])
+        }
 
     def check(self, case: Case, inputs: Inputs) -> Check:
         values = np.asarray(_plain(case, inputs)())
