@@ -128,7 +128,7 @@ def _named(ours: Callable[..., Any]) -> Callable[[Arguments], Any]:
             return reasons.DTYPE
         if seconds < tuning.PLANNING_SECONDS and not shares_plan(x, arguments):
             return reasons.TOO_SMALL
-        if type(size := arguments.get("size")) is int and size > 2 * max(x.shape):
+        if type(size := arguments.get("size")) is int and size > max(x.shape):
             return reasons.LARGE_KERNEL  # which costs SciPy's running mean nothing more
         if has_terms:
             if _overlaps(x, output):

@@ -14,7 +14,7 @@ MOST_FILTERED_AXES = 3
 MANY_TAPS = 1024
 WIDE_BATCH = 65  # a shorter last axis that is not filtered has loops of its own
 EXACT_STRIDE = 64  # bytes: enough to tell whether the colours of a row lie end to end
-_CLASSES = [functools.lru_cache(1024)(of) for of in (size_class, narrow_class)]
+_class_of, _narrow_class_of = map(functools.lru_cache(1024), (size_class, narrow_class))
 
 
 @functools.lru_cache(1024)
@@ -55,6 +55,13 @@ def shape_rule(geometry: Geometry) -> Callable[[Shape], Shape] | None:
     return output_shape if any(growth) or max(strides) > 1 else None
 
 
+def _falls_short(shape: Shape, least: list[tuple[int, int]]) -> bool:
+    for axis, size in least:  # noqa: SIM110 (a generator takes three times as long)
+        if shape[axis] < size:
+            return True
+    return False
+
+
 def finder(
     build: Callable[..., Any], widen: Callable[[Any], tuple[Any, Shape | None]]
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -80,15 +87,10 @@ def finder(
         return plan, [(axis, size) for axis, size in enumerate(least) if size > EXACT_SIZE + 1]
 
     def find(shape: Shape, first: Any, second: Any, third: Any, options: tuple) -> Any:
-        for class_of in _CLASSES:
-            plan, least = find_class((class_of(shape), first, second, third), options)
-            for axis, size in least:
-                if shape[axis] < size:
-                    break
-            else:
-                if plan:
-                    return plan
-                break
-        return find_exact((shape, first, second, third), options)
+        plan, least = find_class((_class_of(shape), first, second, third), options)
+        if least and _falls_short(shape, least):
+            plan, least = find_class((_narrow_class_of(shape), first, second, third), options)
+            plan = None if _falls_short(shape, least) else plan
+        return plan or find_exact((shape, first, second, third), options)
 
     return find, find_exact

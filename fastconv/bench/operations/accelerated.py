@@ -33,7 +33,8 @@ def _blur(side: int, dtype: np.dtype) -> np.ndarray:
 
 
 def _blobs(feature: Any, x: np.ndarray) -> np.ndarray:
-    return feature.blob_log(x, max_sigma=20, threshold=0.15)
+    """Each coordinate in order, since rounding can reorder blobs, or move a peak by a pixel."""
+    return np.sort(feature.blob_log(x, max_sigma=20, threshold=0.15), axis=0)
 
 
 PROGRAMS = {
@@ -73,11 +74,9 @@ class Accelerated(Operation):
         return Work(flops=0, read=nbytes, written=nbytes)
 
     def inputs(self, case: Case) -> Inputs:
-        """With half a grey level of noise: a picture mirrored to its size has peaks that tie."""
-        noise = np.random.default_rng(0).random(case["size"]) / 2
-        return {
-            "x": ((images.picture(None, case["size"], "uint8") + noise) / 256).astype(case["dtype"])
-        }
+        """Lit from one corner, since a picture that is mirrored to its size has peaks that tie."""
+        light = np.outer(*(np.linspace(1, 0.8, size) for size in case["size"])) / 255
+        return {"x": (images.picture(None, case["size"], "uint8") * light).astype(case["dtype"])}
 
     def check(self, case: Case, inputs: Inputs) -> Check:
         values = np.asarray(_plain(case, inputs)())
