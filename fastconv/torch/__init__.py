@@ -3,7 +3,7 @@
 try:
     import torch  # noqa: F401
 except ModuleNotFoundError as error:
-    error.add_note("fastconv.torch needs PyTorch: pip install 'fastconv[torch]'")
+    error.add_note("fastconv.torch needs PyTorch: pip install torch")
     raise
 
 from fastconv.torch.functions import (
