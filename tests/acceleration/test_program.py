@@ -1,5 +1,7 @@
 """`fastconv run` starts a program as `python` does."""
 
+import os
+
 import pytest
 
 from tests.acceleration.test_patching import IS_ACCELERATED
@@ -26,7 +28,7 @@ def test_a_program_sees_what_it_would_under_python(tmp_path, command):
     neighbours = {} if "-m" in command else {"statistics": "of_its_own = 1"}
     for name, text in ({"job": PROGRAM, "__main__": PROGRAM} | neighbours).items():
         (tmp_path / f"{name}.py").write_text(text)
-    command = [word.format(tmp_path) for word in command]
+    command = [word.format(tmp_path).replace("/", os.sep) for word in command]
     path = {"PYTHONPATH": str(tmp_path)} if "-m" in command else {"PYTHONPATH": str(ROOT)}
     plain = run_python(*command, **path)
     ours = run_python("-m", "fastconv", "run", "--report", *command, **path)

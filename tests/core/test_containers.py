@@ -155,9 +155,9 @@ def test_out_may_map_the_file_of_the_input(open_out, lists_maps, tmp_path, monke
 
 def test_other_files_and_other_parts_of_one_need_no_copy(tmp_path):
     X.tofile(tmp_path / "a"), X.tofile(tmp_path / "b")
-    if not (tmp_path / "a").stat().st_ino:
-        pytest.skip("this file system, such as Wine's, does not tell its files apart")
     x, same, other = (by_memmap(tmp_path / name) for name in "aab")
+    if (tmp_path / "a").samefile(tmp_path / "b"):
+        pytest.skip("this system, such as Wine, does not tell mapped files apart")
     tail = np.memmap(tmp_path / "a", float, offset=X[:40].nbytes)
     assert writes_in_place(other, other.shape, x)
     assert writes_in_place(same[32:], same[32:].shape, x[:32])

@@ -239,6 +239,8 @@ def test_ordinary_data_and_outliers_need_only_the_plain_round(image, dtype, tili
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_the_corners_of_an_autocorrelation_keep_the_bound(dtype):
+    if np.finfo(np.longdouble).eps == np.finfo(dtype).eps:
+        pytest.skip("the reference needs a wider float than this platform has")
     x = np.random.default_rng(5).random((190, 200)).astype(dtype)
     exact = scipy.signal.fftconvolve(*(a.astype(np.longdouble) for a in (x, x[::-1, ::-1])))
     assert_within_bound(fastconv.correlate(x, x, "full", "fft"), exact, exact)
