@@ -134,10 +134,11 @@ class CorrelationOperator(LinearOperator):
         return self._kept_turn(True)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | dict.fromkeys(("_products", "_kept", "_turns"))
+        return vars(self) | dict.fromkeys(("_products", "_kept", "_turns", "_xp"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state | {"_products": {}, "_kept": {}, "_turns": {}}
+        LinearOperator.__init__(self, self.dtype, self.shape)  # SciPy 1.18 keeps a module, `_xp`
 
     def tocsr(self) -> Any:
         """The whole matrix as a `scipy.sparse.csr_array`."""
