@@ -2,6 +2,7 @@
 
 import itertools
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastconv
 from fastconv import convolve, convolve2d, correlate, correlate2d
+from fastconv.core import caching
 from tests.checks import CPU_METHODS, assert_correlation, random_array
 
 each_method = pytest.mark.parametrize("method", ["auto", *CPU_METHODS])
@@ -209,8 +211,12 @@ def test_a_cpu_tensor():
 @pytest.mark.parametrize(("size", "taps", "limit"), [(128, 101, 8e6), (2048, 5, 2e6)])
 def test_memory_beyond_the_result_is_small(method, size, taps, limit):
     x, kernel = np.ones((size, size), np.float32), np.ones((taps, taps), np.float32)
-    correlate2d(x[:200, :200], kernel[:5, :5], "same", method=method)  # compiles
     out = np.empty_like(x)
+    # The same call compiles the same loops. Its thread's scratch and its plan must not be reused.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(correlate2d, x, kernel, "same", method=method, out=out).result()
+    caching.clear()
+    out[...] = 0
     tracemalloc.start()
     correlate2d(x, kernel, "same", method=method, out=out, workers=2)
     peak = tracemalloc.get_traced_memory()[1]
