@@ -8,12 +8,11 @@ import numpy as np
 
 from fastconv import ndimage
 from fastconv.acceleration import reasons
-from fastconv.acceleration.reasons import FLOATS, INTEGERS, NUMBERS
+from fastconv.acceleration.reasons import FLOATS, INTEGERS, NUMBERS, Arguments
 from fastconv.core.arrays import STAGGERED_BYTES
 from fastconv.cpu import tuning
 from fastconv.ndimage.arguments import is_sequence
 
-Arguments = dict[str, Any]
 EPS = float(np.finfo(np.float64).eps)
 # `correlate1d` takes weights for symmetric if they are so to within EPS, however small they are.
 LEAST_PEAK_WEIGHT = 1e-3 * math.sqrt(EPS)
@@ -108,7 +107,7 @@ def _named(ours: Callable[..., Any]) -> Callable[[Arguments], Any]:
     has_whole_weights = name in ("sobel", "prewitt", "laplace")
 
     def shares_plan(x: np.ndarray, arguments: Arguments) -> bool:
-        """Volumes plan for each shape, and derivatives past the first for each sigma."""
+        """Volumes may plan for each shape, and derivatives past the first for each sigma."""
         order: Any = 2 if name == "gaussian_laplace" else arguments.get("order", 0)
         return (is_line or x.ndim < 3) and (max(order) if is_sequence(order) else order) < 2
 

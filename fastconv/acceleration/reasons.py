@@ -1,6 +1,10 @@
 """Why a call is left to SciPy, and the dtypes that can be served."""
 
+from typing import Any
+
 import numpy as np
+
+Arguments = dict[str, Any]  # of a call, by name
 
 NOT_AN_ARRAY = "an array of another library"
 DTYPE = "a dtype that SciPy refuses or treats in its own way"

@@ -10,15 +10,13 @@ from scipy.signal import choose_conv_method
 
 from fastconv import signal
 from fastconv.acceleration import reasons
-from fastconv.acceleration.reasons import FLOATS, INTEGERS, NUMBERS
-from fastconv.core.arrays import all_finite
-from fastconv.core.slabs import in_pieces
+from fastconv.acceleration.reasons import FLOATS, INTEGERS, NUMBERS, Arguments
+from fastconv.core.slabs import is_finite_throughout
 from fastconv.cpu import tuning
 
-Arguments = dict[str, Any]
 MODES, BOUNDARIES = ("full", "same", "valid"), ("fill", "wrap", "symm")
 LEAST_COMPLEX_SAMPLES = 2000  # to resample with complex weights, which takes two passes
-SHARED_PLAN_TAPS = 128  # a larger kernel may take the FFT, which plans for each shape
+SHARED_PLAN_TAPS = 128  # a larger kernel may take the FFT, whose plans serve few shapes
 # Programs filter warnings by their text, so this is SciPy's.
 FFT_WARNING = (
     "Use of fft convolution on input with NAN or inf results in NAN or inf output. "
@@ -42,16 +40,12 @@ def _rule(
             return reasons.DTYPE
         if x.ndim != kernel.ndim or arguments["mode"] not in MODES:
             return reasons.OPTION
-        if not _is_finite(kernel if kernel.size <= x.size else x):
+        if not is_finite_throughout(kernel if kernel.size <= x.size else x):
             return reasons.ODD_WEIGHTS  # ours would also meet the zeros beyond the other array
         result = serve(x, kernel, arguments)
         return result if type(result) is str or result.base is None else result.copy()
 
     return rule
-
-
-def _is_finite(array: np.ndarray) -> bool:
-    return all(map(all_finite, in_pieces(array)))
 
 
 def _products(x: np.ndarray, kernel: np.ndarray, mode: str) -> int:
@@ -92,14 +86,16 @@ def _n_dimensional(ours: Callable[..., Any]) -> Callable[[Arguments], Any]:
             return reasons.OPTION
         if not dtypes <= FLOATS | INTEGERS:
             return reasons.DTYPE
-        if method == "auto":
-            method = _scipy_method(x.shape, kernel.shape, mode) if dtypes <= FLOATS else "direct"
-            if not (dtypes <= FLOATS or dtypes <= INTEGERS):
-                method = choose_conv_method(x, kernel, mode)
-        if method == "direct" or dtypes <= INTEGERS:
+        if dtypes <= INTEGERS:  # exact by either method
+            method = "direct"
+        elif method == "auto" and dtypes <= FLOATS:
+            method = _scipy_method(x.shape, kernel.shape, mode)
+        elif method == "auto":
+            method = choose_conv_method(x, kernel, mode)
+        if method == "direct":
             return ours(x, kernel, mode)
         result = ours(x, kernel, mode, accuracy="peak")
-        if not _is_finite(x if kernel.size <= x.size else kernel):
+        if not is_finite_throughout(x if kernel.size <= x.size else kernel):
             warnings.warn(FFT_WARNING, RuntimeWarning, stacklevel=5)
         return result
 
@@ -128,7 +124,7 @@ def _resampling(arguments: Arguments) -> Any:
     x, h = arguments["x"], np.asarray(arguments["h"])
     if x.dtype not in NUMBERS or h.dtype not in NUMBERS:
         return reasons.DTYPE
-    if not _is_finite(h):
+    if not is_finite_throughout(h):
         return reasons.ODD_WEIGHTS
     if h.size < arguments["down"] or (h.dtype.kind == "c" and x.size < LEAST_COMPLEX_SAMPLES):
         return reasons.TOO_SMALL  # in the first case SciPy skips the samples between its windows

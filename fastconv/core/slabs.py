@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastconv.core.arrays import all_finite
 from fastconv.core.boundary import MIRROR, SYMM, WRAP
 from fastconv.core.caching import cached
 from fastconv.core.first_use import load
@@ -132,6 +133,11 @@ def in_pieces(array: np.ndarray) -> Iterable[np.ndarray]:
     if array.size <= SLAB_SAMPLES:
         return (array,)
     return (array[slab.outputs] for slab in slabs(Geometry(map(Axis, array.shape))))
+
+
+def is_finite_throughout(array: np.ndarray) -> bool:
+    """`all_finite` for an array of any size."""
+    return all(map(all_finite, in_pieces(array)))
 
 
 def slabs(geometry: Geometry, samples: int | None = None) -> Iterable[Slab]:

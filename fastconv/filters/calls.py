@@ -12,7 +12,7 @@ from fastconv.core.devices import involves_gpu
 from fastconv.core.first_use import load
 from fastconv.core.geometry import Geometry, checked_axes, flag, make_geometry
 from fastconv.core.masks import is_lazy, is_stored
-from fastconv.core.slabs import in_pieces
+from fastconv.core.slabs import is_finite_throughout
 from fastconv.core.workers import checked_workers
 from fastconv.filters.by_class import Shape, finder
 from fastconv.filters.containers import are_in_memory, as_input, deliver, filter_eagerly
@@ -216,7 +216,7 @@ class Filter:
         In N dimensions SciPy takes the larger array for the signal, so its NaN stay local.
         """
         arrays = (x, kernel) if self._two_d else (x,)
-        return all(all_finite(piece) for array in arrays for piece in in_pieces(array))
+        return all(map(is_finite_throughout, arrays))
 
 
 def _kernel_is_larger(geometry: Geometry, axes: tuple[int, ...]) -> bool:
